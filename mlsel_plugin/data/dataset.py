@@ -1,0 +1,225 @@
+"""The rows of a study, checked once and addressed by position."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils import _safe_indexing
+
+from mlsel_plugin.errors import MlselError, suggest
+from mlsel_plugin.models.preprocessing import as_frame
+from mlsel_plugin.text import count
+
+Rows = NDArray[np.integer[Any]]
+MOST_INFERRED_CLASSES = 10
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The data as the user gave it."""
+
+    X: Any
+    y: Any
+    groups: Any = None
+    time: Any = None
+    sample_weight: Any = None
+    name: str = "data"
+    unused: Any = None  # a table's other columns, searched for undeclared groups
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    X: Any
+    y: NDArray[Any]
+    task: str
+    groups: Rows | None = None  # numbered from 0
+    time: Rows | None = None  # the rank of each row's time; equal times have one rank
+    weights: NDArray[np.float64] | None = None
+    classes: NDArray[Any] | None = None  # None unless there is one column of labels
+    positive: Any = None
+    names: dict[str, str] = field(default_factory=dict)  # of the table, and of the columns with a role
+    dropped: int = 0
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @cached_property
+    def frame(self) -> Any:
+        """The features as a DataFrame, or None if they are not a dense table."""
+        if isinstance(self.X, list):
+            return pd.DataFrame(self.X) if isinstance(self.X[0], str | list | tuple) else None
+        if isinstance(self.X, np.ndarray):
+            return pd.DataFrame(self.X, copy=False) if self.X.ndim <= 2 else None
+        return None if sparse.issparse(self.X) else as_frame(self.X)
+
+    @cached_property
+    def codes(self) -> Rows | None:
+        return None if self.classes is None else np.searchsorted(self.classes, self.y)
+
+    @property
+    def is_binary(self) -> bool:
+        return self.classes is not None and len(self.classes) == 2
+
+    def features(self, rows: Rows, columns: Rows | None = None) -> Any:
+        """The features of `rows`. A precomputed kernel also takes the `columns` that were fitted on."""
+        return take(self.X, rows) if columns is None else take(take(self.X, rows), columns, axis=1)
+
+    def weights_of(self, rows: Rows) -> NDArray[np.float64] | None:
+        return None if self.weights is None else self.weights[rows]
+
+    def permuted(self, random: np.random.Generator) -> Self:
+        """The same rows with the targets shuffled, in the way that the groups allow."""
+        if self.groups is None:
+            return replace(self, y=self.y[random.permutation(len(self))])
+        _, first = np.unique(self.groups, return_index=True)
+        if (self.y == self.y[first][self.groups]).all():
+            return replace(self, y=self.y[random.permutation(first)][self.groups])
+        y = np.empty_like(self.y)
+        y[np.argsort(self.groups, kind="stable")] = self.y[np.lexsort((random.random(len(self)), self.groups))]
+        return replace(self, y=y)
+
+
+def take(X: Any, rows: Rows, axis: int = 0) -> Any:
+    if isinstance(X, np.ndarray | pd.DataFrame):
+        return X.take(rows, axis=axis)
+    return _safe_indexing(X, rows, axis=axis)
+
+
+def make_dataset(inputs: Inputs, task: str | None, positive: Any, drop_missing_target: bool) -> Dataset:
+    X, columns = _split_roles(inputs)
+    size = X.shape[0] if hasattr(X, "shape") else len(X)
+    for role, column in columns.items():
+        if len(column) != size:
+            raise MlselError(f"X has {count(size, 'row')}, but {role} has {len(column):,}. Give one for each row.")
+    names = {"table": inputs.name} | {
+        role: role if column.columns[0] == 0 else str(column.columns[0]) for role, column in columns.items()
+    }
+    missing = columns["y"].isna().any(axis=1).to_numpy()
+    if missing.any():
+        if not drop_missing_target:
+            raise MlselError(
+                f'The target "{names["y"]}" is missing in {count(int(missing.sum()), "row")}, first in data row '
+                f"{missing.argmax() + 1}. Fill them in, or set drop_missing_target to leave them out."
+            )
+        X, columns = take(X, np.flatnonzero(~missing)), {role: c[~missing] for role, c in columns.items()}
+    if len(columns["y"]) < 2:
+        raise MlselError(f"The data has {count(len(columns['y']), 'row')}. A study needs more.")
+    for role, column in columns.items():
+        if (gaps := column.isna().any(axis=1).to_numpy()).any():
+            raise MlselError(f'{role}: "{names[role]}" is missing in data row {gaps.argmax() + 1}. Fill it in.')
+    single = {role: column.iloc[:, 0] for role, column in columns.items()}
+    y, task, classes = _target(columns["y"], task, names["y"])
+    return Dataset(
+        X,
+        y,
+        task,
+        groups=pd.factorize(single["groups"], sort=True)[0] if "groups" in single else None,
+        time=_time_ranks(single["time"]) if "time" in single else None,
+        weights=_weights(single["sample_weight"]) if "sample_weight" in single else None,
+        classes=classes,
+        positive=_positive(classes, positive),
+        names=names,
+        dropped=int(missing.sum()),
+    )
+
+
+def _split_roles(inputs: Inputs) -> tuple[Any, dict[str, Any]]:
+    """The features, and a frame for each other role. A role given by name leaves the features."""
+    X = inputs.X
+    if sparse.issparse(X):
+        X = X.tocsr()
+    elif isinstance(X, tuple | range):
+        X = list(X)
+    elif not (isinstance(X, list) or getattr(X, "shape", ())):
+        raise MlselError(f"X is a {type(X).__name__}. Give a DataFrame, an array, a sparse matrix or a list.")
+    if inputs.y is None:
+        raise MlselError("y is None. Give the target of each row.")
+    columns, named = {}, set()
+    for role in ("y", "groups", "time", "sample_weight"):
+        value = getattr(inputs, role)
+        if isinstance(value, str):
+            if value not in (known := list(getattr(X, "columns", []))):
+                raise MlselError(f'{role}: X has no column "{value}". {suggest(value, known)}')
+            named.add(value)
+            value = X[value]
+        if value is not None:
+            columns[role] = _as_columns(role, value)
+    if named:
+        X = X[[name for name in X.columns if name not in named]]
+    if getattr(X, "shape", ())[1:2] == (0,):
+        raise MlselError("There is no feature column. Give at least one besides the target.")
+    if isinstance(X, pd.DataFrame) and X.columns.has_duplicates:
+        raise MlselError(f'Two columns are named "{X.columns[X.columns.duplicated()][0]}". Rename one.')
+    return X, columns
+
+
+def _as_columns(role: str, value: Any) -> Any:
+    try:
+        frame = pd.DataFrame(value.to_pandas() if hasattr(value, "to_pandas") else value)
+    except (ValueError, TypeError):
+        raise MlselError(f"{role} is a {type(value).__name__}. Give one value for each row.") from None
+    if frame.shape[1] != 1 and role != "y":
+        raise MlselError(f"{role} has {frame.shape[1]} columns. Give one value for each row.")
+    return frame
+
+
+def _target(frame: Any, task: str | None, name: str) -> tuple[NDArray[Any], str, NDArray[Any] | None]:
+    y = frame.to_numpy() if frame.shape[1] > 1 else frame.iloc[:, 0].to_numpy()
+    if y.dtype.kind == "O":
+        y = np.array(y.tolist())
+    if y.dtype.kind not in "biufU":
+        raise MlselError(f'The target "{name}" holds {y.dtype} values. Give numbers or labels.')
+    if y.dtype.kind == "f" and not np.isfinite(y).all():
+        raise MlselError(f'The target "{name}" holds an infinite value. Correct or remove that row.')
+    values = np.unique(y)
+    if len(values) == 1:
+        raise MlselError(f'The target "{name}" is the same in every row, so there is nothing to predict.')
+    whole = y.dtype.kind != "f" or bool((values == values.round()).all())
+    if task is None:
+        few = whole and len(values) <= min(MOST_INFERRED_CLASSES, max(2, len(y) // 5))
+        task = "classification" if y.dtype.kind in "bU" or few else "regression"
+    if task == "regression":
+        if y.dtype.kind == "U":
+            raise MlselError(f'The target "{name}" holds text, such as "{y.flat[0]}". Use classifiers for it.')
+        return y.astype(float) if y.dtype.kind in "bu" else y, task, None
+    if not whole:
+        raise MlselError(f'The target "{name}" holds fractions, not classes. Use regressors for it.')
+    return y, task, values if y.ndim == 1 else None
+
+
+def _positive(classes: NDArray[Any] | None, positive: Any) -> Any:
+    if classes is None or len(classes) != 2:
+        if positive is not None:
+            raise MlselError("positive: it names one of two classes, and this target has not two. Remove it.")
+        return None
+    labels = classes.tolist()
+    if positive is None:
+        return labels[labels.index(1)] if 1 in labels else labels[-1]
+    for label in labels:
+        if label == positive or str(label) == str(positive):
+            return label
+    raise MlselError(f'positive: the target has no class "{positive}". {suggest(positive, labels)}')
+
+
+def _time_ranks(column: Any) -> Rows:
+    if pd.api.types.infer_dtype(column) in ("string", "mixed", "mixed-integer"):
+        parsed = pd.to_datetime(column.astype(str), format="ISO8601", utc=True, errors="coerce")
+        if parsed.hasnans:
+            raise MlselError(
+                f'time: "{column[parsed.isna()].iloc[0]}" has no certain order. '
+                "Give numbers, or dates written as 2024-01-31."
+            )
+        column = parsed
+    ranks: Rows = pd.factorize(column, sort=True)[0]
+    return ranks
+
+
+def _weights(column: Any) -> NDArray[np.float64]:
+    weights: NDArray[np.float64] = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float)
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
+        raise MlselError("sample_weight: give finite numbers, none below 0 and not all 0.")
+    return weights

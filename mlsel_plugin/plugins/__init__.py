@@ -1,0 +1,1 @@
+"""What MLflow loads through its entry points."""

@@ -1,0 +1,50 @@
+"""Small pieces of wording, and the guards that keep text harmless."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+_QUERY_SECRET = re.compile(r"(?i)\b(password|passwd|pwd|token|secret)=[^&\s'\"]+")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_SECRET_VARIABLES = ("MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN", "DATABRICKS_TOKEN", "PGPASSWORD")
+
+
+def without_secrets(text: str) -> str:
+    text = _QUERY_SECRET.sub(r"\1=***", _URL_LOGIN.sub("", text))
+    for variable in _SECRET_VARIABLES:
+        # A short password may be an ordinary word, and blanking it everywhere would garble paths.
+        if len(secret := os.environ.get(variable, "")) >= 8:
+            text = text.replace(secret, "***")
+    return text
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would steer a terminal."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def number(value: float | None) -> str:
+    if value is None or value != value:
+        return "-"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:#.4g}"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def assignments(params: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={shorten(str(value), 60)}"
+        for name, value in params.items()
+    )

@@ -1,0 +1,1 @@
+"""The journal, and everything that talks to MLflow."""
