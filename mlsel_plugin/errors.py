@@ -13,6 +13,10 @@ class StudyFailed(MlselError):
     """The input was accepted, but the study could not reach an honest answer."""
 
 
+class Halted(StudyFailed):
+    """Something outside the study, such as a full disk, stopped it. It can be resumed."""
+
+
 @contextmanager
 def at(place: str) -> Iterator[None]:
     """Put `place` in front of any refusal raised inside."""

@@ -42,7 +42,7 @@ class Dataset:
     classes: NDArray[Any] | None = None  # None unless there is one column of labels
     positive: Any = None
     names: dict[str, str] = field(default_factory=dict)  # of the table, and of the columns with a role
-    dropped: int = 0
+    dropped: tuple[int, ...] = ()  # the positions of the rows that had no target
 
     def __len__(self) -> int:
         return len(self.y)
@@ -123,7 +123,7 @@ def make_dataset(inputs: Inputs, task: str | None, positive: Any, drop_missing_t
         classes=classes,
         positive=_positive(classes, positive),
         names=names,
-        dropped=int(missing.sum()),
+        dropped=tuple(np.flatnonzero(missing).tolist()),
     )
 
 

@@ -1,0 +1,96 @@
+"""Fits on a Dask cluster."""
+
+import pickle
+import time
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from distributed import Client, KilledWorker
+
+from mlsel_plugin.errors import Halted, MlselError, one_line
+from mlsel_plugin.execution.backlog import Backlog
+from mlsel_plugin.execution.resident import Resident, run_chunk
+from mlsel_plugin.execution.transport import pack
+from mlsel_plugin.selection.plan import Plan
+from mlsel_plugin.selection.records import Job, Outcome
+
+CHUNK_SECONDS = 0.1
+
+
+class Cluster:
+    def __init__(self, plan: Plan, scheduler: Any) -> None:
+        self.owns_client = not isinstance(scheduler, Client)
+        try:
+            self.client = Client(scheduler, timeout=10, set_as_default=False) if self.owns_client else scheduler
+        except (OSError, ValueError, TypeError) as error:
+            raise MlselError(
+                f"scheduler: no Dask scheduler answers there ({one_line(error)}). Check the address."
+            ) from None
+        self.name = f"mlsel-{uuid.uuid4().hex}"
+        self.backlog = Backlog(plan, CHUNK_SECONDS)
+        self.running: dict[Any, list[Job]] = {}
+        self.done: SimpleQueue[Any] = SimpleQueue()
+        self.sent, self.counted, self.slots = 0, 0.0, 1
+        try:
+            # A plugin brings the data to each worker once, also to those that join later.
+            self.client.register_plugin(Resident(pack(plan, by_name=False)), name=self.name)
+        except Exception as error:
+            self.close()
+            raise MlselError(
+                f"scheduler: the workers cannot load the study ({one_line(error)}). Install mlsel and the "
+                "candidates' modules on the scheduler and on every worker."
+            ) from None
+        self._count_slots()
+
+    def submit(self, jobs: Sequence[Job]) -> None:
+        self.backlog.add(jobs)
+
+    def collect(self, wait: bool) -> list[tuple[Job, Outcome]]:
+        self._count_slots()
+        while self.backlog and len(self.running) < 2 * self.slots:
+            self._send(self.backlog.take(self.slots))
+        ended: list[tuple[Job, Outcome]] = []
+        with suppress(Empty):
+            finished = [self.done.get(wait, timeout=0.1)]
+            finished += [self.done.get() for _ in range(self.done.qsize())]
+            sound = [future for future in finished if future.status == "finished"]
+            results = dict(zip(sound, self.client.gather(sound), strict=True)) if len(sound) > 1 else {}
+            for future in finished:
+                ended += self._outcomes(future, results.get(future))
+        return ended
+
+    def close(self) -> None:
+        with suppress(Exception):  # the cluster may be gone
+            self.client.cancel(list(self.running))
+            self.client.unregister_worker_plugin(self.name)
+        if self.owns_client:
+            self.client.close()
+
+    def _count_slots(self) -> None:
+        if time.monotonic() - self.counted > 2:
+            self.slots, self.counted = max(1, sum(self.client.nthreads().values())), time.monotonic()
+
+    def _send(self, jobs: list[Job]) -> None:
+        self.sent += 1
+        future = self.client.submit(run_chunk, self.name, pack(jobs, by_name=False), key=(self.name, self.sent))
+        self.running[future] = jobs
+        future.add_done_callback(self.done.put)
+
+    def _outcomes(self, future: Any, packed: list[bytes] | None) -> list[tuple[Job, Outcome]]:
+        jobs = self.running.pop(future)
+        try:
+            outcomes = [pickle.loads(each) for each in packed or future.result()]
+        except KilledWorker:
+            if len(jobs) == 1:
+                return [(jobs[0], Outcome(error="This fit's workers kept dying.", lost=True, started=time.time()))]
+            for job in jobs:
+                self._send([job])
+            return []
+        except Exception as error:
+            raise Halted(f"The Dask cluster failed ({one_line(error)}).") from None
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            self.backlog.learn(job, outcome)
+        return list(zip(jobs, outcomes, strict=True))

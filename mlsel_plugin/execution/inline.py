@@ -1,0 +1,38 @@
+"""Fits in the caller's own process."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from mlsel_plugin.execution.backlog import Backlog
+from mlsel_plugin.selection.conditions import seeded_numpy
+from mlsel_plugin.selection.plan import Plan
+from mlsel_plugin.selection.records import Job, Outcome
+from mlsel_plugin.selection.worker import Worker
+
+TURN_SECONDS = 0.02
+
+
+class Inline:
+    slots = 1
+
+    def __init__(self, plan: Plan) -> None:
+        self.worker = Worker(plan)
+        self.backlog = Backlog(plan, chunk_seconds=0)
+        self.chunk: deque[Job] = deque()
+
+    def submit(self, jobs: Sequence[Job]) -> None:
+        self.backlog.add(jobs)
+
+    def collect(self, wait: bool) -> list[tuple[Job, Outcome]]:
+        ended: list[tuple[Job, Outcome]] = []
+        if wait:
+            conditions, deadline = self.worker.conditions, time.monotonic() + TURN_SECONDS
+            with conditions.of_process(), conditions.of_thread(), seeded_numpy(self.worker.plan.seed):
+                while (self.chunk or self.backlog) and time.monotonic() < deadline:
+                    self.chunk = self.chunk or deque(self.backlog.take(1))
+                    ended.append((job := self.chunk.popleft(), self.worker.run(job)))
+        return ended
+
+    def close(self) -> None:
+        pass
