@@ -1,5 +1,6 @@
 """The errors that users see."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -24,6 +25,16 @@ def at(place: str) -> Iterator[None]:
         yield
     except MlselError as error:
         raise type(error)(f"{place}: {error}") from error.__cause__
+
+
+@contextmanager
+def under(key: str) -> Iterator[None]:
+    """As `at`, but a refusal that starts with a key of its own gets one dotted path."""
+    try:
+        yield
+    except MlselError as error:
+        joint = "." if re.match(r"[a-z][\w.]*: ", str(error)) else ": "
+        raise type(error)(f"{key}{joint}{error}") from error.__cause__
 
 
 def suggest(word: object, options: Iterable[object]) -> str:

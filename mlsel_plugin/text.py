@@ -20,6 +20,12 @@ def without_secrets(text: str) -> str:
     return text
 
 
+def discreet(error: str, may_quote_rows: bool) -> str:
+    """An error as it may be logged. Its message can quote a row's values, and its type cannot."""
+    kind = re.match(r"\w+(?=:)", error)
+    return without_secrets(kind[0] if kind and not may_quote_rows else error)
+
+
 def printable(text: str) -> str:
     """Spell out the characters that would steer a terminal."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

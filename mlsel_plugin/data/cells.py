@@ -50,7 +50,9 @@ def typed(cells: Any, options: ReadOptions) -> Any:
     if dates.notna().all():
         return dates.reindex(cells.index)
     if (dates.notna() | given.str.fullmatch(OTHER_DATE)).mean() >= 0.5:
-        _refuse(given[dates.isna()], "a date as 2024-01-31", 'Set read.dates to its format, such as "%d/%m/%Y"')
+        _refuse(
+            given[dates.isna()], "a date as 2024-01-31", 'Set read.dates to its format, such as "%d/%m/%Y"'
+        )
     if (is_number | given.str.fullmatch(DRESSED_NUMBER)).mean() >= 0.5:
         _refuse(given[~is_number], "a number", _number_remedy(given[~is_number].iloc[0], options))
     return text
@@ -87,7 +89,9 @@ def _dates(given: Any, options: ReadOptions) -> Any:
 def _number_remedy(cell: str, options: ReadOptions) -> str:
     other = "," if options.decimal == "." else "."
     if other in cell and re.fullmatch(r"[+-]?[\d.,]+(?:[eE][+-]?\d+)?", cell):
-        return f'Set read.decimal to "{other}" if that is a decimal mark, or read.thousands if it groups digits'
+        return (
+            f'Set read.decimal to "{other}" if that is a decimal mark, or read.thousands if it groups digits'
+        )
     if grouped := re.fullmatch(r"[+-]?\d{1,3}(\D)\d\d\d[\d.,\s']*", cell):
         return f'Set read.thousands to "{grouped[1]}"'
     if re.search(r"\d", cell):

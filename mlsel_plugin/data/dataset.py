@@ -79,7 +79,9 @@ class Dataset:
         if (self.y == self.y[first][self.groups]).all():
             return replace(self, y=self.y[random.permutation(first)][self.groups])
         y = np.empty_like(self.y)
-        y[np.argsort(self.groups, kind="stable")] = self.y[np.lexsort((random.random(len(self)), self.groups))]
+        y[np.argsort(self.groups, kind="stable")] = self.y[
+            np.lexsort((random.random(len(self)), self.groups))
+        ]
         return replace(self, y=y)
 
 
@@ -94,7 +96,9 @@ def make_dataset(inputs: Inputs, task: str | None, positive: Any, drop_missing_t
     size = X.shape[0] if hasattr(X, "shape") else len(X)
     for role, column in columns.items():
         if len(column) != size:
-            raise MlselError(f"X has {count(size, 'row')}, but {role} has {len(column):,}. Give one for each row.")
+            raise MlselError(
+                f"X has {count(size, 'row')}, but {role} has {len(column):,}. Give one for each row."
+            )
     names = {"table": inputs.name} | {
         role: role if column.columns[0] == 0 else str(column.columns[0]) for role, column in columns.items()
     }
@@ -110,7 +114,9 @@ def make_dataset(inputs: Inputs, task: str | None, positive: Any, drop_missing_t
         raise MlselError(f"The data has {count(len(columns['y']), 'row')}. A study needs more.")
     for role, column in columns.items():
         if (gaps := column.isna().any(axis=1).to_numpy()).any():
-            raise MlselError(f'{role}: "{names[role]}" is missing in data row {gaps.argmax() + 1}. Fill it in.')
+            raise MlselError(
+                f'{role}: "{names[role]}" is missing in data row {gaps.argmax() + 1}. Fill it in.'
+            )
     single = {role: column.iloc[:, 0] for role, column in columns.items()}
     y, task, classes = _target(columns["y"], task, names["y"])
     return Dataset(
@@ -184,7 +190,9 @@ def _target(frame: Any, task: str | None, name: str) -> tuple[NDArray[Any], str,
         task = "classification" if y.dtype.kind in "bU" or few else "regression"
     if task == "regression":
         if y.dtype.kind == "U":
-            raise MlselError(f'The target "{name}" holds text, such as "{y.flat[0]}". Use classifiers for it.')
+            raise MlselError(
+                f'The target "{name}" holds text, such as "{y.flat[0]}". Use classifiers for it.'
+            )
         return y.astype(float) if y.dtype.kind in "bu" else y, task, None
     if not whole:
         raise MlselError(f'The target "{name}" holds fractions, not classes. Use regressors for it.')

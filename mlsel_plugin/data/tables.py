@@ -62,10 +62,14 @@ class Table:
 def read_table(path: Path, options: ReadOptions) -> Table:
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
-        raise MlselError(f'"{suffix}" is not a known kind of table. Save it as .csv, .tsv, .parquet or .xlsx.')
+        raise MlselError(
+            f'"{suffix}" is not a known kind of table. Save it as .csv, .tsv, .parquet or .xlsx.'
+        )
     if not path.is_file():
         siblings = [file.name for file in path.parent.glob("*") if file.suffix.lower() in SUFFIXES]
-        raise MlselError(f"There is no such file. {suggest(path.name, siblings) if siblings else 'Check the path.'}")
+        raise MlselError(
+            f"There is no such file. {suggest(path.name, siblings) if siblings else 'Check the path.'}"
+        )
     if suffix in TEXT_SUFFIXES:
         return _under_header(_read_text(path, options, TEXT_SUFFIXES[suffix]), options)
     try:
@@ -108,15 +112,21 @@ def _read_text(path: Path, options: ReadOptions, default_sep: str) -> Any:
     try:
         table = csv.read_csv(
             pa.BufferReader(content),
-            csv.ReadOptions(use_threads=False, skip_rows=skipped, autogenerate_column_names=True, block_size=2**24),
-            csv.ParseOptions(sep, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged),
+            csv.ReadOptions(
+                use_threads=False, skip_rows=skipped, autogenerate_column_names=True, block_size=2**24
+            ),
+            csv.ParseOptions(
+                sep, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged
+            ),
             csv.ConvertOptions(default_column_type=pa.string(), strings_can_be_null=False),
         )
     except pa.ArrowInvalid as error:
         if not ragged:
             raise MlselError(f"It holds no table ({error}). Check the file and read.skip.") from None
         row = ragged[0]
-        remedy = _layout_remedy(top, skipped, sep) or f'Mend that row: a cell that holds "{sep}" needs quotes.'
+        remedy = (
+            _layout_remedy(top, skipped, sep) or f'Mend that row: a cell that holds "{sep}" needs quotes.'
+        )
         raise MlselError(
             f"row {row.number} has {count(row.actual_columns, 'cell')}, but the header has {row.expected_columns}. "
             f"{remedy}"
@@ -145,7 +155,9 @@ def _layout_remedy(lines: list[str], skipped: int, sep: str) -> str | None:
     header = next(number for number, line in enumerate(bare) if line.count(likely) == marks)
     remedies = [f"set read.sep to {SEPARATORS[likely]}"] if likely != sep else []
     if header:
-        remedies.append(f"if the header is on line {skipped + header + 1}, set read.skip to {skipped + header}")
+        remedies.append(
+            f"if the header is on line {skipped + header + 1}, set read.skip to {skipped + header}"
+        )
     return f"To mend it, {' and, '.join(remedies)}." if remedies else None
 
 

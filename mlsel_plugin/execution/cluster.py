@@ -24,7 +24,9 @@ class Cluster:
     def __init__(self, plan: Plan, scheduler: Any) -> None:
         self.owns_client = not isinstance(scheduler, Client)
         try:
-            self.client = Client(scheduler, timeout=10, set_as_default=False) if self.owns_client else scheduler
+            self.client = (
+                Client(scheduler, timeout=10, set_as_default=False) if self.owns_client else scheduler
+            )
         except (OSError, ValueError, TypeError) as error:
             raise MlselError(
                 f"scheduler: no Dask scheduler answers there ({one_line(error)}). Check the address."
@@ -75,7 +77,9 @@ class Cluster:
 
     def _send(self, jobs: list[Job]) -> None:
         self.sent += 1
-        future = self.client.submit(run_chunk, self.name, pack(jobs, by_name=False), key=(self.name, self.sent))
+        future = self.client.submit(
+            run_chunk, self.name, pack(jobs, by_name=False), key=(self.name, self.sent)
+        )
         self.running[future] = jobs
         future.add_done_callback(self.done.put)
 
@@ -85,7 +89,9 @@ class Cluster:
             outcomes = [pickle.loads(each) for each in packed or future.result()]
         except KilledWorker:
             if len(jobs) == 1:
-                return [(jobs[0], Outcome(error="This fit's workers kept dying.", lost=True, started=time.time()))]
+                return [
+                    (jobs[0], Outcome(error="This fit's workers kept dying.", lost=True, started=time.time()))
+                ]
             for job in jobs:
                 self._send([job])
             return []

@@ -109,7 +109,11 @@ class Pool:
                     return
                 if not hand.ready or len(hand.chunks) != held:
                     continue
-                if held and len(self.backlog) <= self.slots and self.backlog.expected(hand.jobs[0]) > CHUNK_SECONDS:
+                if (
+                    held
+                    and len(self.backlog) <= self.slots
+                    and self.backlog.expected(hand.jobs[0]) > CHUNK_SECONDS
+                ):
                     continue
                 chunk = self.backlog.take(self.slots)
                 if not held:

@@ -67,7 +67,9 @@ class Resident(WorkerPlugin):
                 outcome = worker.run(job)
                 if _generator_state() == before:
                     return outcome
-            worker = self.workers[thread] = Worker(self.plan, self.conditions)  # its cache is not to be trusted
+            worker = self.workers[thread] = Worker(
+                self.plan, self.conditions
+            )  # its cache is not to be trusted
         with GATE.enter(self.conditions, alone=True), seeded_numpy(self.plan.seed):
             worker.fitter.stager.seeds_numpy, seeded = True, _generator_state()
             outcome = worker.run(job)

@@ -29,7 +29,9 @@ class RidgePath:
         self.noise = np.finfo(float).eps * max(design.shape)
         if design.shape[1]:
             # Pivoting first keeps the small singular values accurate when columns differ hugely in scale.
-            q, r, order = linalg.qr((design - self.design_mean) * root[:, None], mode="economic", pivoting=True)
+            q, r, order = linalg.qr(
+                (design - self.design_mean) * root[:, None], mode="economic", pivoting=True
+            )
             u, self.singular, vt = linalg.svd(r, full_matrices=False, lapack_driver="gesvd")
             self.projected = u.T @ (q.T @ ((y - self.y_mean) * root))
             self.directions = vt.T[np.argsort(order)]
@@ -75,7 +77,9 @@ class BasisRegressor(RegressorMixin, BaseEstimator):
         return standard, y, weights
 
     def design(self, X: Any) -> Floats:
-        return self._expand((validate_data(self, X, dtype=np.float64, reset=False) - self.mean_) / self.scale_)
+        return self._expand(
+            (validate_data(self, X, dtype=np.float64, reset=False) - self.mean_) / self.scale_
+        )
 
     def penalty(self) -> float:
         alpha = getattr(self, "alpha", 0.0)

@@ -114,7 +114,9 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         for name, encoder in self.encoders_.items():
             labels = _labels(frame[name]).to_numpy()
             is_text = self.kinds_[name] == "text"
-            blocks.append(encoder.transform(labels).toarray() if is_text else encoder.transform(labels[:, None]))
+            blocks.append(
+                encoder.transform(labels).toarray() if is_text else encoder.transform(labels[:, None])
+            )
         return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
 
     def _number_block(self, frame: Any) -> Any:

@@ -71,11 +71,17 @@ class Fitter:
             found = self._assess(job, self._fit(job))
         except Exception as error:
             found = {"error": one_line(error), "traceback": traceback.format_exc()}
-        return Outcome(**found, started=started, seconds=time.perf_counter() - clock, unconverged=heard.unconverged)
+        return Outcome(
+            **found, started=started, seconds=time.perf_counter() - clock, unconverged=heard.unconverged
+        )
 
     def _fit(self, job: Job) -> dict[str, _Scored]:
         chain = self.stager.chain(job.candidate, self.recipes[job.candidate], job.theta)
-        if job.kind in ("fit", "replay") and self.takes_shortcuts and (answer := self.shortcuts.answer(chain, job)):
+        if (
+            job.kind in ("fit", "replay")
+            and self.takes_shortcuts
+            and (answer := self.shortcuts.answer(chain, job))
+        ):
             return {part: _Scored(answer[0][part], responses) for part, responses in answer[1].items()}
         if job.kind in ("refit", "oracle") and self.plan.final != "refit":
             return self._from_fold_models(chain, job)

@@ -54,7 +54,11 @@ def _parts(value: Any) -> list[Any]:
         return sorted(map(fingerprint, value))
     if isinstance(value, FunctionType):
         held = [cell.cell_contents for cell in value.__closure__ or ()]
-        return [value.__code__, value.__defaults__, [item for item in held if not isinstance(item, FunctionType)]]
+        return [
+            value.__code__,
+            value.__defaults__,
+            [item for item in held if not isinstance(item, FunctionType)],
+        ]
     if isinstance(value, CodeType):
         return [value.co_name, value.co_code, value.co_consts, value.co_names]
     if isinstance(value, functools.partial):

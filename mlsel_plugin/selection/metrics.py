@@ -26,6 +26,7 @@ class Metric:
     scorer: Any = None  # takes the model itself, and the raw rows
     needs_rows: bool = False  # it means nothing on a single row
     needs_classes: bool = False  # it is undefined unless every class is there
+    source: str | None = None  # the name that makes it again, with no code of the user's
 
     def __call__(self, truth: Truth, responses: Responses) -> float:
         if self.whole is not None:
@@ -67,7 +68,9 @@ def _misses(truth: Truth, responses: Responses) -> Any:
 def _log_losses(truth: Truth, responses: Responses) -> Any:
     proba = responses["proba"]
     least = np.finfo(proba.dtype if proba.dtype.kind == "f" else float).eps
-    return -np.log(proba[np.arange(len(proba)), truth.column_of(truth.y)].clip(least, 1 - least).astype(float))
+    return -np.log(
+        proba[np.arange(len(proba)), truth.column_of(truth.y)].clip(least, 1 - least).astype(float)
+    )
 
 
 def _brier_losses(truth: Truth, responses: Responses) -> Any:
@@ -76,14 +79,22 @@ def _brier_losses(truth: Truth, responses: Responses) -> Any:
 
 
 def _r2(truth: Truth, responses: Responses) -> float:
-    error, spread = truth.mean(_squared_errors(truth, responses)), truth.mean((truth.y - truth.mean(truth.y)) ** 2)
+    error, spread = (
+        truth.mean(_squared_errors(truth, responses)),
+        truth.mean((truth.y - truth.mean(truth.y)) ** 2),
+    )
     return 1 - error / spread if spread else float(not error)
 
 
 def _balanced_accuracy(truth: Truth, responses: Responses) -> float:
-    codes, weights = truth.column_of(truth.y), np.ones(len(truth.y)) if truth.weights is None else truth.weights
+    codes, weights = (
+        truth.column_of(truth.y),
+        np.ones(len(truth.y)) if truth.weights is None else truth.weights,
+    )
     totals = np.bincount(codes, weights)
-    return float(np.mean(np.bincount(codes, weights * _hits(truth, responses))[totals > 0] / totals[totals > 0]))
+    return float(
+        np.mean(np.bincount(codes, weights * _hits(truth, responses))[totals > 0] / totals[totals > 0])
+    )
 
 
 def ranking(truth: Truth, responses: Responses, kinds: tuple[str, ...] = ("score", "proba")) -> NDArray[Any]:
@@ -96,7 +107,9 @@ def ranking(truth: Truth, responses: Responses, kinds: tuple[str, ...] = ("score
 
 def _roc_auc(truth: Truth, responses: Responses) -> Any:
     if truth.positive is not None:
-        return roc_auc_score(truth.y == truth.positive, ranking(truth, responses), sample_weight=truth.weights)
+        return roc_auc_score(
+            truth.y == truth.positive, ranking(truth, responses), sample_weight=truth.weights
+        )
     is_class = truth.y[:, None] == truth.classes
     return roc_auc_score(is_class, ranking(truth, responses, ("proba", "score")), sample_weight=truth.weights)
 

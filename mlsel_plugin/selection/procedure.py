@@ -18,7 +18,9 @@ Searches = dict[tuple[str, Fold], Search]
 
 def study(plan: Plan, observer: Observer) -> Routine[Evidence]:
     folding = plan.folding
-    done = yield [_search_and_refit(plan, name, fold, observer) for fold in folding.folds for name in plan.recipes]
+    done = yield [
+        _search_and_refit(plan, name, fold, observer) for fold in folding.folds for name in plan.recipes
+    ]
     searches = {(search.candidate, search.fold): search for search in done}
     winners = [_winner(plan, searches, fold, plan.recipes) for fold, _ in folding.assessed]
     assessed = yield from _assess(plan, searches, winners)
@@ -49,7 +51,9 @@ def _search_and_refit(plan: Plan, candidate: str, fold: Fold, observer: Observer
         (refit,) = yield [replace(refit_job(search.chosen), deliver=fold == plan.folding.delivering)]
         search = replace(search, refit=refit)
     if plan.oracle and fold != FINAL:
-        trials = [trial for trial in search.trials if trial.status == "complete" and trial.duplicate_of is None]
+        trials = [
+            trial for trial in search.trials if trial.status == "complete" and trial.duplicate_of is None
+        ]
         tested = yield [replace(refit_job(trial), kind="oracle") for trial in trials]
         search = replace(search, oracle={trial.number: t for trial, t in zip(trials, tested, strict=True)})
     observer.search_ended(search)
@@ -86,7 +90,9 @@ def _assess(plan: Plan, searches: Searches, winners: list[str]) -> Routine[dict[
         else:
             chosen = own[0].chosen
             assert chosen is not None
-            outcomes = yield [Job("replay", name, FINAL, k, chosen.number, chosen.theta) for k in range(len(own))]
+            outcomes = yield [
+                Job("replay", name, FINAL, k, chosen.number, chosen.theta) for k in range(len(own))
+            ]
         if not (error := next((outcome.error for outcome in outcomes if outcome.error), None)):
             assessed[name] = outcomes
         elif name in winners:

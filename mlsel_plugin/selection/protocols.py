@@ -65,7 +65,9 @@ class Holdout(Protocol):
             raise MlselError("protocol: validation must be above 0, and validation + test below 1.")
 
     def _loops(self) -> tuple[Loop | None, Loop]:
-        return Loop("test", self.test) if self.test else None, Loop("validation", self.validation / (1 - self.test))
+        return Loop("test", self.test) if self.test else None, Loop(
+            "validation", self.validation / (1 - self.test)
+        )
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,9 @@ def _scheme(value: Any) -> Any:
         return value
     if isinstance(value, Iterable) and not isinstance(value, str):
         return list(value)
-    raise MlselError(f'{value!r} cannot split rows. Give a number of folds, "loo" or a scikit-learn splitter.')
+    raise MlselError(
+        f'{value!r} cannot split rows. Give a number of folds, "loo" or a scikit-learn splitter.'
+    )
 
 
 def _select(value: Any) -> Any:

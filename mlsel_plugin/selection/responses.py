@@ -25,7 +25,9 @@ class Truth:
         return cls(data.y[rows], data.weights_of(rows), data.classes, data.positive)
 
     def at(self, rows: Rows) -> "Truth":
-        return Truth(self.y[rows], None if self.weights is None else self.weights[rows], self.classes, self.positive)
+        return Truth(
+            self.y[rows], None if self.weights is None else self.weights[rows], self.classes, self.positive
+        )
 
     def mean(self, values: NDArray[Any]) -> float:
         if self.weights is None:

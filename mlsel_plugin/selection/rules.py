@@ -31,7 +31,9 @@ def choose(contenders: Sequence[Contender], rule: str, repeats: int) -> int | No
     return min((c for c in contenders if c.loss <= bound), key=lambda c: (*c.complexity, c.loss)).number
 
 
-def complexity_of(values: Mapping[str, Any], order: Sequence[str], listed: Mapping[str, list[Any]]) -> list[float]:
+def complexity_of(
+    values: Mapping[str, Any], order: Sequence[str], listed: Mapping[str, list[Any]]
+) -> list[float]:
     """θ's place in the complexity order. None is no limit, and other non-numbers rank as they are listed."""
     places = []
     for entry in order:

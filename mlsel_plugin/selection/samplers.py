@@ -35,7 +35,9 @@ class AskedStudy(optuna.Study):
 
     def __init__(self, sampler: BaseSampler, maximize: bool) -> None:
         storage = optuna.storages.InMemoryStorage()
-        optuna.create_study(storage=storage, study_name="search", sampler=sampler, direction=direction(maximize))
+        optuna.create_study(
+            storage=storage, study_name="search", sampler=sampler, direction=direction(maximize)
+        )
         super().__init__("search", storage, sampler, optuna.pruners.NopPruner())
 
     def stop(self) -> None:

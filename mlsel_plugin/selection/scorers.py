@@ -25,7 +25,7 @@ _PROPORTIONS = ("precision", "recall", "f1", "jaccard", "roc_auc", "average_prec
 
 def make_metric(given: Any, name: str | None = None, several_targets: bool = False) -> Metric:
     metric = _named(given, several_targets) if isinstance(given, str) else _of_scorer(given, several_targets)
-    return replace(metric, name=name) if name else metric
+    return replace(metric, name=name or metric.name, source=given if isinstance(given, str) else None)
 
 
 def takes_weights(metric: Metric) -> bool:
@@ -63,9 +63,11 @@ def _named(name: str, several_targets: bool) -> Metric:
 
 def _of_scorer(scorer: Any, several_targets: bool) -> Metric:
     if not callable(scorer):
-        raise MlselError(f"{scorer!r} is not a metric. Give a name such as \"mae\", or a scorer.")
+        raise MlselError(f'{scorer!r} is not a metric. Give a name such as "mae", or a scorer.')
     if getattr(scorer, "__module__", "").startswith("sklearn.metrics.") and inspect.isfunction(scorer):
-        raise MlselError(f"{scorer.__name__} is not a scorer. Give sklearn.metrics.make_scorer({scorer.__name__}).")
+        raise MlselError(
+            f"{scorer.__name__} is not a scorer. Give sklearn.metrics.make_scorer({scorer.__name__})."
+        )
     name = getattr(getattr(scorer, "_score_func", scorer), "__name__", "score").strip("<>")
     name = "score" if name == "lambda" else f"custom_{name}" if name in BUILT_IN else name
     greater_is_better = getattr(scorer, "_sign", 1) > 0

@@ -51,7 +51,9 @@ class Searcher:
         for live, trial in asked:
             if trial.duplicate_of is not None:
                 original = self.trials[trial.duplicate_of]
-                trial = replace(original, number=trial.number, asked=trial.asked, duplicate_of=original.number)
+                trial = replace(
+                    original, number=trial.number, asked=trial.asked, duplicate_of=original.number
+                )
             if trial.number not in by_number:
                 self.observer.trial_ended(self.candidate, self.fold, trial)
             self.trials.append(trial := by_number.get(trial.number, trial))
@@ -74,7 +76,9 @@ class Searcher:
         )
 
     def _score(self, live: optuna.Trial, trial: Trial) -> Routine[tuple[Trial, FrozenTrial | None]]:
-        jobs = [Job("fit", self.candidate, self.fold, k, trial.number, trial.theta) for k in range(self.n_splits)]
+        jobs = [
+            Job("fit", self.candidate, self.fold, k, trial.number, trial.theta) for k in range(self.n_splits)
+        ]
         metric = self.plan.metric
         judge = Judge(self.plan.pruner, self.judged, metric.greater_is_better) if self.plan.pruner else None
         fits: list[Outcome] = []
@@ -119,7 +123,9 @@ def losses(plan: Plan, trial: Trial) -> list[float]:
 
 def complexity(recipe: Recipe, theta: Theta) -> list[float]:
     names = [entry.removeprefix("-") for entry in recipe.complexity]
-    listed: dict[str, list[Any]] = {n: [v for d in recipe.space.dimensions(n) for v in d.values] for n in names}
+    listed: dict[str, list[Any]] = {
+        n: [v for d in recipe.space.dimensions(n) for v in d.values] for n in names
+    }
     return complexity_of(theta.values, recipe.complexity, listed)
 
 

@@ -102,7 +102,9 @@ class Shortcuts:
         split, data = self.plan.folding.at(job.fold, job.split), self.plan.data
         if len(split.held) > 1 or split.listed_train is not None or data.weights is not None:
             return None
-        if chain.keys and not ([name for name, _ in chain.steps[:-1]] == [PREPROCESS] and self._only_scales()):
+        if chain.keys and not (
+            [name for name, _ in chain.steps[:-1]] == [PREPROCESS] and self._only_scales()
+        ):
             return None
         whole = self.stager.stage(chain, (job.fold, None))
         basis, columns = self._basis(chain, whole)
@@ -115,13 +117,17 @@ class Shortcuts:
             return None
         fitted = fitted - influence * (truth.y - fitted)[is_held][0] / gap
         parts = {"train": np.flatnonzero(~is_held), "held": np.flatnonzero(is_held)}
-        return {p: truth.at(rows) for p, rows in parts.items()}, {p: _predicted(fitted[r]) for p, r in parts.items()}
+        return {p: truth.at(rows) for p, rows in parts.items()}, {
+            p: _predicted(fitted[r]) for p, r in parts.items()
+        }
 
     def _only_scales(self) -> bool:
         """Whether automatic preprocessing leaves the span of the polynomials as it is."""
         if (known := self.stager.recall("only scales")) is None:
             frame = self.plan.data.frame
-            known = frame is not None and all(kind_of(c) == "number" and not c.hasnans for _, c in frame.items())
+            known = frame is not None and all(
+                kind_of(c) == "number" and not c.hasnans for _, c in frame.items()
+            )
             self.stager.keep("only scales", known, [])
         return bool(known)
 
@@ -165,7 +171,9 @@ class Shortcuts:
             self.largest = (key, size, self.stager.fit_last(chain, stage))
         model = copy.copy(self.largest[2])
         vars(model).update({parameter: size, members: getattr(model, members)[:size]})
-        return {part: ModelResponses(model, partial(stage.copy_of, part), stage.truth[part]) for part in PARTS}
+        return {
+            part: ModelResponses(model, partial(stage.copy_of, part), stage.truth[part]) for part in PARTS
+        }
 
 
 def _predicted(values: Any) -> Responses:

@@ -81,8 +81,12 @@ class Space:
         if callable(given):
             return cls([], given)
         branches = [given or {}] if given is None or isinstance(given, Mapping) else given
-        if not (isinstance(branches, list | tuple) and branches and all(isinstance(b, Mapping) for b in branches)):
-            raise MlselError("Give a dict of lists or Optuna distributions, a list of such dicts, or a function.")
+        if not (
+            isinstance(branches, list | tuple) and branches and all(isinstance(b, Mapping) for b in branches)
+        ):
+            raise MlselError(
+                "Give a dict of lists or Optuna distributions, a list of such dicts, or a function."
+            )
         return cls([{str(name): _dimension(name, values) for name, values in b.items()} for b in branches])
 
     @property
@@ -138,7 +142,9 @@ class Space:
             return label(self.function)
         return [
             {
-                name: d.labels if isinstance(d, Choices) else {"low": d.low, "high": d.high, "log": d.log, "step": d.step}
+                name: d.labels
+                if isinstance(d, Choices)
+                else {"low": d.low, "high": d.high, "log": d.log, "step": d.step}
                 for name, d in branch.items()
             }
             for branch in self.branches

@@ -23,7 +23,11 @@ class Split:
     @classmethod
     def of(cls, train: Rows, held: Rows, size: int, parent: "Split | None" = None) -> Self:
         rest = cls(held.astype(np.int32), None, size, parent)
-        return rest if np.array_equal(rest.train, train) else cls(rest.held, train.astype(np.int32), size, parent)
+        return (
+            rest
+            if np.array_equal(rest.train, train)
+            else cls(rest.held, train.astype(np.int32), size, parent)
+        )
 
     @property
     def pool(self) -> Rows:
@@ -97,4 +101,6 @@ class Folding:
 
 def _digest(splits: list[Split]) -> str:
     none = np.empty(0)
-    return digest(rows for s in splits for rows in (s.held, none if s.listed_train is None else s.listed_train))
+    return digest(
+        rows for s in splits for rows in (s.held, none if s.listed_train is None else s.listed_train)
+    )

@@ -91,7 +91,9 @@ class Divider:
             yield self.cut(pool, scheme)
         elif isinstance(scheme, str):
             if data.time is not None:
-                raise MlselError("Leave-one-out would train on the future. With time, give a number of folds.")
+                raise MlselError(
+                    "Leave-one-out would train on the future. With time, give a number of folds."
+                )
             units = self._units(pool)
             yield from ((units != unit, units == unit) for unit in range(units.max() + 1))
         else:
@@ -100,7 +102,9 @@ class Divider:
     def _folds(self, folds: int, pool: Rows, groups: Rows | None, repeats: int) -> Iterator[Pair]:
         units = self._units(pool)
         if folds + (self.data.time is not None) > (available := units.max() + 1):
-            raise MlselError(f"{available:,} {self._unit_name} are too few for {folds} folds. Use fewer folds.")
+            raise MlselError(
+                f"{available:,} {self._unit_name} are too few for {folds} folds. Use fewer folds."
+            )
         if self.data.time is not None:
             for past, future in TimeSeriesSplit(folds, gap=self.gap).split(np.arange(available)):
                 yield units <= past[-1], (units >= future[0]) & (units <= future[-1])
@@ -111,7 +115,9 @@ class Divider:
         for _ in range(repeats):
             drawn = []
             if classes is not None and (groups is None or np.bincount(classes).max() >= folds):
-                drawn = list(stratified(folds, shuffle=True, random_state=random).split(pool, classes, groups))
+                drawn = list(
+                    stratified(folds, shuffle=True, random_state=random).split(pool, classes, groups)
+                )
             if not drawn or not all(len(held) for _, held in drawn):
                 drawn = list(plain(folds, shuffle=True, random_state=random).split(pool, None, groups))
             yield from drawn
@@ -121,7 +127,9 @@ class Divider:
         if not (len(train) and len(held)):
             raise MlselError("A split has no rows on one side. Use fewer folds, or another splitter.")
         if np.isin(held, train, kind="table").any():
-            raise MlselError("The splitter puts a row on both sides of a split. Use one that keeps them apart.")
+            raise MlselError(
+                "The splitter puts a row on both sides of a split. Use one that keeps them apart."
+            )
         if data.groups is not None and np.isin(data.groups[held], data.groups[train], kind="table").any():
             raise MlselError(
                 f'The splitter cuts a group of "{data.names["groups"]}" in two. Give a number of folds, or a '

@@ -32,8 +32,12 @@ class Worker:
             data = plan.data.permuted(np.random.default_rng([plan.seed, number]))
             folding = draw(plan.protocol, data, plan.seed)
             if folding.outer:
-                folding = replace(folding, inner={k: splits for k, splits in folding.inner.items() if k != FINAL})
-            plan = replace(plan, data=data, folding=folding, metrics=[plan.metric], oracle=False, permutations=0)
+                folding = replace(
+                    folding, inner={k: splits for k, splits in folding.inner.items() if k != FINAL}
+                )
+            plan = replace(
+                plan, data=data, folding=folding, metrics=[plan.metric], oracle=False, permutations=0
+            )
             fitter = Fitter(plan, resamples=False)
             with quiet_optuna():
                 evidence = drive(study(plan, Observer()), Serial(fitter.run), Observer())

@@ -1,0 +1,101 @@
+"""A study file's YAML, read within limits."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, events
+
+from mlsel_plugin.errors import MlselError, at, one_line
+
+LIMITS = {"MLSEL_MAX_STUDY_BYTES": 500_000, "MLSEL_MAX_STUDY_VALUES": 50_000, "MLSEL_MAX_STUDY_DEPTH": 40}
+
+
+def read_document(path: Path) -> dict[Any, Any]:
+    try:
+        _check("MLSEL_MAX_STUDY_BYTES", path.stat().st_size, "bytes")
+        document = parse(path.read_bytes())
+    except OSError as error:
+        raise MlselError(f"It cannot be read: {error.strerror}. Check the path.") from None
+    if not isinstance(document, dict):
+        raise MlselError("It holds no keys, such as data and candidates. `mlsel init` writes a study file.")
+    return document
+
+
+def parse(content: bytes | str) -> Any:
+    try:
+        _measure(YAML(typ="safe", pure=True).parse(content))
+        return YAML(typ="safe", pure=True).load(content)
+    except MlselError:
+        raise
+    except Exception as error:  # the parser raises plain errors too, as for the date 2024-13-01
+        if mark := getattr(error, "problem_mark", None):
+            problem = " ".join(str(getattr(error, "problem", "")).split(" with value")[0].split())
+            raise MlselError(
+                f"line {mark.line + 1}: This is not valid YAML: {problem}. Indent with spaces, give each key "
+                "once, and put quotes round text that holds a colon."
+            ) from None
+        raise MlselError(
+            f"It is not YAML in UTF-8 ({one_line(error)}). Mend it, and save it as UTF-8."
+        ) from None
+
+
+def override(document: dict[Any, Any], assignments: Iterable[str]) -> dict[Any, Any]:
+    """Apply settings such as protocol.outer=3."""
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        with at(f"--set {key}"):
+            if not (key and equals):
+                raise MlselError("Give it as key=value, such as protocol.outer=3.")
+            document = _with(document, key.strip().split("."), parse(value))
+    return document
+
+
+def _with(section: Any, path: list[str], value: Any) -> Any:
+    """A copy, since an alias may share the section with another key."""
+    if not path:
+        return value
+    if isinstance(section, list) and path[0].isdecimal() and int(path[0]) < len(section):
+        return [_with(item, path[1:], value) if k == int(path[0]) else item for k, item in enumerate(section)]
+    if not isinstance(section, dict | None):
+        raise MlselError(f'What stands above "{path[0]}" has no such part. Set that key whole.')
+    section = section or {}
+    key = next((own for own in section if str(own) == path[0]), path[0])
+    return section | {key: _with(section.get(key), path[1:], value)}
+
+
+def _measure(stream: Iterable[Any]) -> None:
+    """Count values and depth as if every alias were written out, without writing any out."""
+    values, anchored = 0, {}
+    opened: list[list[Any]] = []  # each open collection's anchor, the count before it, and its height
+    for event in stream:
+        height = 0
+        if isinstance(event, events.CollectionStartEvent):
+            opened.append([event.anchor, values, 0])
+            values += 1
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, before, inner = opened.pop()
+            anchored[anchor] = values - before, (height := inner + 1)
+        elif isinstance(event, events.AliasEvent):
+            if any(event.anchor == anchor for anchor, _, _ in opened):
+                raise MlselError(f"The alias *{event.anchor} stands inside itself. Remove it.")
+            size, height = anchored.get(event.anchor, (1, 0))
+            values += size
+        elif isinstance(event, events.ScalarEvent):
+            values += 1 + len(event.value) // 100
+            anchored[event.anchor] = 1 + len(event.value) // 100, 0
+        if opened:
+            opened[-1][2] = max(opened[-1][2], height)
+        _check("MLSEL_MAX_STUDY_VALUES", values, "values, with its aliases written out")
+        _check("MLSEL_MAX_STUDY_DEPTH", len(opened) + height, "levels of nesting")
+
+
+def _check(variable: str, amount: int, what: str) -> None:
+    limit = os.environ.get(variable, str(LIMITS[variable]))
+    if not limit.isdecimal():
+        raise MlselError(f"The environment variable {variable} must be a whole number.")
+    if amount > int(limit):
+        raise MlselError(
+            f"It has more than {int(limit):,} {what}. Make it smaller, or raise the environment variable {variable}."
+        )
