@@ -1,0 +1,41 @@
+"""What the winners' predictions of held-out rows show."""
+
+from dataclasses import dataclass
+
+from mlsel_plugin.report.classification import Confusion, calibration, confusion, roc
+from mlsel_plugin.report.drawing import Chart
+from mlsel_plugin.report.regression import residual_charts
+from mlsel_plugin.results.record import Record
+
+MOST_TARGETS = 3
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    predictions: int
+    rows: int
+    targets: int
+    shown: int  # of the targets
+    confusions: list[Confusion]
+    charts: list[Chart]
+
+
+def diagnostics(record: Record) -> Diagnostics | None:
+    if record.predictions is None:
+        return None
+    rows, data = record.predictions[record.predictions["winner"]], record.setup.data
+    suffixes = [name.removeprefix("y") for name in rows if name.partition("_")[0] == "y"]
+    targets = [
+        (
+            rows[f"y{suffix}"],
+            rows[f"prediction{suffix}"],
+            f"target {suffix[1:]}" if suffix else data.roles["y"],
+        )
+        for suffix in suffixes[:MOST_TARGETS]
+    ]
+    if record.conclusions.task == "regression":
+        confusions, charts = [], [chart for target in targets for chart in residual_charts(*target)]
+    else:
+        confusions = [confusion(*target) for target in targets]
+        charts = [] if data.classes is None else [roc(rows, data), calibration(rows, data)]
+    return Diagnostics(len(rows), rows["row"].nunique(), len(suffixes), len(targets), confusions, charts)

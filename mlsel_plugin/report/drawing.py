@@ -1,0 +1,128 @@
+"""Small matplotlib charts as SVG that can sit inside a page."""
+
+import io
+import re
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+
+from mlsel_plugin.report.names import abridge
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+TRAINING, VALIDATION, TEST = "#8d97a5", "#0072b2", "#d55e00"
+INK, FAINT = "#1c2430", "#c3cad4"
+PALETTE = (VALIDATION, TEST, "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "mlsel",
+    "text.parse_math": False,
+    "font.size": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": FAINT,
+    "axes.labelcolor": INK,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.limits": (-4, 6),
+    "axes.formatter.useoffset": False,
+    "grid.color": "#edf0f4",
+    "xtick.color": "#566070",
+    "ytick.color": "#566070",
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+    "lines.markersize": 4,
+    "lines.markeredgewidth": 0,
+}
+_styling = threading.Lock()  # matplotlib's settings are global
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Titles and keys stay out of the picture, where a long name can wrap."""
+
+    title: str
+    svg: Markup | None
+    note: str = ""
+    key: list[tuple[str, str, str]] = field(default_factory=list)  # symbol, colour and meaning
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    with _styling, matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text, in its own fonts
+        yield
+
+
+def new_axes(x_label: str, y_label: str) -> Axes:
+    # Fixed margins: a layout engine would draw each chart twice.
+    axes = Figure(figsize=(4.3, 2.9)).add_axes((0.175, 0.165, 0.79, 0.78))
+    axes.set_xlabel(abridge(x_label, 50))
+    axes.set_ylabel(abridge(y_label, 32))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    return axes
+
+
+def logarithmic(axes: Axes) -> None:
+    axes.set_xscale("log")
+    axes.locator_params("x", numticks=7)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))  # its own writes TeX
+    axes.xaxis.set_minor_locator(NullLocator())
+
+
+def spaced(size: int, most: int) -> Any:
+    """At most this many evenly spaced positions, with both ends."""
+    return np.linspace(0, size - 1, min(size, most)).round().astype(int)
+
+
+def sampled(size: int, most: int) -> Any:
+    """At most this many random positions, in order. Even steps could fall in with the period of a grid."""
+    return np.sort(np.random.default_rng(0).choice(size, min(size, most), replace=False))
+
+
+def binned_means(x: Any, y: Any) -> Any:
+    """The means of x and y in bins of about equal size. Equal x share a bin."""
+    points = pd.DataFrame({"x": np.asarray(x, dtype=float), "y": np.asarray(y, dtype=float)})
+    bins = int(np.clip(len(points) // 15, 2, 10))
+    return points.groupby(np.ceil(points["x"].rank(pct=True) * bins)).mean()
+
+
+def dots(axes: Axes, x: Any, y: Any, color: str, most: int = 120, **style: Any) -> None:
+    shown = sampled(len(x), most)
+    style = {"marker": "o", "alpha": 0.5, **style}
+    axes.plot(np.asarray(x)[shown], np.asarray(y)[shown], linestyle="", color=color, **style)
+
+
+def ring(axes: Axes, x: float, y: float) -> None:
+    axes.plot(x, y, "o", markersize=11, markerfacecolor="none", markeredgewidth=1.4, color=INK, zorder=5)
+
+
+def to_svg(axes: Axes, name: str) -> Markup:
+    """`name` must be unique in the page: ids are made from it."""
+    buffer = io.StringIO()
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    svg = buffer.getvalue()
+    svg = re.sub(r"<style.*?</style>", "", svg[svg.index("<svg") :], flags=re.S)  # it would style the page
+    prefix = "c" + sha256(ascii(name).encode()).hexdigest()[:8]
+
+    def tidy(match: re.Match[str]) -> str:
+        tag = re.sub(r' xmlns[:\w]*="[^"]*"|xlink:|(?<=<g) id="[^"]*"', "", match[1])
+        tag = re.sub(r'(?<= id=")|(?<=href="#)|(?<=url\(#)', prefix, tag)
+        return re.sub(r"(?<=\.\d\d)\d+", "", " ".join(tag.split()))
+
+    # Only tags are touched. The text between them is the user's, and matplotlib has escaped it.
+    return Markup(re.sub(r"(<[^>]*>)(?:\s+(?=<))?", tidy, svg))

@@ -1,0 +1,77 @@
+"""The report: one HTML file that needs nothing else."""
+
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from mlsel_plugin import text
+from mlsel_plugin.report import drawing, folds
+from mlsel_plugin.report.diagnostics import diagnostics
+from mlsel_plugin.report.methods import methods
+from mlsel_plugin.report.names import abridge
+from mlsel_plugin.report.overfitting import overfitting_curve
+from mlsel_plugin.report.progress import progress, trial_counts
+from mlsel_plugin.report.regression import fitted_curve
+from mlsel_plugin.report.standings import Standings
+from mlsel_plugin.results import wording
+from mlsel_plugin.results.record import Record
+
+MOST_DRAWN, LONGEST_TEXT = 8, 2000
+
+
+def render(record: Record) -> str:
+    """Every list and picture has a bound, so the size of the page does not grow with that of the study."""
+    record = record.shared()  # the page goes wherever the record goes
+    standings = Standings.of(record.conclusions)
+    drawn = standings.names[:MOST_DRAWN]
+    with drawing.house_style():
+        pictures = {
+            "curves": {name: overfitting_curve(record, name) for name in drawn},
+            "searches": [search for name in drawn if (search := progress(record, name))],
+            "diagnostics": diagnostics(record),
+            "fitted_curve": fitted_curve(record),
+        }
+    page = _templates().get_template("page.html")
+    return page.render(
+        pictures,
+        summary=record.summary,
+        found=record.conclusions,
+        setup=record.setup,
+        standings=standings,
+        drawn=drawn,
+        trial_counts=trial_counts(record),
+        splits=folds.splits(record),
+        methods=methods(record.summary),
+    )
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("mlsel_plugin.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_tamed,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "number": text.number,
+        "counted": text.count,
+        "shorten": text.shorten,
+        "assignments": text.assignments,
+        "name": abridge,
+        "thousands": "{:,}".format,
+        "percent": "{:.0%}".format,
+    }
+    templates.globals |= {"wording": wording, "folds": folds, "drawing": drawing}
+    return templates
+
+
+def _tamed(value: Any) -> Any:
+    """No text of the user's may reorder the page with control characters, or swell it."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return text.printable(text.shorten(value, LONGEST_TEXT))
+    return value

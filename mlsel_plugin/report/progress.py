@@ -1,0 +1,106 @@
+"""How each search went, and which parameters mattered to it."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from optuna.importance import PedAnovaImportanceEvaluator
+
+from mlsel_plugin.report import drawing
+from mlsel_plugin.report.drawing import FAINT, INK, TEST, VALIDATION, Chart
+from mlsel_plugin.report.scores import delivering_fold, frame_scores
+from mlsel_plugin.results.record import Record
+from mlsel_plugin.results.searches import optuna_study
+from mlsel_plugin.results.wording import metric_name
+from mlsel_plugin.selection.spaces import BRANCH
+
+MOST_FOLDS, MOST_PARAMETERS = 10, 6
+FEWEST_TRIALS, MOST_TRIALS = 6, 1000  # for importances
+TOP_TRIALS = 5  # the least that Optuna advises for PED-ANOVA
+UNSCORED = (("pruned", "|", "|", INK), ("failed", "x", "\u00d7", TEST))
+
+
+@dataclass(frozen=True)
+class Progress:
+    chart: Chart
+    importances: list[tuple[str, float]]
+
+
+def progress(record: Record, candidate: str) -> Progress | None:
+    """None if there was nothing to search, or nothing came of it."""
+    found, fold = record.conclusions, delivering_fold(record)
+    trials = record.trials[record.trials["candidate"] == candidate]
+    search = trials[trials["fold"] == fold]
+    if len(search) < 2 or not search["chosen"].any():
+        return None
+    axes = drawing.new_axes("trial", f"validation {metric_name(found.metric)}")
+    axes.locator_params("x", integer=True)
+    complete = search[search["status"] == "complete"]
+    key = [("●", VALIDATION, "trial"), ("━", VALIDATION, "best so far")]
+    others = [other for other in trials["fold"].unique() if other != fold][:MOST_FOLDS]
+    for other in others:
+        _best_so_far(axes, trials[trials["fold"] == other], found.greater_is_better, FAINT, 1)
+    if others:
+        key.append(("━", FAINT, "in outer folds"))
+    _best_so_far(axes, search, found.greater_is_better, VALIDATION, 1.8)
+    drawing.dots(axes, complete["trial"], complete["validation"], VALIDATION)
+    (chosen,) = search[search["chosen"]].itertuples()
+    drawing.ring(axes, chosen.trial, chosen.validation)
+    key.append(("○", INK, "chosen"))
+    note = frame_scores(axes, found, chosen.validation)
+    for status, marker, symbol, color in UNSCORED:
+        if len(numbers := search["trial"][search["status"] == status]):
+            _above_chart(axes, numbers, marker, color)
+            key.append((symbol, color, status))
+    chart = Chart(candidate, drawing.to_svg(axes, f"progress/{candidate}"), note, key)
+    return Progress(chart, importances(record, candidate, complete))
+
+
+def _above_chart(axes: Axes, trials: Any, marker: str, color: str) -> None:
+    """For trials that have no score to compare with the others'."""
+    drawing.dots(
+        axes, trials, np.full(len(trials), 1.03), color, most=60, marker=marker, alpha=1, markersize=5,
+        markeredgewidth=1.2, transform=axes.get_xaxis_transform(), clip_on=False,
+    )  # fmt: skip
+
+
+def _best_so_far(axes: Axes, search: Any, greater_is_better: bool, color: str, width: float) -> None:
+    scores = search["validation"].where(search["status"] == "complete")
+    best = (scores.cummax() if greater_is_better else scores.cummin()).ffill()
+    steps = np.flatnonzero(~best.duplicated() | (best.index == best.index[-1]))
+    shown = steps[drawing.spaced(len(steps), 50)]
+    axes.step(search["trial"].iloc[shown], best.iloc[shown], where="post", color=color, linewidth=width)
+
+
+def importances(record: Record, candidate: str, complete: Any) -> list[tuple[str, float]]:
+    """Each parameter's share, largest first. Empty where the trials cannot rank the parameters."""
+    if len(complete) < FEWEST_TRIALS or complete["validation"].nunique() < 2:
+        return []
+    table = record.table("trials")
+    assert table is not None
+    sample = table.take(complete.index.to_numpy()[drawing.sampled(len(complete), MOST_TRIALS)])
+    study = optuna_study(Record(record.summary, {"trials": sample}.get), candidate, delivering_fold(record))
+    varied = sorted(
+        {name for t in study.trials for name, kind in t.distributions.items() if not kind.single()}
+    )
+    if len(varied) < 2:
+        return []
+    evaluator = PedAnovaImportanceEvaluator(
+        target_quantile=float(np.clip(TOP_TRIALS / len(sample), 0.1, 0.3))
+    )
+    # It warns of conditional parameters that few trials have, which then simply count for little.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        weights = evaluator.evaluate(study, varied)
+    if (total := sum(weights.values())) < 1e-12:
+        return []
+    ranked = sorted(weights.items(), key=lambda item: (-item[1], item[0]))[:MOST_PARAMETERS]
+    return [("branch of the space" if name == BRANCH else name, weight / total) for name, weight in ranked]
+
+
+def trial_counts(record: Record) -> dict[str, dict[str, int]]:
+    """Each candidate's trials by status, over all its searches."""
+    counts = record.trials.groupby(["candidate", "status"]).size().unstack(fill_value=0)
+    counts = counts.reindex(columns=["complete", "pruned", "failed"], fill_value=0)
+    return dict(counts.to_dict("index"))

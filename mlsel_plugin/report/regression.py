@@ -1,0 +1,63 @@
+"""Pictures of a regression: its residuals, and its fitted curve."""
+
+from typing import Any
+
+import numpy as np
+
+from mlsel_plugin.report import drawing
+from mlsel_plugin.report.drawing import INK, TEST, TRAINING, VALIDATION, Chart
+from mlsel_plugin.results.record import Record
+from mlsel_plugin.text import number
+
+MOST_ROWS, EXTREME_ROWS = 500, 10
+
+
+def residual_charts(y: Any, prediction: Any, target: str) -> list[Chart]:
+    y, prediction = y.to_numpy(dtype=float), prediction.to_numpy(dtype=float)
+    residuals = y - prediction
+    # A sample alone would hide the very rows that a reader looks for.
+    shown = np.union1d(drawing.sampled(len(y), MOST_ROWS), np.argsort(np.abs(residuals))[-EXTREME_ROWS:])
+    sample = f" {len(shown):,} of {len(y):,} are drawn, the worst among them." if len(shown) < len(y) else ""
+
+    fit = drawing.new_axes("predicted", "actual")
+    drawing.dots(fit, prediction[shown], y[shown], VALIDATION, most=len(shown), alpha=0.4)
+    ends = [prediction.min(), prediction.max()]
+    fit.plot(ends, ends, color=INK, linewidth=1, linestyle="--")
+
+    spread = drawing.new_axes("predicted", "actual - predicted")
+    drawing.dots(spread, prediction[shown], residuals[shown], VALIDATION, most=len(shown), alpha=0.4)
+    spread.axhline(0, color=INK, linewidth=1, linestyle="--")
+    means = drawing.binned_means(prediction, residuals)
+    spread.plot(means["x"], means["y"], color=TEST)
+    return [
+        Chart(
+            f"Actual against predicted: {target}",
+            drawing.to_svg(fit, f"fit/{target}"),
+            f"Perfect predictions would lie on the dashed line.{sample}",
+        ),
+        Chart(
+            f"Residuals: {target}",
+            drawing.to_svg(spread, f"residuals/{target}"),
+            f"Mean {number(residuals.mean())}, standard deviation {number(residuals.std())}. A bend means a "
+            "missed pattern, and a funnel uneven noise.",
+            [("━", TEST, "local mean")],
+        ),
+    ]
+
+
+def fitted_curve(record: Record) -> Chart | None:
+    if (curve := record.frame("curve")) is None:
+        return None
+    data = record.setup.data
+    rows, model = (curve[curve["kind"] == kind] for kind in ("row", "model"))
+    axes = drawing.new_axes(data.columns[0]["name"] if data.columns else "x", data.roles["y"])
+    drawing.dots(axes, rows["x"], rows["y"], TRAINING, most=MOST_ROWS)
+    low, high = axes.get_ylim()
+    axes.plot(model["x"], model["y"], color=VALIDATION, linewidth=2)
+    reach = (high - low) / 2  # a curve that swings wildly must not flatten the rows
+    axes.set_ylim(np.clip(axes.get_ylim(), low - reach, high + reach).tolist())
+    key = [
+        ("●", TRAINING, "rows" if data.rows <= MOST_ROWS else f"{MOST_ROWS} of {data.rows:,} rows"),
+        ("━", VALIDATION, "the delivered model"),
+    ]
+    return Chart(record.conclusions.selected.candidate, drawing.to_svg(axes, "curve"), key=key)

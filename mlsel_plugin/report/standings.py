@@ -1,0 +1,87 @@
+"""The candidates' estimates and their paired differences, as rows with intervals on one scale."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from mlsel_plugin.report.names import abridge
+from mlsel_plugin.results.summary import Conclusions, Estimate
+from mlsel_plugin.results.wording import MOST_VERDICTS, verdict
+from mlsel_plugin.stats.comparisons import Comparison
+
+MOST_CANDIDATES, CLOSEST_RIVALS = 40, 2
+
+
+@dataclass(frozen=True)
+class Ruler:
+    """Turns a value into a percentage of a table cell's width."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def over(cls, values: Iterable[float | None]) -> Self:
+        known = [value for value in values if value is not None] or [0.0]
+        return cls(min(known), max(known))
+
+    def __call__(self, value: float) -> str:
+        share = (value - self.low) / (self.high - self.low) if self.high > self.low else 0.5
+        return f"{3 + 94 * share:.1f}%"
+
+
+@dataclass(frozen=True)
+class Standings:
+    names: list[str]  # the selected candidate, then the others from the best down
+    pairs: list[Comparison]
+    verdicts: list[str]
+    estimate_ruler: Ruler
+    difference_ruler: Ruler
+
+    @classmethod
+    def of(cls, found: Conclusions) -> Self:
+        names = _ranked(found)[:MOST_CANDIDATES]
+        pairs = _pairs(found, names)
+        rivals = [
+            pair.model_copy(update={"a": abridge(pair.a), "b": abridge(pair.b)})
+            for pair in pairs[:CLOSEST_RIVALS]
+            if pair.a == names[0]
+        ]
+        estimates: list[Estimate | None] = [found.candidates[name].estimate for name in names]
+        estimates += [found.estimate, found.baseline.estimate if found.baseline else None]
+        return cls(
+            names,
+            pairs,
+            [verdict(pair, found.greater_is_better) for pair in rivals],
+            Ruler.over(end for e in estimates if e for end in (e.low, e.value, e.high)),
+            Ruler.over(end for pair in pairs for end in (pair.low, 0, pair.high)),
+        )
+
+
+def _ranked(found: Conclusions) -> list[str]:
+    def rank(name: str) -> tuple[bool, bool, float]:
+        estimate = found.candidates[name].estimate
+        value = estimate.value if estimate else None
+        loss = (value or 0) * (-1 if found.greater_is_better else 1)
+        return name != found.selected.candidate, value is None, loss
+
+    return sorted(found.candidates, key=rank)
+
+
+def _pairs(found: Conclusions, names: list[str]) -> list[Comparison]:
+    """Every pair where there are few, and else the selected candidate's. The higher ranked comes first."""
+    place = {name: rank for rank, name in enumerate(names)}
+    pairs = [
+        pair if place[pair.a] < place[pair.b] else _turned(pair)
+        for pair in found.comparisons
+        if pair.a in place and pair.b in place
+    ]
+    if len(pairs) > MOST_VERDICTS:
+        pairs = [pair for pair in pairs if pair.a == names[0]]
+    return sorted(pairs, key=lambda pair: (place[pair.a], place[pair.b]))
+
+
+def _turned(pair: Comparison) -> Comparison:
+    # Subtracting from 0 never gives -0.
+    negated = {"difference": 0 - pair.difference, "low": 0 - pair.high, "high": 0 - pair.low}
+    swapped = {"a": pair.b, "b": pair.a, "p_better": pair.p_worse, "p_worse": pair.p_better}
+    return pair.model_copy(update=negated | swapped)
