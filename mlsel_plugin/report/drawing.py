@@ -112,8 +112,8 @@ def ring(axes: Axes, x: float, y: float) -> None:
 def to_svg(axes: Axes, name: str) -> Markup:
     """`name` must be unique in the page: ids are made from it."""
     buffer = io.StringIO()
-    figure = axes.get_figure(root=True)
-    assert figure is not None
+    figure = axes.figure
+    assert isinstance(figure, Figure)
     figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     svg = buffer.getvalue()
     svg = re.sub(r"<style.*?</style>", "", svg[svg.index("<svg") :], flags=re.S)  # it would style the page
