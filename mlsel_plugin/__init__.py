@@ -1,0 +1,41 @@
+"""Model selection and assessment, with every fit in MLflow.
+
+The names load on first use, so that the command line starts quickly and workers never import MLflow.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from mlsel_plugin.errors import MlselError
+from mlsel_plugin.version import __version__
+
+if TYPE_CHECKING:
+    from mlsel_plugin.api.calls import load, resume, run
+    from mlsel_plugin.api.result import Result
+    from mlsel_plugin.models.families import PolynomialRegressor, RBFRegressor, RidgePolynomialRegressor
+    from mlsel_plugin.selection.protocols import Holdout, KFoldCV, NestedCV
+    from mlsel_plugin.spec.candidates import Candidate
+
+__all__ = [
+    "Candidate", "Holdout", "KFoldCV", "MlselError", "NestedCV", "PolynomialRegressor", "RBFRegressor",
+    "Result", "RidgePolynomialRegressor", "__version__", "load", "resume", "run",
+]  # fmt: skip
+
+_HOMES = {
+    "api.calls": ("run", "resume", "load"),
+    "api.result": ("Result",),
+    "models.families": ("PolynomialRegressor", "RidgePolynomialRegressor", "RBFRegressor"),
+    "selection.protocols": ("NestedCV", "Holdout", "KFoldCV"),
+    "spec.candidates": ("Candidate",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

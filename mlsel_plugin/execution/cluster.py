@@ -65,7 +65,7 @@ class Cluster:
         return ended
 
     def close(self) -> None:
-        with suppress(Exception):  # the cluster may be gone
+        with suppress(Exception):  # the cluster may be gone, or this may be a second call
             self.client.cancel(list(self.running))
             self.client.unregister_worker_plugin(self.name)
         if self.owns_client:

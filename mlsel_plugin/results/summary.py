@@ -184,4 +184,4 @@ class Summary(Part):
     setup: Setup
     searches: list[SearchNote]
     assessment: Assessment
-    origin: dict[str, Any] | None = None  # the study file and its overrides, if there was one
+    source: dict[str, Any] | None = None  # the data section of the study file, if there was one

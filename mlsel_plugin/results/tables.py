@@ -163,11 +163,9 @@ def _curve(plan: Plan, evidence: Evidence) -> pa.Table | None:
         return None
     grid = np.linspace(column.min(), column.max(), CURVE_POINTS)
     points = pd.DataFrame({column.name: grid}) if hasattr(data.X, "columns") else grid[:, None]
-    refit = evidence.searches[evidence.delivered, plan.folding.delivering].refit
-    assert refit is not None
     shown = np.random.default_rng(0).permutation(len(data))[:CURVE_ROWS]
     return pa.table({
         "kind": ["row"] * len(shown) + ["model"] * len(grid),
         "x": np.concatenate([take(frame, shown).to_numpy(dtype=float, na_value=np.nan)[:, 0], grid]),
-        "y": np.concatenate([data.y[shown], np.ravel(refit.model.predict(points))]).astype(float),
+        "y": np.concatenate([data.y[shown], np.ravel(evidence.model.predict(points))]).astype(float),
     })  # fmt: skip

@@ -1,11 +1,11 @@
 """A result in plain words, for the terminal, the run's description and the report alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mlsel_plugin.results.summary import Conclusions, Estimate, Summary
 from mlsel_plugin.stats.comparisons import Comparison
-from mlsel_plugin.text import assignments, count, number
+from mlsel_plugin.text import assignments, count, number, printable, shorten
 
 METRIC_NAMES = {"mse": "MSE", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "roc_auc": "ROC AUC", "f1": "F1"}
 SIGNIFICANT = 0.05
@@ -121,3 +121,18 @@ def candidate_table(found: Conclusions, name_cell: Callable[[str], str] = str) -
             [name_cell(name), value, interval(own.estimate), str(own.wins), assignments(own.params or {})]
         )
     return rows
+
+
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    cells = [[shorten(" ".join(printable(cell).splitlines()), 200) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def as_text(summary: Summary) -> str:
+    found = summary.conclusions
+    parts = [f"{columns(answer(summary))}\n{meaning(summary)}"]
+    if len(found.candidates) > 1:
+        parts.append("\n".join([columns(candidate_table(found)), *verdicts(found)]))
+    parts.append("\n".join(f"Warning ({warning.code}): {warning.message}" for warning in found.warnings))
+    return printable("\n\n".join(filter(None, parts)))

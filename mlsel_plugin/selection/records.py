@@ -125,6 +125,13 @@ class Evidence:
     permutations: list[Outcome]
 
     @property
+    def model(self) -> Any:
+        """The delivered model. Only the refits of the last fold keep theirs."""
+        refit = [search.refit for search in self.searches.values() if search.candidate == self.delivered][-1]
+        assert refit is not None
+        return refit.model
+
+    @property
     def procedure(self) -> list[Outcome]:
         """The outcomes behind the study's estimate."""
         return [self.outcome(name, index) for index, name in enumerate(self.winners)]

@@ -20,7 +20,7 @@ def t_quantile(degrees: float) -> float:
 
 
 def over_folds(scores: Sequence[float], held_share: float, scale: str, count: float) -> Interval:
-    """`held_share` is held-out rows per training row, and `count` the most trials that a proportion rests on."""
+    """`held_share` is held-out rows per training row. A proportion rests on at most `count` trials."""
     mean, se, q = float(np.mean(scores)), corrected_se(scores, held_share), t_quantile(len(scores) - 1)
     if scale == "proportion":
         return wilson(mean, min(count, mean * (1 - mean) / se**2) if se > 1e-15 else count, q)

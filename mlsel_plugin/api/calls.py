@@ -1,0 +1,115 @@
+"""mlsel.run, mlsel.resume and mlsel.load."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from mlsel_plugin.api.console import Terminal
+from mlsel_plugin.api.result import Result
+from mlsel_plugin.data.dataset import Inputs, make_dataset
+from mlsel_plugin.data.digests import data_digests
+from mlsel_plugin.errors import MlselError
+from mlsel_plugin.selection.protocols import Protocol
+from mlsel_plugin.session import recovery
+from mlsel_plugin.session.memory import recalled_settings
+from mlsel_plugin.session.start import restart, start
+from mlsel_plugin.spec.call import study_of
+from mlsel_plugin.spec.candidates import Candidate
+from mlsel_plugin.tracking.journal import Journal
+
+if TYPE_CHECKING:
+    from mlsel_plugin.session.conduct import Finished
+
+
+def run(
+    X: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    time: Any = None,
+    sample_weight: Any = None,
+    positive: Any = None,
+    task: str | None = None,
+    drop_missing_target: bool = False,
+    candidates: Mapping[str, Candidate] | None = None,
+    protocol: Protocol | None = None,
+    trials: int | None = None,
+    sampler: str | Callable[[int], Any] = "auto",
+    pruner: Any = None,
+    batch: int = 4,
+    rule: str = "best",
+    final: str = "refit",
+    seed: int = 0,
+    metric: Any = None,
+    metrics: Any = None,
+    margin: float | None = None,
+    oracle: bool = False,
+    permutations: int = 0,
+    n_jobs: int = -1,
+    threads: int = 1,
+    scheduler: Any = None,
+    fit_timeout: float | None = None,
+    shortcuts: bool = True,
+    progress: bool | None = None,
+    max_fits: int = 1_000_000,
+    max_width: int = 25_000,
+    name: str | None = None,
+    tags: Mapping[str, Any] | None = None,
+    tracking_uri: str | os.PathLike[str] | None = None,
+    experiment: str | None = None,
+    trials_experiment: str | None = None,
+    detail: str = "fit",
+    log_model: bool = True,
+    register: str | bool | None = None,
+    report: bool = True,
+    log_rows: bool = True,
+) -> Result:
+    """Choose a model for `X` and `y`, estimate its error on new data, and log every fit to MLflow.
+
+    By default this is nested cross-validation, 5 x 5 folds, of a linear model, a forest and gradient
+    boosting. docs/reference.md explains each keyword. Input that cannot work raises `MlselError`.
+    """
+    study = study_of(**locals())
+    return live_result(start(study, Terminal(study.settings.progress)))
+
+
+def resume(run_id: str, X: Any, y: Any, *, tracking_uri: str | None = None, **keywords: Any) -> Result:
+    """Finish an interrupted study, given the same data and `candidates`.
+
+    Other keywords of `run` are remembered. Those about the machines, such as `n_jobs`, may change.
+    """
+    journal = recovery.find_journal(run_id, tracking_uri)
+    if journal is None or "ending" in journal.facts:
+        result = completed(run_id, journal, tracking_uri)
+        setup, roles = result._record.setup, [keywords.get(role) for role in ("groups", "time", "sample_weight")]
+        data = make_dataset(Inputs(X, y, *roles), result._record.conclusions.task, None, bool(setup.data.dropped))
+        if changed := [name for name, value in data_digests(data).items() if value != setup.digests[name]]:
+            raise MlselError(f"The study is finished, and had other {' and '.join(changed)}. Start a new one.")
+        return result
+    study = study_of(X, y, tracking_uri=tracking_uri, **recalled_settings(journal) | keywords)
+    return live_result(restart(study, Terminal(study.settings.progress), journal))
+
+
+def load(run_id: str, *, tracking_uri: str | None = None) -> Result:
+    """A logged study, from any machine that reaches its store. No logged code runs until `.model` is read."""
+    from mlsel_plugin.tracking.reading import LoggedStudy
+
+    logged = LoggedStudy.find(run_id, tracking_uri)
+    return Result(
+        logged.place.study, logged.url, logged.model_uri, True, logged.record, lambda: logged.served_model().model
+    )
+
+
+def completed(run_id: str, journal: Journal | None, tracking_uri: str | None) -> Result:
+    """A study that has nothing left to fit."""
+    if journal:
+        with closing(Terminal(None)) as terminal:
+            tracking_uri = recovery.sync(journal, tracking_uri, terminal.note, terminal.uploading)
+    return load(run_id, tracking_uri=tracking_uri)
+
+
+def live_result(done: "Finished") -> Result:
+    result = Result(done.run_id, done.url, done.model_uri, not done.waiting_in, done.record, lambda: None, done.params)
+    result.model = done.model
+    return result

@@ -1,0 +1,95 @@
+"""A run as a plain value, made fit for MLflow's limits. The artifacts keep every name and value whole."""
+
+import hashlib
+import math
+import re
+import time
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, TypedDict
+from urllib.parse import quote
+
+from mlsel_plugin.text import shorten
+
+STUDY_KEY = "/"
+CLOSED = ("FINISHED", "FAILED")
+LONGEST_NAME, LONGEST_PARAM, LONGEST_TAG = 250, 6000, 8000
+
+
+class Run(TypedDict):
+    key: str  # its path in the tree
+    name: str
+    status: str
+    start: int
+    end: int | None
+    tags: dict[str, str]
+    params: dict[str, str]
+    metrics: list[Any]  # each a key, a value and a step
+
+
+def make_run(
+    key: str,
+    name: str,
+    status: str,
+    span: tuple[float, float | None],
+    tags: dict[str, str],
+    params: dict[str, str] | None = None,
+    metrics: Mapping[str, float | None] | None = None,
+) -> Run:
+    """The tags and params must be clean already: most are shared by many runs."""
+    start, end = span
+    return Run(
+        key=key,
+        name=clean_text(name, LONGEST_NAME),
+        status=status,
+        start=int(start * 1000),
+        end=None if end is None else int(end * 1000),
+        tags=tags,
+        params=params or {},
+        metrics=[(clean_key(k), v, 0) for k, v in (metrics or {}).items() if v is not None and math.isfinite(v)],
+    )
+
+
+def killed(run: Run) -> Run:
+    return run | {"status": "KILLED", "end": int(time.time() * 1000)}
+
+
+def parent_of(key: str) -> str:
+    return key.rpartition("/")[0] or STUDY_KEY
+
+
+def key_of(candidate: str, fold: object = None, trial: int | None = None, split: int | None = None) -> str:
+    steps = [f"/{word}-{n}" for word, n in (("fold", fold), ("trial", trial), ("split", split)) if n is not None]
+    return f"/{_path_name(candidate)}{''.join(steps)}"
+
+
+@lru_cache(1024)
+def _path_name(candidate: str) -> str:
+    """Safe inside MLflow's filters, which cannot escape a quote."""
+    safe = quote(candidate, safe="", errors="backslashreplace")
+    return safe if len(safe) <= 200 else f"{safe[:180]}-{_mark(candidate)}"
+
+
+@lru_cache(4096)
+def clean_key(key: str) -> str:
+    """MLflow's rule for keys. One that had to change gets a mark, so that two cannot become one."""
+    safe = re.sub(r"[^\w.\- ]|^\.+", "_", key)
+    return key if safe == key and 0 < len(key) <= LONGEST_NAME else f"{safe[:240]}_{_mark(key)[:4]}"
+
+
+def clean_text(text: str, length: int) -> str:
+    if not text.isascii():
+        text = text.encode(errors="backslashreplace").decode()
+    return shorten(text.replace("\0", "\\0"), length)
+
+
+def clean_params(values: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    return {clean_key(f"{prefix}{key}"): clean_text(str(value), LONGEST_PARAM) for key, value in values.items()}
+
+
+def clean_tags(values: Mapping[str, Any]) -> dict[str, str]:
+    return {clean_key(key): clean_text(str(v), LONGEST_TAG) for key, v in values.items() if v is not None}
+
+
+def _mark(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:12]

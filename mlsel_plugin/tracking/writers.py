@@ -1,0 +1,153 @@
+"""One interface and three ways into MLflow: the public client, bulk SQL and the server app's route."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.utils.rest_utils import http_request, verify_rest_response
+
+from mlsel_plugin.tracking import bulk
+from mlsel_plugin.tracking.connection import store_of
+from mlsel_plugin.tracking.place import Place, of_study, search
+from mlsel_plugin.tracking.runs import CLOSED, STUDY_KEY, Run, parent_of
+
+
+class Writer:
+    """Writes runs, parents first. A run may come again with more in it, and any write may be repeated."""
+
+    batch = 1  # the runs that it likes to get at once
+
+    def __init__(self, client: MlflowClient, place: Place) -> None:
+        self.client, self.place = client, place
+        self.ids = {STUDY_KEY: place.study}  # of the runs whose ids MLflow chose, or that were found there
+        self.closed: set[str] = set()
+
+    def write(self, runs: Sequence[Run]) -> None:
+        raise NotImplementedError
+
+    def settle(self) -> None:
+        """Called once all is written."""
+
+    def look_up(self, key: str | None = None) -> None:
+        """Learn what MLflow holds already, and remove any twin that a lost reply left."""
+        condition = of_study(self.place.study) + (f" AND tags.`mlsel.key` = '{key}'" if key else "")
+        found = [
+            (run.data.tags["mlsel.key"], run.info.run_id, run.info.status)
+            for run in search(self.client, self.place.experiments, condition)
+        ]
+        for own_key, run_id, status in sorted(found, key=lambda run: run[2] not in CLOSED):
+            if self.ids.setdefault(own_key, run_id) != run_id:
+                self.client.delete_run(run_id)
+            elif status in CLOSED and own_key != STUDY_KEY:
+                self.closed.add(own_key)
+
+    def id_of(self, key: str) -> str:
+        return self.ids.get(key) or self.place.id_of(key)
+
+    def tags_of(self, run: Run) -> dict[str, str]:
+        parent = self.id_of(parent_of(run["key"]))
+        return self.place.tags | run["tags"] | {"mlsel.key": run["key"], "mlflow.parentRunId": parent}
+
+
+class ClientWriter(Writer):
+    def __init__(self, client: MlflowClient, place: Place) -> None:
+        super().__init__(client, place)
+        self.in_doubt: set[str] = set()  # a create whose reply was lost may have succeeded, even late
+
+    def write(self, runs: Sequence[Run]) -> None:
+        for run in runs:
+            key, is_new = run["key"], False
+            if key in self.in_doubt and key not in self.ids:
+                self.look_up(key)
+            if key in self.closed:
+                continue
+            if key not in self.ids:
+                self._create(run)
+                is_new = True
+            fill(self.client, self.ids[key], run | {"tags": {}} if is_new else run)
+            if run["status"] != "RUNNING" or not is_new:
+                self.client.set_terminated(self.ids[key], run["status"], run["end"])
+
+    def settle(self) -> None:
+        for key in self.in_doubt:
+            self.look_up(key)
+
+    def _create(self, run: Run) -> None:
+        try:
+            made = self.client.create_run(self.place.experiment_of(run), run["start"], self.tags_of(run), run["name"])
+        except BaseException:
+            self.in_doubt.add(run["key"])
+            raise
+        self.ids[run["key"]] = made.info.run_id
+
+
+class BulkWriter(Writer):
+    batch = bulk.MOST_RUNS
+
+    def write(self, runs: Sequence[Run]) -> None:
+        latest = {run["key"]: run for run in runs if run["key"] not in self.closed}
+        ordered = sorted(latest.values(), key=self.place.experiment_of)
+        for experiment, own in groupby(ordered, self.place.experiment_of):
+            self.send(experiment, [self._entry(run) for run in own])
+
+    def send(self, experiment: str, entries: list[bulk.Entry]) -> None:
+        raise NotImplementedError
+
+    def _entry(self, run: Run) -> bulk.Entry:
+        return {
+            "run_id": self.id_of(run["key"]),
+            "name": run["name"],
+            "status": run["status"],
+            "start_time": run["start"],
+            "end_time": run["end"],
+            "tags": self.tags_of(run),
+            "params": run["params"],
+            "metrics": run["metrics"],
+        }
+
+
+class SqlWriter(BulkWriter):
+    def send(self, experiment: str, entries: list[bulk.Entry]) -> None:
+        bulk.write_runs(store_of(self.client), experiment, entries)
+
+
+class RouteWriter(BulkWriter):
+    def send(self, experiment: str, entries: list[bulk.Entry]) -> None:
+        response = _request(self.client, "POST", json={"experiment_id": experiment, "runs": entries})
+        if response.status_code == 413 and len(entries) > 1:  # a proxy's limit may be below the route's
+            self.send(experiment, entries[: len(entries) // 2])
+            self.send(experiment, entries[len(entries) // 2 :])
+        else:
+            verify_rest_response(response, bulk.ROUTE)
+
+
+def best_writer(client: MlflowClient, note: Callable[[str], None]) -> type[Writer]:
+    store = store_of(client)
+    if bulk.is_database(store):
+        if bulk.has_expected_tables(store):
+            return SqlWriter
+        note("MLflow's tables are not the ones that mlsel knows, so runs go through MLflow's slower client.")
+    elif hasattr(store, "get_host_creds") and not str(client.tracking_uri).startswith("databricks"):
+        response = _request(client, "GET")
+        if response.status_code >= 500 and response.status_code != 501:
+            verify_rest_response(response, bulk.ROUTE)
+        if response.status_code == 200 and "mlsel_bulk_version" in response.text:
+            return RouteWriter
+    return ClientWriter
+
+
+def fill(client: MlflowClient, run_id: str, run: Run) -> None:
+    if run["tags"] or run["params"] or run["metrics"]:
+        client.log_batch(
+            run_id,
+            [Metric(key, float(value), run["end"] or run["start"], step) for key, value, step in run["metrics"]],
+            [Param(*param) for param in run["params"].items()],
+            [RunTag(*tag) for tag in run["tags"].items()],
+            synchronous=True,
+        )
+
+
+def _request(client: MlflowClient, method: str, **options: Any) -> Any:
+    return http_request(store_of(client).get_host_creds(), bulk.ROUTE, method, raise_on_status=False, **options)
