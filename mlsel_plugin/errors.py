@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+FAILED, BAD_INPUT, NOT_UPLOADED, INTERRUPTED = 1, 2, 3, 130  # exit statuses
+
 
 class MlselError(ValueError):
     """Input that cannot work. The message names the place, the cause and the remedy."""

@@ -50,7 +50,10 @@ def duration(seconds: float) -> str:
 
 
 def assignments(params: Mapping[str, Any]) -> str:
-    return ", ".join(
-        f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={shorten(str(value), 60)}"
-        for name, value in params.items()
-    )
+    return ", ".join(f"{name}={shorten(_brief(value), 60)}" for name, value in params.items())
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_brief, value))}]"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

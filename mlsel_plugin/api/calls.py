@@ -82,10 +82,13 @@ def resume(run_id: str, X: Any, y: Any, *, tracking_uri: str | None = None, **ke
     journal = recovery.find_journal(run_id, tracking_uri)
     if journal is None or "ending" in journal.facts:
         result = completed(run_id, journal, tracking_uri)
-        setup, roles = result._record.setup, [keywords.get(role) for role in ("groups", "time", "sample_weight")]
-        data = make_dataset(Inputs(X, y, *roles), result._record.conclusions.task, None, bool(setup.data.dropped))
+        setup, task = result._record.setup, result._record.conclusions.task
+        inputs = Inputs(X, y, keywords.get("groups"), keywords.get("time"), keywords.get("sample_weight"))
+        data = make_dataset(inputs, task, None, bool(setup.data.dropped))
         if changed := [name for name, value in data_digests(data).items() if value != setup.digests[name]]:
-            raise MlselError(f"The study is finished, and had other {' and '.join(changed)}. Start a new one.")
+            raise MlselError(
+                f"The study is finished, and had other {' and '.join(changed)}. Start a new one."
+            )
         return result
     study = study_of(X, y, tracking_uri=tracking_uri, **recalled_settings(journal) | keywords)
     return live_result(restart(study, Terminal(study.settings.progress), journal))
@@ -97,7 +100,12 @@ def load(run_id: str, *, tracking_uri: str | None = None) -> Result:
 
     logged = LoggedStudy.find(run_id, tracking_uri)
     return Result(
-        logged.place.study, logged.url, logged.model_uri, True, logged.record, lambda: logged.served_model().model
+        logged.place.study,
+        logged.url,
+        logged.model_uri,
+        True,
+        logged.record,
+        lambda: logged.served_model().model,
     )
 
 
@@ -110,6 +118,8 @@ def completed(run_id: str, journal: Journal | None, tracking_uri: str | None) ->
 
 
 def live_result(done: "Finished") -> Result:
-    result = Result(done.run_id, done.url, done.model_uri, not done.waiting_in, done.record, lambda: None, done.params)
+    result = Result(
+        done.run_id, done.url, done.model_uri, not done.waiting_in, done.record, lambda: None, done.params
+    )
     result.model = done.model
     return result

@@ -52,8 +52,16 @@ class Terminal(Audience):
             return
         if self.bar is None or self.bar.tasks[0].description != what:
             self.close()
-            columns = TextColumn(what), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("left")
-            self.bar = Progress(*columns, console=self.console, auto_refresh=False, transient=True, redirect_stdout=False)
+            columns = (
+                TextColumn(what),
+                BarColumn(),
+                MofNCompleteColumn(),
+                TimeRemainingColumn(),
+                TextColumn("left"),
+            )
+            self.bar = Progress(
+                *columns, console=self.console, auto_refresh=False, transient=True, redirect_stdout=False
+            )
             self.bar.add_task(what, total=total)
             self.bar.start()
         self.bar.update(self.bar.tasks[0].id, completed=done, total=total, refresh=True)

@@ -79,10 +79,15 @@ class Result:
 
     @cached_property
     def splits(self) -> Any:
-        """A row for each split, with the positions of its `train` and `test` rows. An outer one has no `split`."""
+        """The positions of each split's `train` and `test` rows. An outer split has no `split` number."""
         given = self._record.positions
-        rows = [(fold, number, given[split.train], given[split.held]) for fold, number, split in self._record.folding]
-        return pd.DataFrame(rows, columns=["fold", "split", "train", "test"], dtype=object).astype({"split": "Int64"})
+        rows = [
+            (fold, number, given[split.train], given[split.held])
+            for fold, number, split in self._record.folding
+        ]
+        return pd.DataFrame(rows, columns=["fold", "split", "train", "test"], dtype=object).astype(
+            {"split": "Int64"}
+        )
 
     def optuna_study(self, candidate: str, fold: int | str | None = None) -> optuna.Study:
         """One search, for Optuna's own plots. By default the search that chose the final θ."""
@@ -90,7 +95,12 @@ class Result:
         return searches.optuna_study(self._record, candidate, last if fold is None else fold)
 
     def to_dict(self) -> dict[str, Any]:
-        where = {"run_id": self.run_id, "url": self.url, "model_uri": self.model_uri, "uploaded": self.uploaded}
+        where = {
+            "run_id": self.run_id,
+            "url": self.url,
+            "model_uri": self.model_uri,
+            "uploaded": self.uploaded,
+        }
         found: dict[str, Any] = json.loads(self._record.conclusions.model_dump_json())
         return where | found | {"assumptions": self._record.setup.assumptions}
 

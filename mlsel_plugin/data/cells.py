@@ -101,6 +101,6 @@ def _number_remedy(cell: str, options: ReadOptions) -> str:
 
 def _refuse(cells: Any, expected: str, remedy: str) -> NoReturn:
     raise MlselError(
-        f'column "{cells.name}", row {cells.index[0]}: "{shorten(cells.iloc[0], 60)}" is not {expected}. {remedy}. '
-        "If the column holds labels, list it under data.categorical."
+        f'column "{cells.name}", row {cells.index[0]}: "{shorten(cells.iloc[0], 60)}" is not {expected}. '
+        f"{remedy}. If the column holds labels, list it under data.categorical."
     )

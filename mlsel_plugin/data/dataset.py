@@ -106,8 +106,8 @@ def make_dataset(inputs: Inputs, task: str | None, positive: Any, drop_missing_t
     if missing.any():
         if not drop_missing_target:
             raise MlselError(
-                f'The target "{names["y"]}" is missing in {count(int(missing.sum()), "row")}, first in data row '
-                f"{missing.argmax() + 1}. Fill them in, or set drop_missing_target to leave them out."
+                f'The target "{names["y"]}" is missing in {count(int(missing.sum()), "row")}, first in data '
+                f"row {missing.argmax() + 1}. Fill them in, or set drop_missing_target to leave them out."
             )
         X, columns = take(X, np.flatnonzero(~missing)), {role: c[~missing] for role, c in columns.items()}
     if len(columns["y"]) < 2:
@@ -140,7 +140,7 @@ def _split_roles(inputs: Inputs) -> tuple[Any, dict[str, Any]]:
         X = X.tocsr()
     elif isinstance(X, tuple | range):
         X = list(X)
-    elif not (isinstance(X, list) or getattr(X, "shape", ())):
+    elif not (isinstance(X, list) or len(getattr(X, "shape", ()))):
         raise MlselError(f"X is a {type(X).__name__}. Give a DataFrame, an array, a sparse matrix or a list.")
     if inputs.y is None:
         raise MlselError("y is None. Give the target of each row.")

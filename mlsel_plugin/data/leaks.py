@@ -53,8 +53,9 @@ def find_leaks(data: Dataset, unused: Any, splits: Sequence[tuple[Rows, Rows]]) 
             if is_group(column):
                 yield Finding(
                     "undeclared_group",
-                    f'The column "{name}" looks like a group: {column.nunique():,} values, with several rows each. '
-                    "If the model is meant for new ones, declare it as groups, or the estimate is too good.",
+                    f'The column "{name}" looks like a group: {column.nunique():,} values, with several rows '
+                    "each. If the model is meant for new ones, declare it as groups, or the estimate is too "
+                    "good.",
                 )
 
 
@@ -131,6 +132,7 @@ def _duplicates(frame: Any, y: Any, splits: Sequence[tuple[Rows, Rows]]) -> Iter
     if seen and seen >= 0.02 * tested:
         yield Finding(
             "duplicate_rows",
-            f"{count(len(y) - len(sizes), 'row')} repeat another row, and {seen / tested:.0%} of the held-out rows "
-            "have a copy among the training rows. Remove the copies, or declare them as groups.",
+            f"{count(len(y) - len(sizes), 'row')} repeat another row, and {seen / tested:.0%} of the "
+            "held-out rows have a copy among the training rows. Remove the copies, or declare them as "
+            "groups.",
         )

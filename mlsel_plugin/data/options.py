@@ -8,15 +8,15 @@ from pydantic import BaseModel, ConfigDict, Field
 class ReadOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
-    sep: str | None = Field(None, pattern=r"^(\t|\\t|[ !#-~])$")
+    sep: str | None = Field(default=None, pattern=r"^(\t|\\t|[ !#-~])$")
     """The character between cells. By default a comma, or a tab in a .tsv file."""
     decimal: Literal[".", ","] = "."
     """The decimal mark."""
-    thousands: str | None = Field(None, min_length=1, max_length=1)
+    thousands: str | None = Field(default=None, min_length=1, max_length=1)
     """The character that groups digits."""
     encoding: str = "utf-8"
     """Such as cp1252 or utf-16."""
-    skip: int = Field(0, ge=0, le=1_000_000)
+    skip: int = Field(default=0, ge=0, le=1_000_000)
     """The number of lines above the header."""
     sheet: str | int = 0
     """The sheet of a workbook, by name or by position from 0."""

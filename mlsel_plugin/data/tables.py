@@ -100,8 +100,8 @@ def _read_text(path: Path, options: ReadOptions, default_sep: str) -> Any:
             raise UnicodeError
     except (UnicodeError, LookupError):
         raise MlselError(
-            f'It is not text in the encoding "{options.encoding}". Set read.encoding: Excel saves "cp1252" as '
-            'CSV and "utf-16" as Unicode text.'
+            f'It is not text in the encoding "{options.encoding}". Set read.encoding: Excel saves "cp1252" '
+            'as CSV and "utf-16" as Unicode text.'
         ) from None
     except OSError as error:
         raise MlselError(f"It cannot be read: {error.strerror}.") from None
@@ -116,7 +116,10 @@ def _read_text(path: Path, options: ReadOptions, default_sep: str) -> Any:
                 use_threads=False, skip_rows=skipped, autogenerate_column_names=True, block_size=2**24
             ),
             csv.ParseOptions(
-                sep, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged
+                delimiter=sep,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_ragged,
             ),
             csv.ConvertOptions(default_column_type=pa.string(), strings_can_be_null=False),
         )
@@ -128,11 +131,11 @@ def _read_text(path: Path, options: ReadOptions, default_sep: str) -> Any:
             _layout_remedy(top, skipped, sep) or f'Mend that row: a cell that holds "{sep}" needs quotes.'
         )
         raise MlselError(
-            f"row {row.number} has {count(row.actual_columns, 'cell')}, but the header has {row.expected_columns}. "
-            f"{remedy}"
+            f"row {row.number} has {count(row.actual_columns, 'cell')}, but the header has "
+            f"{row.expected_columns}. {remedy}"
         ) from None
-    if table.num_columns == 1 and (remedy := _layout_remedy(top, skipped, sep)):
-        raise MlselError(f"All of it reads as one column. {remedy}")
+    if table.num_columns == 1 and (hint := _layout_remedy(top, skipped, sep)):
+        raise MlselError(f"All of it reads as one column. {hint}")
     cells = table.to_pandas()
     cells.index += skipped + 1
     if len(cells) and cells.iloc[-1, -1].endswith("\n") and content.count(b'"') % 2:
@@ -208,6 +211,7 @@ def _unique_names(header: Sequence[object]) -> list[str]:
     name, times = Counter(names).most_common(1)[0]
     if times > 1:
         raise MlselError(
-            f'{times} columns are named "{shorten(name, 60)}". Rename them, or set read.skip if that is not the header.'
+            f'{times} columns are named "{shorten(name, 60)}". Rename them, or set read.skip if that is not '
+            "the header."
         )
     return names

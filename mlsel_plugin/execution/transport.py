@@ -11,7 +11,7 @@ from mlsel_plugin.selection.records import Outcome
 
 
 def pack(value: Any, by_name: bool) -> bytes:
-    """`by_name` says that the other side has this side's modules, __main__ too, so classes stay themselves."""
+    """With `by_name` the other side has this side's modules, __main__ too, so classes stay themselves."""
     if by_name:
         try:
             return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)

@@ -52,8 +52,9 @@ def _baseline(found: Conclusions) -> Iterator[Finding]:
         if not is_better:
             yield Finding(
                 "no_better_than_baseline",
-                f"The data does not show that the model beats a baseline that ignores the features: {found.metric} "
-                f"{number(found.estimate.value)} against {number(found.baseline.estimate.value)}.",
+                "The data does not show that the model beats a baseline that ignores the features: "
+                f"{found.metric} {number(found.estimate.value)} against "
+                f"{number(found.baseline.estimate.value)}.",
             )
 
 
@@ -67,8 +68,8 @@ def _small_samples(assessor: Assessor) -> Iterator[Finding]:
     if len(splits) > 1 and smallest < FEWEST_FOR_R2 and any(metric.scale == "r2" for metric in plan.metrics):
         yield Finding(
             "r2_small_folds",
-            f"The mean of R² over folds of {count(smallest, 'row')} is biased low. Select by mse, and read the "
-            "share of the baseline's error that is removed.",
+            f"The mean of R² over folds of {count(smallest, 'row')} is biased low. Select by mse, and read "
+            "the share of the baseline's error that is removed.",
         )
 
 
@@ -86,8 +87,8 @@ def _dominating_rows(assessor: Assessor, evidence: Evidence) -> Iterator[Finding
     if totals.sum() > 0 and worst <= min(20, 0.03 * len(assessor.rows)):
         yield Finding(
             "few_rows_dominate",
-            f"Half of the loss comes from {worst} of {len(assessor.rows):,} rows, so the interval may be too narrow. "
-            "Look at those rows in the predictions.",
+            f"Half of the loss comes from {worst} of {len(assessor.rows):,} rows, so the interval may be too "
+            "narrow. Look at those rows in the predictions.",
         )
 
 
@@ -122,8 +123,8 @@ def _edges(recipe: Recipe, found: Conclusions) -> Iterator[Finding]:
     if at_edge:
         yield Finding(
             "edge_of_range",
-            f'"{found.selected.candidate}" was chosen at the edge of its space: {assignments(at_edge)}. A better θ '
-            "may lie beyond it. Widen the range.",
+            f'"{found.selected.candidate}" was chosen at the edge of its space: {assignments(at_edge)}. A '
+            "better θ may lie beyond it. Widen the range.",
         )
 
 
@@ -133,7 +134,7 @@ def _instability(plan: Plan, found: Conclusions) -> Iterator[Finding]:
         return
     advice = "The estimate still holds, but read little into this one choice."
     if (own := found.candidates[name]).wins <= folds / 2:
-        yield Finding("unstable_choice", f'"{name}" won only {own.wins} of {folds} outer folds. {advice}')
+        yield Finding("unstable_choice", f'"{name}" won {own.wins} of {folds} outer folds. {advice}')
         return
     recipe = plan.recipes[name]
 
@@ -171,11 +172,12 @@ def _troubled_fits(evidence: Evidence, may_quote_rows: bool) -> Iterator[Finding
     if lost:
         yield Finding(
             "lost_fits",
-            f"{count(lost, 'fit')} timed out or killed a worker twice. Another machine may give another result.",
+            f"{count(lost, 'fit')} timed out or killed a worker twice. Another machine may give another "
+            "result.",
         )
     if unconverged:
         yield Finding(
             "unconverged_fits",
-            f"{count(unconverged.total(), 'fit')} of {', '.join(unconverged)} did not converge. Raise max_iter, "
-            "or scale the features.",
+            f"{count(unconverged.total(), 'fit')} of {', '.join(unconverged)} did not converge. Raise "
+            "max_iter, or scale the features.",
         )

@@ -112,7 +112,7 @@ def _version(distribution: str) -> str:
 
 
 def _data(data: Dataset) -> DataNote:
-    shape = getattr(data.X if data.frame is None else data.frame, "shape", ())
+    shape: Any = getattr(data.X if data.frame is None else data.frame, "shape", ())
     return DataNote(
         name=data.names["table"],
         rows=len(data),

@@ -10,9 +10,15 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 def write_csv(frame: Any, target: Any) -> None:
-    texts = {name: column.map(_inert) for name, column in frame.items() if not pd.api.types.is_numeric_dtype(column)}
+    texts = {
+        name: column.map(_inert)
+        for name, column in frame.items()
+        if not pd.api.types.is_numeric_dtype(column)
+    }
     frame.assign(**texts).rename(columns=_inert).to_csv(target, index=False, errors="backslashreplace")
 
 
 def _inert(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+    return (
+        f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+    )

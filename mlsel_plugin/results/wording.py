@@ -89,10 +89,13 @@ def answer(summary: Summary) -> list[tuple[str, str]]:
         lines.append(
             ("Optimism", f"validation said {number(optimism.validation)}, the test {number(optimism.test)}")
         )
-    if stability := found.stability:
+    if (stability := found.stability) and (stability.params or len(found.candidates) > 1):
+        same = (
+            f", {stability.params:.0%} this very θ" if stability.params else ""
+        )  # in a range, θ never recurs
         lines.append((
             "Stability",
-            f"{stability.candidate:.0%} of outer folds chose this candidate, {stability.params:.0%} this very θ",
+            f"{stability.candidate:.0%} of outer folds chose this candidate{same}",
         ))  # fmt: skip
     if oracle := found.oracle:
         lines.append(

@@ -1,7 +1,6 @@
 """What XGBoost, LightGBM and histogram boosting each need to be told."""
 
 import importlib
-import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +30,5 @@ def stop_early(model: Any, rounds: int, X: Any, y: Any, weights: Any) -> dict[st
         model.set_params(early_stopping_rounds=model.early_stopping_rounds or rounds)
         return {"eval_set": [(X, y)], "sample_weight_eval_set": listed_weights, "verbose": False}
     callback = importlib.import_module("lightgbm").early_stopping(rounds, verbose=False)
-    is_recent = "eval_X" in inspect.signature(model.fit).parameters
-    rows = {"eval_X": X, "eval_y": y} if is_recent else {"eval_set": [(X, y)]}
-    return rows | {"eval_sample_weight": listed_weights, "callbacks": [callback]}
+    # Its newer eval_X and eval_y cannot take text labels.
+    return {"eval_set": [(X, y)], "eval_sample_weight": listed_weights, "callbacks": [callback]}

@@ -49,11 +49,11 @@ def _errors(truth: Truth, responses: Responses) -> NDArray[Any]:
     return errors
 
 
-def _squared_errors(truth: Truth, responses: Responses) -> NDArray[Any]:
+def _squared_errors(truth: Truth, responses: Responses) -> Any:
     return _errors(truth, responses) ** 2
 
 
-def _absolute_errors(truth: Truth, responses: Responses) -> NDArray[Any]:
+def _absolute_errors(truth: Truth, responses: Responses) -> Any:
     return abs(_errors(truth, responses))
 
 
@@ -132,7 +132,10 @@ BUILT_IN = {
         Metric("balanced_accuracy", True, "proportion", _C, whole=_balanced_accuracy, needs_rows=True),
         Metric("log_loss", False, "loss", _C, ("proba",), by_row=_log_losses),
         Metric("brier", False, "loss", _C, ("proba",), by_row=_brier_losses),
-        Metric("roc_auc", True, "proportion", _C, ("score", "proba"), whole=_roc_auc, needs_rows=True, needs_classes=True),
+        Metric(
+            "roc_auc", True, "proportion", _C, ("score", "proba"),
+            whole=_roc_auc, needs_rows=True, needs_classes=True,
+        ),
         Metric("f1", True, "proportion", _C, whole=_f1, needs_rows=True),
     )
 }  # fmt: skip

@@ -61,7 +61,7 @@ def _search_and_refit(plan: Plan, candidate: str, fold: Fold, observer: Observer
 
 
 def _winner(plan: Plan, searches: Searches, fold: Fold, among: Iterable[str]) -> str:
-    """The candidate with the best validation score. Its failure is the study's: any way round would flatter."""
+    """The best on validation. Its failure is the study's, as any way round it would flatter."""
     chosen = {name: trial for name in among if (trial := searches[name, fold].chosen)}
     if not chosen:
         raise StudyFailed(f"Every candidate failed in fold {fold}. {_distinct_errors(searches.values())}")

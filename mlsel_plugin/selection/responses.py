@@ -77,7 +77,8 @@ class ModelResponses(Responses):
             return (values.astype(str) if truth.y.dtype.kind == "U" else values).reshape(truth.y.shape)
         assert truth.classes is not None
         if len(truth.classes) == 2:
-            return values.reshape(len(truth.y)) * (1 if truth.column_of(truth.positive) else -1)
+            scores = values.reshape(len(truth.y))
+            return scores if truth.column_of(truth.positive) else -scores
         return values.reshape(len(truth.y), len(truth.classes))
 
 

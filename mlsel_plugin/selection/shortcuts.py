@@ -136,8 +136,8 @@ class Shortcuts:
         key = (stage.key, "qr", chain.theta.key_without(name))
         if (basis := self.stager.recall(key)) is None:
             degrees = [d for dimension in chain.recipe.space.dimensions(name) for d in dimension.values]
-            basis = self._decompose(chain.last, stage, degrees or [chain.last.degree]) or False
-            self.stager.keep(key, basis, [basis.q, *basis.designs.values()] if basis else [])
+            basis = self._decompose(chain.last, stage, degrees or [chain.last.degree])
+            self.stager.keep(key, basis or False, [basis.q, *basis.designs.values()] if basis else [])
         columns = 1 + chain.last.n_terms(basis.features) if basis else 0
         return (basis if basis and columns <= basis.sound_columns else None), columns
 

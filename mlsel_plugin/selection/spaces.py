@@ -171,7 +171,7 @@ def _dimension(name: object, given: Any) -> Dimension:
             return Range(given.low, given.high, given.log, given.step, isinstance(given, IntDistribution))
         if not isinstance(given, list | tuple | range | np.ndarray) or not len(given):
             raise MlselError(
-                f"{label(given)!r} is no set of values. Give a list of choices, or an Optuna IntDistribution or "
-                "FloatDistribution."
+                f"{label(given)!r} is no set of values. Give a list of choices, or an Optuna IntDistribution "
+                "or FloatDistribution."
             )
         return Choices.of(list(given))

@@ -81,6 +81,10 @@ class Divider:
         groups = None if data.groups is None else data.groups[pool]
         if repeats > 1 and (data.time is not None or not isinstance(scheme, int)):
             raise MlselError("Only shuffled folds can be repeated. Set repeats to 1.")
+        if self.gap and not isinstance(scheme, int | float | str):
+            raise MlselError(
+                "A splitter of your own sets its own gap. Remove protocol.gap, or give a number."
+            )
         if isinstance(scheme, list):
             yield from ((np.asarray(train), np.asarray(held)) for train, held in scheme)
         elif not isinstance(scheme, int | float | str):
@@ -137,7 +141,7 @@ class Divider:
             )
         if data.time is not None and data.time[train].max() >= data.time[held].min():
             raise MlselError(
-                f'The splitter trains on the future: by "{data.names["time"]}", a training row is not earlier '
-                "than a held-out row. Give a number of folds."
+                f'The splitter trains on the future: by "{data.names["time"]}", a training row is not '
+                "earlier than a held-out row. Give a number of folds."
             )
         return Split.of(train, held, len(data), parent)

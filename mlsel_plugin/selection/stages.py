@@ -74,8 +74,8 @@ class Stage:
 class Stager:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.cache = LRUCache(CACHE_BYTES if plan.shortcuts else 0, getsizeof=lambda entry: entry[1])
-        self.chains = LRUCache(256)
+        self.cache: Any = LRUCache(CACHE_BYTES if plan.shortcuts else 0, getsizeof=lambda entry: entry[1])
+        self.chains: Any = LRUCache(256)
         self.seeds_numpy = True
 
     def recall(self, key: Hashable) -> Any:

@@ -57,23 +57,31 @@ def begin(study: Study, machines: Machines, audience: Audience, origin: Origin |
     with Journal.create(**facts, **remember(study, origin)).held() as journal:
         try:
             with explained(uri):
-                place = persist(lambda: open_study(client, study, origin, journal.token, audience.note), OPENING_SECONDS)
+                place = persist(
+                    lambda: open_study(client, study, origin, journal.token, audience.note), OPENING_SECONDS
+                )
         except MlselError:
             journal.discard()
             raise
         journal.note(place=asdict(place))
-        return _Course(study, setup, machines, audience, Uploader(client, journal, audience.note, is_new=True)).run()
+        return _Course(
+            study, setup, machines, audience, Uploader(client, journal, audience.note, is_new=True)
+        ).run()
 
 
 def carry_on(study: Study, machines: Machines, audience: Audience, journal: Journal) -> Finished:
     setup, before = describe(study), Setup.model_validate(journal.facts["setup"])
     if changed := differences(before, setup):
-        raise MlselError(f"This has changed since the study began: {'; '.join(changed)}. Put it back, or start anew.")
+        raise MlselError(
+            f"This has changed since the study began: {'; '.join(changed)}. Put it back, or start anew."
+        )
     if newer := [f"{name} {was}" for name, was in before.versions.items() if setup.versions.get(name) != was]:
         audience.note(f"The study began with {', '.join(newer)}, and goes on with other versions.")
     with journal.held():
         client = reconnect(journal, study.settings.tracking_uri)
-        return _Course(study, setup, machines, audience, Uploader(client, journal, audience.note, is_new=False)).run()
+        return _Course(
+            study, setup, machines, audience, Uploader(client, journal, audience.note, is_new=False)
+        ).run()
 
 
 def reconnect(journal: Journal, given: str | None) -> MlflowClient:
@@ -107,7 +115,9 @@ class _Course:
                 journal.post([killed(run) for run in scribe.tree.open.values()])
             self.uploader.abandon()
             call = f"mlsel.resume({run_id!r}, X, y, candidates=...)"
-            self.audience.note(f"Stopped. To go on: {f'mlsel resume {run_id}' if journal.facts['origin'] else call}")
+            self.audience.note(
+                f"Stopped. To go on: {f'mlsel resume {run_id}' if journal.facts['origin'] else call}"
+            )
             raise
 
     def _finish(self, scribe: Scribe) -> Finished:
@@ -121,7 +131,9 @@ class _Course:
         with quiet_optuna():
             evidence = drive(procedure.study(plan, scribe), self.machines, scribe)
         self.machines.close()
-        summary = summarise(study, self.setup, evidence).model_copy(update={"source": journal.facts["source"]})
+        summary = summarise(study, self.setup, evidence).model_copy(
+            update={"source": journal.facts["source"]}
+        )
         journal.post(list(scribe.tree.concluded(summary.conclusions)))
         record = Record(summary, tabulate(plan, evidence, study.settings.log_rows).get)
         self.audience.concluded(record)

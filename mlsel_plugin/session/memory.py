@@ -25,7 +25,9 @@ def remember(study: Study, origin: Origin | None) -> dict[str, Any]:
         source = data.model_dump(mode="json") | {"path": Path(data.path).name}
         return {"origin": asdict(replace(origin, overrides=overrides)), "source": source}
     settings, protocol, objects = study.settings, study.plan.protocol, {}
-    given = {name: getattr(settings, name) for name in OBJECTS} | {"protocol": (protocol.kind, vars(protocol))}
+    given = {name: getattr(settings, name) for name in OBJECTS} | {
+        "protocol": (protocol.kind, vars(protocol))
+    }
     for name, value in given.items():
         with suppress(Exception):  # what cannot be pickled has to be given again
             objects[name] = base64.b64encode(cloudpickle.dumps(value)).decode()
@@ -34,7 +36,9 @@ def remember(study: Study, origin: Origin | None) -> dict[str, Any]:
 
 
 def recalled_settings(journal: Journal) -> dict[str, Any]:
-    objects = {name: pickle.loads(base64.b64decode(text)) for name, text in journal.facts.get("objects", {}).items()}
+    objects = {
+        name: pickle.loads(base64.b64decode(text)) for name, text in journal.facts.get("objects", {}).items()
+    }
     if "protocol" in objects:
         kind, values = objects["protocol"]
         objects["protocol"] = PROTOCOLS[kind](**values)

@@ -23,8 +23,9 @@ def find_journal(run_id: str, tracking_uri: str | None) -> Journal | None:
             if run.info.status == "FINISHED" or "mlsel.error" in run.data.tags:
                 return None
             raise MlselError(
-                f"The study {run_id} is {run.info.status}, and its journal is not here. If it is not still running, "
-                "resume it on the machine that started it, as the same user and with the same MLSEL_HOME."
+                f"The study {run_id} is {run.info.status}, and its journal is not here. If it is not still "
+                "running, resume it on the machine that started it, as the same user and with the same "
+                "MLSEL_HOME."
             )
         with found[0].held():  # it was killed between making its run and noting that
             found[0].note(place=asdict(place_of(run)))
@@ -55,7 +56,9 @@ def sync(journal: Journal, tracking_uri: str | None, note: Note, progress: Calla
         uploader = Uploader(client, journal, note, is_new=False)
         with explained(uri):
             if persist(lambda: client.get_run(uploader.place.study), 2).info.lifecycle_stage != "active":
-                raise MlselError(f"It is deleted. Restore it, or drop its journal: mlsel delete {journal.run_id}")
+                raise MlselError(
+                    f"It is deleted. Restore it, or drop its journal: mlsel delete {journal.run_id}"
+                )
             if "ending" in journal.facts:
                 publish(uploader, progress)
             else:

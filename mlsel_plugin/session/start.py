@@ -6,10 +6,10 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
 from mlsel_plugin.execution import executors
-from mlsel_plugin.session.stopping import interruptible
 from mlsel_plugin.session.watching import Audience
 from mlsel_plugin.spec.planning import Study
 from mlsel_plugin.spec.studyfile import Origin
+from mlsel_plugin.stopping import interruptible
 from mlsel_plugin.tracking.journal import Journal
 
 if TYPE_CHECKING:

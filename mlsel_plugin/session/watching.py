@@ -61,7 +61,9 @@ class Scribe(Observer):
         self.journal.post(self.tree.search_started(candidate, fold))
 
     def trial_ended(self, candidate: str, fold: Fold, trial: Trial) -> None:
-        self.total -= len(self.plan.folding.inner[fold]) - (len(trial.fits) if trial.duplicate_of is None else 0)
+        self.total -= len(self.plan.folding.inner[fold]) - (
+            len(trial.fits) if trial.duplicate_of is None else 0
+        )
         self.journal.post(list(self.tree.trial_ended(candidate, fold, trial)))
 
     def search_ended(self, search: Search) -> None:
@@ -80,7 +82,8 @@ class Scribe(Observer):
             fitting, uploading = each * self.total / slots, run_seconds * self.tree.size()
             if uploading > max(10, 3 * fitting):
                 self.audience.note(
-                    f"Uploading up to {self.tree.size():,} runs one by one will take about {duration(uploading)}, "
-                    f'and fitting about {duration(max(fitting, 1))}. Set detail to "trial" or "fold", or start the '
-                    "server with mlsel's app: mlflow server --app-name mlsel (or mlsel-basic-auth)."
+                    f"Uploading up to {self.tree.size():,} runs one by one will take about "
+                    f"{duration(uploading)}, and fitting about {duration(max(fitting, 1))}. Set detail to "
+                    '"trial" or "fold", or '
+                    "start the server with mlsel's app: mlflow server --app-name mlsel (or mlsel-basic-auth)."
                 )

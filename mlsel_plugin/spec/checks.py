@@ -105,8 +105,8 @@ def _check_model(plan: Plan, recipe: Recipe, model: Any) -> None:
     for metric in plan.metrics:
         if metric.needs and not any(hasattr(model, METHODS[need]) for need in metric.needs):
             raise MlselError(
-                f'{kind} gives no probabilities, which "{metric.name}" needs. Use another metric, or wrap the '
-                "model in CalibratedClassifierCV."
+                f'{kind} gives no probabilities, which "{metric.name}" needs. Use another metric, or wrap '
+                "the model in CalibratedClassifierCV."
             )
     takes_any = has_fit_parameter(last, "fit_params") or has_fit_parameter(last, "params")
     if plan.data.weights is not None and not (has_fit_parameter(last, "sample_weight") or takes_any):

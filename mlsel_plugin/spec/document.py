@@ -43,7 +43,7 @@ def parse(content: bytes | str) -> Any:
 
 def override(document: dict[Any, Any], assignments: Iterable[str]) -> dict[Any, Any]:
     """Apply settings such as protocol.outer=3."""
-    for assignment in assignments:
+    for assignment in filter(None, assignments):
         key, equals, value = assignment.partition("=")
         with at(f"--set {key}"):
             if not (key and equals):
@@ -97,5 +97,6 @@ def _check(variable: str, amount: int, what: str) -> None:
         raise MlselError(f"The environment variable {variable} must be a whole number.")
     if amount > int(limit):
         raise MlselError(
-            f"It has more than {int(limit):,} {what}. Make it smaller, or raise the environment variable {variable}."
+            f"It has more than {int(limit):,} {what}. Make it smaller, or raise the environment variable "
+            f"{variable}."
         )

@@ -81,7 +81,7 @@ class Builder:
                 ) from None
 
     def candidate(self, section: CandidateSection) -> Candidate:
-        spaces = []
+        spaces: list[Any] = []
         if isinstance(section.model, list):
             model, spaces = self._pipeline(section.model)
             with at("params"):

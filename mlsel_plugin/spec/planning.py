@@ -23,7 +23,7 @@ from mlsel_plugin.spec.checks import check_plan, example_models, rare_classes, t
 from mlsel_plugin.spec.recipes import SAMPLERS, estimator_of, make_recipe
 from mlsel_plugin.spec.settings import Settings
 
-PRUNERS = {
+PRUNERS: dict[str, Any] = {
     "median": lambda: optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=1),
     "wilcoxon": optuna.pruners.WilcoxonPruner,
 }
@@ -181,8 +181,8 @@ def _metrics(settings: Settings, default: str, several_targets: bool) -> list[Me
 def _check_fits(fits: int, settings: Settings) -> None:
     if fits > settings.max_fits:
         raise MlselError(
-            f"The study plans {min(fits, 10**18):,} fits or more, and the limit is {settings.max_fits:,}. Use "
-            "fewer trials, folds or permutations, or raise max_fits."
+            f"The study plans {min(fits, 10**18):,} fits or more, and the limit is {settings.max_fits:,}. "
+            "Use fewer trials, folds or permutations, or raise max_fits."
         )
 
 

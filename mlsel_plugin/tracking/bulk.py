@@ -43,7 +43,8 @@ def is_database(store: Any) -> bool:
 def has_expected_tables(store: Any) -> bool:
     inspector = sqlalchemy.inspect(store.engine)
     return all(
-        inspector.has_table(table) and {column["name"] for column in inspector.get_columns(table)} == set(columns)
+        inspector.has_table(table)
+        and {column["name"] for column in inspector.get_columns(table)} == set(columns)
         for table, columns in COLUMNS.items()
     )
 
@@ -74,12 +75,16 @@ def write_runs(store: Any, experiment_id: str, entries: Sequence[Entry]) -> None
 
 def _rows(experiment: Any, entries: Sequence[Entry]) -> dict[str, list[tuple[Any, ...]]]:
     rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in COLUMNS}
-    before, _, after = append_to_uri_path(experiment.artifact_location, "RUN_ID", "artifacts").rpartition("RUN_ID")
+    before, _, after = append_to_uri_path(experiment.artifact_location, "RUN_ID", "artifacts").rpartition(
+        "RUN_ID"
+    )
     constants = (int(experiment.experiment_id), "active", "UNKNOWN", "", "", "", None)
     for entry in entries:
         run_id, name, tags = entry["run_id"], entry["name"], entry["tags"]
         times, user = (entry["start_time"], entry["end_time"]), tags.get("mlflow.user", "unknown")
-        rows["runs"].append((run_id, name, user, entry["status"], *times, before + run_id + after, *constants))
+        rows["runs"].append(
+            (run_id, name, user, entry["status"], *times, before + run_id + after, *constants)
+        )
         rows["tags"] += [(run_id, *tag) for tag in (tags | {"mlflow.runName": name}).items()]
         rows["params"] += [(run_id, *param) for param in entry["params"].items()]
         moment = entry["end_time"] or entry["start_time"]
@@ -100,12 +105,16 @@ def _insert(connection: sqlalchemy.Connection, table: str, rows: list[tuple[Any,
     for start in range(0, len(rows), size):
         part = rows[start : start + size]
         values = ",".join([_marks(connection, len(columns))] * len(part))
-        statement = f"INSERT INTO {table} ({','.join(columns)}) VALUES {values} ON CONFLICT {ON_CONFLICT[table]}"
+        statement = (
+            f"INSERT INTO {table} ({','.join(columns)}) VALUES {values} ON CONFLICT {ON_CONFLICT[table]}"
+        )
         written += connection.exec_driver_sql(statement, tuple(chain.from_iterable(part))).rowcount
     return written
 
 
-def _select(connection: sqlalchemy.Connection, what: str, ids: Sequence[str], also: str = "") -> Sequence[Any]:
+def _select(
+    connection: sqlalchemy.Connection, what: str, ids: Sequence[str], also: str = ""
+) -> Sequence[Any]:
     statement = f"SELECT {what} WHERE run_uuid IN {_marks(connection, len(ids))} {also}"
     return connection.exec_driver_sql(statement, tuple(ids)).all()
 
@@ -113,7 +122,9 @@ def _select(connection: sqlalchemy.Connection, what: str, ids: Sequence[str], al
 def _check_owner(connection: sqlalchemy.Connection, ids: Sequence[str], experiment: int) -> None:
     is_foreign = f"AND (experiment_id <> {experiment} OR lifecycle_stage <> 'active')"
     for (run_id,) in _select(connection, "run_uuid FROM runs", ids, is_foreign):
-        raise MlflowException.invalid_parameter_value(f"The run {run_id} is deleted, or in another experiment.")
+        raise MlflowException.invalid_parameter_value(
+            f"The run {run_id} is deleted, or in another experiment."
+        )
 
 
 def _check_params(connection: sqlalchemy.Connection, ids: Sequence[str], rows: list[tuple[Any, ...]]) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import filelock
 import mlflow
@@ -23,13 +24,19 @@ T = TypeVar("T")
 SQLITE = "sqlite:///"
 DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 LOGIN_ERRORS = ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED")
-REFUSALS = (*LOGIN_ERRORS, "PERMISSION_DENIED", "INVALID_PARAMETER_VALUE", "INVALID_STATE", "RESOURCE_DOES_NOT_EXIST")
+REFUSALS = (
+    *LOGIN_ERRORS,
+    "PERMISSION_DENIED",
+    "INVALID_PARAMETER_VALUE",
+    "INVALID_STATE",
+    "RESOURCE_DOES_NOT_EXIST",
+)
 TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 QUICK_SECONDS = 5
 
 
 class _Quiet:
-    """While any study runs, MLflow neither autologs, nor prints, nor retries: the journal does that better."""
+    """While any study runs, MLflow does not autolog, print or retry. Retrying is the uploader's job."""
 
     def __init__(self) -> None:
         self.turn, self.users, self.undo = threading.Lock(), 0, ExitStack()
@@ -84,6 +91,10 @@ def resolve_uri(given: str | None) -> str:
     if uri.startswith(SQLITE) and ":memory:" not in uri:
         return SQLITE + Path(uri.removeprefix(SQLITE)).absolute().as_posix()
     return uri
+
+
+def sqlite_file(uri: str) -> Path | None:
+    return Path(unquote(uri.removeprefix(SQLITE).partition("?")[0])) if uri.startswith(SQLITE) else None
 
 
 def storable(uri: str) -> str:
@@ -146,8 +157,7 @@ def explained(uri: str) -> Iterator[None]:
 
 
 def connect(uri: str, may_create: bool = False) -> MlflowClient:
-    if uri.startswith(SQLITE):
-        file = Path(uri.removeprefix(SQLITE).partition("?")[0])
+    if file := sqlite_file(uri):
         if not file.exists():
             if not may_create:
                 raise MlselError(

@@ -23,11 +23,15 @@ def describe(record: Record, place: Place, has_report: bool) -> str:
     if has_trials:
         header.append("Trials")
         for row, name in zip(rows, found.candidates, strict=True):
-            row.append(f"[trials]({link(place.trials_experiment, searchFilter=trials_filter(record, place, name))})")
+            row.append(
+                f"[trials]({link(place.trials_experiment, searchFilter=trials_filter(record, place, name))})"
+            )
     lines = [f"**{_text(label)}** {_text(text)}  " for label, text in wording.answer(record.summary)]
     lines += ["", wording.meaning(record.summary), ""]
     lines += [" · ".join(f"[{name}]({target})" for name, target in links.items() if target), ""]
-    lines += [f"- **Warning** `{warning.code}` {_text(warning.message, 300)}" for warning in found.warnings[:10]]
+    lines += [
+        f"- **Warning** `{warning.code}` {_text(warning.message, 300)}" for warning in found.warnings[:10]
+    ]
     lines += ["", *(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)), ""]
     lines += [f"{_text(verdict)}  " for verdict in wording.verdicts(found)]
     text = "\n".join(lines)
@@ -37,4 +41,6 @@ def describe(record: Record, place: Place, has_report: bool) -> str:
 def _text(text: str, length: int = 400) -> str:
     """Entities stay text in every Markdown dialect. A dot after "www" would make a link."""
     plain = shorten(" ".join(printable(text).split()), length)
-    return re.sub(r"[\\`*\[\]<>|&#~!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.", lambda m: f"&#{ord(m[0])};", plain)
+    return re.sub(
+        r"[\\`*\[\]<>|&#~!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.", lambda m: f"&#{ord(m[0])};", plain
+    )

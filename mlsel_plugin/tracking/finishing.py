@@ -1,12 +1,8 @@
 """A study's end: laid out in the journal first, and then sent in steps that are safe to repeat."""
 
-import json
 import os
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from mlflow.exceptions import MlflowException
@@ -49,7 +45,9 @@ def lay_out(journal: Journal, study: Study, evidence: Evidence, record: Record, 
         shipping.save_model(evidence.model, study.plan.data, record.summary, model)
 
     def write_candidates() -> None:
-        (artifacts / RECORD_FOLDER / CANDIDATES_FILE).write_bytes(portable.dumps(_for_audits(study, evidence))[0])
+        (artifacts / RECORD_FOLDER / CANDIDATES_FILE).write_bytes(
+            portable.dumps(_for_audits(study, evidence))[0]
+        )
 
     def attempt(what: str, write: Callable[[], None]) -> bool:
         """Hours of fits must not be lost to an extra that cannot be made."""
@@ -75,7 +73,9 @@ def lay_out(journal: Journal, study: Study, evidence: Evidence, record: Record, 
     run = study_ended(record.conclusions)
     run["tags"] |= clean_tags({"mlflow.note.content": describe(record, place, has_report)})
     name = study.name if settings.register_as is True else settings.register_as
-    journal.note(ending={"run": run, "views": list(views_of(record, place)), "model": has_model, "register": name})
+    journal.note(
+        ending={"run": run, "views": list(views_of(record, place)), "model": has_model, "register": name}
+    )
 
 
 def local_record(journal: Journal) -> Record:
@@ -104,7 +104,9 @@ def publish(uploader: Uploader, progress: Callable[[int], None]) -> str | None:
             except MlflowException as error:
                 if not is_refusal(error):
                     raise
-                uploader.note(f'The model is logged, but could not be registered as "{name}": {reason(error)}')
+                uploader.note(
+                    f'The model is logged, but could not be registered as "{name}": {reason(error)}'
+                )
     if run["status"] == "FINISHED":
         insist(client.log_artifacts, place.study, str(journal.folder / "artifacts"))
     try:
@@ -130,4 +132,8 @@ def _for_audits(study: Study, evidence: Evidence) -> dict[str, Any]:
         for trial in search.trials
         if any(trial.theta.plain[name] is not value for name, value in trial.theta.values.items())
     }
-    return {"candidates": candidates, "thetas": unlabelled, "metric": study.plan.metric.source or study.settings.metric}
+    return {
+        "candidates": candidates,
+        "thetas": unlabelled,
+        "metric": study.plan.metric.source or study.settings.metric,
+    }

@@ -43,8 +43,8 @@ def on_disk() -> Iterator[None]:
         yield
     except (OSError, sqlite3.OperationalError) as error:
         raise Halted(
-            f"The journal in {home()} cannot be written ({getattr(error, 'strerror', None) or error}). If the disk "
-            "is full, free some space. MLSEL_HOME names another folder."
+            f"The journal in {home()} cannot be written ({getattr(error, 'strerror', None) or error}). If "
+            "the disk is full, free some space. MLSEL_HOME names another folder."
         ) from None
 
 
@@ -96,7 +96,9 @@ class Journal:
         try:
             lock = self._lock().acquire()
         except filelock.Timeout:
-            raise MlselError(f"The study {self.run_id} is still running. Wait for it, or stop it first.") from None
+            raise MlselError(
+                f"The study {self.run_id} is still running. Wait for it, or stop it first."
+            ) from None
         with lock:
             with on_disk():
                 self.facts = Journal(self.folder).facts
@@ -104,7 +106,9 @@ class Journal:
                 self.db.executescript("PRAGMA locking_mode = EXCLUSIVE;" + SCHEMA)
             try:
                 self.has_outcomes = bool(self._ask("SELECT 1 FROM outcomes LIMIT 1"))
-                logged = (run for (runs,) in self.db.execute("SELECT runs FROM outbox") for run in json.loads(runs))
+                logged = (
+                    run for (runs,) in self.db.execute("SELECT runs FROM outbox") for run in json.loads(runs)
+                )
                 self.closed = {run["key"] for run in logged if run["status"] in CLOSED}
                 yield self
             finally:
@@ -126,14 +130,18 @@ class Journal:
         """A delivered model is not kept, so its fit is made again."""
         if job.deliver or not self.has_outcomes:
             return None
-        for theta, outcome, packed in self._ask("SELECT theta, outcome, arrays FROM outcomes WHERE job = ?", job.key):
+        for theta, outcome, packed in self._ask(
+            "SELECT theta, outcome, arrays FROM outcomes WHERE job = ?", job.key
+        ):
             if theta != job.theta.key:
                 raise MlselError(
-                    f'The sampler now proposes another θ for trial {job.trial} of "{job.candidate}", so the study '
-                    "cannot go on. Use the same space, a seeded sampler and the same version of Optuna."
+                    f'The sampler now proposes another θ for trial {job.trial} of "{job.candidate}", so the '
+                    "study cannot go on. Use the same space, a seeded sampler and the same version of Optuna."
                 )
             arrays = dict(np.load(io.BytesIO(packed))) if packed else {}
-            parts = {p: {k.partition(":")[2]: v for k, v in arrays.items() if k.startswith(p)} for p in ARRAYS}
+            parts = {
+                p: {k.partition(":")[2]: v for k, v in arrays.items() if k.startswith(p)} for p in ARRAYS
+            }
             return Outcome(**json.loads(outcome) | parts)
         return None
 
@@ -147,14 +155,17 @@ class Journal:
             self._write("INSERT INTO outbox (size, runs) VALUES (?, ?)", [(len(fresh), json.dumps(fresh))])
 
     def waiting(self) -> int:
-        return int(self._ask("SELECT total(size) FROM outbox WHERE position > (SELECT position FROM sent)")[0][0])
+        return int(
+            self._ask("SELECT total(size) FROM outbox WHERE position > (SELECT position FROM sent)")[0][0]
+        )
 
     def next_runs(self, about: int) -> tuple[int, list[Run]]:
         """The oldest waiting runs, and the position to mark once MLflow has them."""
         ((position, text),) = self._ask(
             """SELECT max(position), group_concat(json_array(position, json(runs))) FROM (
                  SELECT *, sum(size) OVER (ORDER BY position) - size AS before FROM (
-                   SELECT * FROM outbox WHERE position > (SELECT position FROM sent) ORDER BY position LIMIT ?1
+                   SELECT * FROM outbox WHERE position > (SELECT position FROM sent)
+                   ORDER BY position LIMIT ?1
                )) WHERE before < ?1""",
             about,
         )
@@ -181,7 +192,8 @@ def _pack(outcome: Outcome) -> tuple[str, bytes | None]:
     if not arrays:
         return plain, None
     buffer = io.BytesIO()
-    np.savez(buffer, **{k: np.array(v.tolist()) if v.dtype.kind == "O" else v for k, v in arrays.items()})
+    typed: Any = {name: np.array(v.tolist()) if v.dtype.kind == "O" else v for name, v in arrays.items()}
+    np.savez(buffer, **typed)
     return plain, buffer.getvalue()
 
 

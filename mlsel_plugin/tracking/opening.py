@@ -47,8 +47,8 @@ def open_study(
         note(f'The study is in "{experiment.name}", where `mlflow run` put it. Use its --experiment-name.')
     first = trials = experiment.experiment_id
     name = clean_text(study.name, LONGEST_NAME)
-    own = {"mlsel.level": "study", "mlsel.key": STUDY_KEY, "mlsel.format": FORMAT, "mlsel.journal": token}
-    own = clean_tags((settings.tags or {}) | own)
+    marks = {"mlsel.level": "study", "mlsel.key": STUDY_KEY, "mlsel.format": FORMAT, "mlsel.journal": token}
+    own = clean_tags((settings.tags or {}) | marks)
     if adopts:
         run = outer
         if _is_generated(run.info.run_name):
@@ -56,7 +56,9 @@ def open_study(
     else:
         parent = {"mlflow.parentRunId": outer.info.run_id} if outer else {}
         made = search(client, [first], f"tags.`mlsel.journal` = '{token}'")
-        run = next(made, None) or client.create_run(first, tags=_context(client, origin) | parent | own, run_name=name)
+        run = next(made, None) or client.create_run(
+            first, tags=_context(client, origin) | parent | own, run_name=name
+        )
     if settings.detail != "fold":
         trials = _trials_experiment(client, experiment, settings.trials_experiment, note)
     run_id = run.info.run_id
@@ -69,7 +71,9 @@ def place_of(run: Any) -> Place:
     tags, experiment = run.data.tags, run.info.experiment_id
     shared = {key: without_secrets(tags[key]) for key in SHARED_TAGS if key in tags}
     trials = tags.get("mlsel.trials_experiment", experiment)
-    return Place(run.info.run_id, experiment, trials, uuid.uuid4().hex, shared | {"mlsel.study": run.info.run_id})
+    return Place(
+        run.info.run_id, experiment, trials, uuid.uuid4().hex, shared | {"mlsel.study": run.info.run_id}
+    )
 
 
 def log_setup(client: MlflowClient, place: Place, setup: Setup) -> None:
@@ -88,7 +92,7 @@ def log_setup(client: MlflowClient, place: Place, setup: Setup) -> None:
 
 def _is_default_store(client: MlflowClient) -> bool:
     """MLflow's own settings, such as the active experiment, speak of that store alone."""
-    return client.tracking_uri == resolve_uri(None)
+    return str(client.tracking_uri) == resolve_uri(None)
 
 
 def _surrounding_run(client: MlflowClient) -> Any:
@@ -104,7 +108,7 @@ def _surrounding_run(client: MlflowClient) -> Any:
 
 def _experiment(client: MlflowClient, name: str | None) -> Any:
     if name is None and _is_default_store(client):
-        experiment = client.get_experiment(_get_experiment_id() or "0")
+        experiment: Any = client.get_experiment(_get_experiment_id() or "0")
     else:
         name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "Default"
         if (experiment := client.get_experiment_by_name(name)) is None:
@@ -115,17 +119,24 @@ def _experiment(client: MlflowClient, name: str | None) -> Any:
     return experiment
 
 
-def _trials_experiment(client: MlflowClient, first: Any, name: str | None, note: Callable[[str], None]) -> str:
+def _trials_experiment(
+    client: MlflowClient, first: Any, name: str | None, note: Callable[[str], None]
+) -> str:
     name = name or f"{first.name} (trials)"
     if name != first.name:
         try:
             second: str = _experiment(client, name).experiment_id
-            client.set_experiment_tag(second, "mlsel.trials_of", first.experiment_id)  # proves that it is writable
+            client.set_experiment_tag(
+                second, "mlsel.trials_of", first.experiment_id
+            )  # proves that it is writable
             return second
         except (MlflowException, MlselError) as error:
             if not is_refusal(error):
                 raise
-            note(f'The experiment "{name}" cannot be created or written, so trials and fits go in "{first.name}".')
+            note(
+                f'The experiment "{name}" cannot be created or written, so trials and fits go in '
+                f'"{first.name}".'
+            )
     return str(first.experiment_id)
 
 
@@ -133,7 +144,10 @@ def _context(client: MlflowClient, origin: Origin | None) -> dict[str, str]:
     tags = resolve_tags()
     if origin:
         tags = {key: value for key, value in tags.items() if not key.startswith("mlflow.source.git")}
-        tags |= {"mlflow.source.name": origin.source, "mlflow.source.git.commit": get_git_commit(str(origin.folder))}
+        tags |= {
+            "mlflow.source.name": origin.source,
+            "mlflow.source.git.commit": get_git_commit(str(origin.folder)),
+        }
     elif "mlflow.source.git.commit" not in tags:
         tags["mlflow.source.git.commit"] = get_git_commit(".")
     credentials = getattr(client._tracking_client.store, "get_host_creds", lambda: None)()

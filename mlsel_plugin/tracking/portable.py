@@ -9,7 +9,13 @@ from typing import Any
 
 import cloudpickle
 
-ALWAYS = {"cloudpickle": "cloudpickle", "numpy": "numpy", "pandas": "pandas", "scipy": "scipy", "sklearn": "scikit-learn"}
+ALWAYS = {
+    "cloudpickle": "cloudpickle",
+    "numpy": "numpy",
+    "pandas": "pandas",
+    "scipy": "scipy",
+    "sklearn": "scikit-learn",
+}
 
 
 class _Listening(cloudpickle.Pickler):  # type: ignore[misc]
@@ -23,7 +29,7 @@ class _Listening(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def dumps(value: Any) -> tuple[bytes, list[str]]:
-    """The pickle, and the exact requirements for loading it. Code that pip cannot install travels by value."""
+    """The pickle, and its exact requirements. Code that pip cannot install travels by value."""
     carried: set[str] = set()
     users_own = set(cloudpickle.list_registry_pickle_by_value())
     try:

@@ -18,7 +18,16 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.models.mlsel_serving_v1 import Served
 from mlsel_plugin.results.record import SUMMARY_FILE, Record, check_format
-from mlsel_plugin.tracking.connection import connect, explained, is_absent, persist, quiet_mlflow, resolve_uri, storable
+from mlsel_plugin.tracking.connection import (
+    connect,
+    explained,
+    is_absent,
+    persist,
+    quiet_mlflow,
+    resolve_uri,
+    sqlite_file,
+    storable,
+)
 from mlsel_plugin.tracking.finishing import RECORD_FOLDER
 from mlsel_plugin.tracking.opening import place_of
 from mlsel_plugin.tracking.place import link, of_study, search, url
@@ -38,6 +47,9 @@ class Store:
     def client(self) -> MlflowClient:
         return connect(self.uri)
 
+    def exists(self) -> bool:
+        return (file := sqlite_file(self.uri)) is None or file.exists()
+
     def ask(self, question: Any, *arguments: Any) -> Any:
         with quiet_mlflow(), explained(self.uri):
             return persist(lambda: question(*arguments), 2)
@@ -46,8 +58,9 @@ class Store:
         """Newest first."""
 
         def find() -> list[Any]:
-            experiments, token = [], None
-            while not experiments or token:
+            experiments: list[Any] = []
+            token = None
+            while True:
                 experiments += (page := self.client.search_experiments(page_token=token))
                 if not (token := page.token):
                     break
@@ -69,10 +82,16 @@ class Store:
             found = self.ask(self._runs_with_id, run_id)
         if len(found) != 1:
             how_many = "more than one" if found else "no"
-            raise MlselError(f"{storable(self.uri)} has {how_many} study {run_id}. `mlsel list` shows the studies.")
+            raise MlselError(
+                f"{storable(self.uri)} has {how_many} study {run_id}. `mlsel list` shows the studies."
+            )
         tags = found[0].data.tags
         if tags.get("mlsel.level") != "study":
-            remedy = f"Its study is {tags['mlsel.study']}." if "mlsel.study" in tags else "`mlsel list` shows them."
+            remedy = (
+                f"Its study is {tags['mlsel.study']}."
+                if "mlsel.study" in tags
+                else "`mlsel list` shows them."
+            )
             raise MlselError(f"The run {run_id} is not a study. {remedy}")
         check_format(tags.get("mlsel.format"), f"The study {run_id}")
         return found[0]
@@ -102,7 +121,9 @@ class LoggedStudy:
         if self.file(SUMMARY_FILE) is None:
             status, error = self.run.info.status, self.run.data.tags.get("mlsel.error")
             if status == "FINISHED":
-                raise MlselError(f"The study's artifacts are not at {self.run.info.artifact_uri}. Restore them.")
+                raise MlselError(
+                    f"The study's artifacts are not at {self.run.info.artifact_uri}. Restore them."
+                )
             remedy = error or "Wait for it, or run `mlsel resume` or `mlsel sync` where it was started."
             raise MlselError(f"The study {self.place.study} is {status}, and has no result. {remedy}")
         return Record.open(self.file)
@@ -116,12 +137,14 @@ class LoggedStudy:
         if self.model_uri is None:
             raise MlselError("The study logged no model. Run it with log_model on.")
         model = self.store.ask(self.store.client.get_logged_model, self.model_uri.removeprefix("models:/"))
-        content, inputs = (self._download(model.artifact_location, f).read_bytes() for f in (MODEL_FILE, INPUTS_FILE))
+        content, inputs = (
+            self._download(model.artifact_location, f).read_bytes() for f in (MODEL_FILE, INPUTS_FILE)
+        )
         return Served(pickle.loads(content), json.loads(inputs))
 
-    def runs(self) -> list[Any]:
-        condition = of_study(self.place.study)
-        return list(self.store.ask(lambda: list(search(self.store.client, self.place.experiments, condition))))
+    def runs(self, view: int = ViewType.ACTIVE_ONLY) -> list[Any]:
+        where = self.place.experiments, of_study(self.place.study)
+        return list(self.store.ask(lambda: list(search(self.store.client, *where, run_view_type=view))))
 
     def delete(self) -> int:
         """The study run goes last, so that a broken attempt can be repeated. A registered model stays."""

@@ -46,7 +46,9 @@ def make_run(
         end=None if end is None else int(end * 1000),
         tags=tags,
         params=params or {},
-        metrics=[(clean_key(k), v, 0) for k, v in (metrics or {}).items() if v is not None and math.isfinite(v)],
+        metrics=[
+            (clean_key(k), v, 0) for k, v in (metrics or {}).items() if v is not None and math.isfinite(v)
+        ],
     )
 
 
@@ -59,7 +61,9 @@ def parent_of(key: str) -> str:
 
 
 def key_of(candidate: str, fold: object = None, trial: int | None = None, split: int | None = None) -> str:
-    steps = [f"/{word}-{n}" for word, n in (("fold", fold), ("trial", trial), ("split", split)) if n is not None]
+    steps = [
+        f"/{word}-{n}" for word, n in (("fold", fold), ("trial", trial), ("split", split)) if n is not None
+    ]
     return f"/{_path_name(candidate)}{''.join(steps)}"
 
 
@@ -84,7 +88,9 @@ def clean_text(text: str, length: int) -> str:
 
 
 def clean_params(values: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    return {clean_key(f"{prefix}{key}"): clean_text(str(value), LONGEST_PARAM) for key, value in values.items()}
+    return {
+        clean_key(f"{prefix}{key}"): clean_text(str(value), LONGEST_PARAM) for key, value in values.items()
+    }
 
 
 def clean_tags(values: Mapping[str, Any]) -> dict[str, str]:

@@ -38,12 +38,17 @@ def save_model(model: Any, data: Dataset, summary: Summary, folder: Path) -> Non
     extras = ["mlflow", *(["polars", "pyarrow"] if form == "polars" else [])]
     description = Model()
     description.add_flavor(
-        "sklearn", pickled_model=MODEL_FILE, serialization_format="cloudpickle", sklearn_version=sklearn.__version__
+        "sklearn",
+        pickled_model=MODEL_FILE,
+        serialization_format="cloudpickle",
+        sklearn_version=sklearn.__version__,
     )
     inputs, example = _inputs(data, form, columns)
     labels = {"U": "string", "b": "boolean", "i": "long", "u": "long"}
     kind = labels.get(data.y.dtype.kind, "double") if data.task == "classification" else "double"
-    outputs = Schema([ColSpec(kind)] if data.y.ndim == 1 else [TensorSpec(np.dtype(float), (-1, data.y.shape[1]))])
+    outputs = Schema(
+        [ColSpec(kind)] if data.y.ndim == 1 else [TensorSpec(np.dtype(float), (-1, data.y.shape[1]))]
+    )
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, warnings.catch_warnings(action="ignore"):
         (source := Path(scratch, "model")).mkdir()
         (source / "model.pkl").write_bytes(content)
@@ -54,17 +59,23 @@ def save_model(model: Any, data: Dataset, summary: Summary, folder: Path) -> Non
             data_path=str(source),
             code_paths=[serving.__file__],
             mlflow_model=description,
-            signature=ModelSignature(inputs, outputs, ParamSchema([ParamSpec("output", "string", "prediction")])),
+            signature=ModelSignature(
+                inputs, outputs, ParamSchema([ParamSpec("output", "string", "prediction")])
+            ),
             input_example=example if summary.setup.settings["log_rows"] else None,
-            pip_requirements=sorted({*requirements, *(f"{name}=={metadata.version(name)}" for name in extras)}),
+            pip_requirements=sorted(
+                {*requirements, *(f"{name}=={metadata.version(name)}" for name in extras)}
+            ),
         )
 
 
 def _inputs(data: Dataset, form: str, columns: list[dict[str, Any]]) -> tuple[Schema | None, Any]:
-    """Named columns take any type: a stricter one refuses gaps in whole numbers, or whole numbers as floats."""
+    """Named columns take any type: MLflow's "long" refuses gaps, and its "double" whole numbers."""
     if form in ("frame", "polars"):
         example = data.frame.head(EXAMPLE_ROWS).astype(object)
-        example = example.where(example.notna(), None).map(lambda v: v.isoformat() if hasattr(v, "isoformat") else v)
+        example = example.where(example.notna(), None).map(
+            lambda v: v.isoformat() if hasattr(v, "isoformat") else v
+        )
         return Schema([ColSpec(AnyType(), column["name"], required=False) for column in columns]), example
     rows = data.features(np.arange(min(EXAMPLE_ROWS, len(data))))
     if form == "list" and isinstance(rows[0], str):
@@ -92,7 +103,7 @@ def log_model(client: MlflowClient, place: Place, folder: Path, summary: Summary
     if not (outputs and any(output.model_id == model_id for output in outputs.model_outputs)):
         client.log_outputs(place.study, [LoggedModelOutput(model_id, 0)])
     scores = [entry for entry in ending["metrics"] if entry[0].startswith(f"{found.prefix}_")]
-    metrics = [Metric(key, value, ending["end"], step, model_id=model_id) for key, value, step in scores]
+    metrics = [Metric(key, value, ending["end"] or 0, step, model_id=model_id) for key, value, step in scores]
     client.log_batch(place.study, metrics, synchronous=True)
     return model_id
 
@@ -109,8 +120,12 @@ def register(client: MlflowClient, name: str, place: Place, model_id: str, summa
         if version.name == name:
             return str(version.version)
     key, estimate = f"{found.prefix}_{found.metric}", found.estimate
-    tags = {key: estimate.value, f"{key}_low": estimate.low, f"{key}_high": estimate.high}
-    tags = clean_tags(tags | {"mlsel.study": place.study, "mlsel.optimistic": str(estimate.optimistic).lower()})
+    scores = {key: estimate.value, f"{key}_low": estimate.low, f"{key}_high": estimate.high}
+    tags = clean_tags(
+        scores | {"mlsel.study": place.study, "mlsel.optimistic": str(estimate.optimistic).lower()}
+    )
     text = f"{wording.score_name(found)} {wording.with_interval(estimate)}. {wording.meaning(summary)}"
-    made = client.create_model_version(name, f"models:/{model_id}", place.study, tags, None, text, model_id=model_id)
+    made = client.create_model_version(
+        name, f"models:/{model_id}", place.study, tags, None, text, model_id=model_id
+    )
     return str(made.version)

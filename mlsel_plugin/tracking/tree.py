@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import Any
 
-from mlsel_plugin.results.summary import Conclusions, Estimate, Setup
+from mlsel_plugin.results.summary import CandidateResult, Conclusions, Estimate, Setup
 from mlsel_plugin.selection.records import Fold, Outcome, Search, Trial
 from mlsel_plugin.spec.planning import Study
 from mlsel_plugin.text import discreet
@@ -40,54 +40,80 @@ class Tree:
             return
         fits = trial.fits if trial.duplicate_of is None else ()
         params, now = clean_params(trial.theta.plain), time.time()
-        span = min((f.started for f in fits), default=now), max((f.started + f.seconds for f in fits), default=now)
+        span = (
+            min((f.started for f in fits), default=now),
+            max((f.started + f.seconds for f in fits), default=now),
+        )
         trace = next((fit.traceback for fit in fits if fit.traceback), None)
-        own = {"mlsel.trial": trial.number, "mlsel.status": trial.status, "mlsel.duplicate_of": trial.duplicate_of}
+        own = {
+            "mlsel.trial": trial.number,
+            "mlsel.status": trial.status,
+            "mlsel.duplicate_of": trial.duplicate_of,
+        }
         tags = _tags("trial", candidate, fold) | clean_tags(own) | self._trouble(trial.error, trace)
         status = "FAILED" if trial.status == "failed" else "FINISHED"
         scores = prefixed(train=trial.train, val=trial.validation)
-        yield make_run(key_of(candidate, fold, trial.number), f"trial {trial.number}", status, span, tags, params, scores)
+        yield make_run(
+            key_of(candidate, fold, trial.number), f"trial {trial.number}", status, span, tags, params, scores
+        )
         if self.detail == "fit":
             tags = _tags("fit", candidate, fold)
             for split, fit in enumerate(fits):
-                yield self._fit(key_of(candidate, fold, trial.number, split), f"split {split}", fit, "val", tags, params)
+                yield self._fit(
+                    key_of(candidate, fold, trial.number, split), f"split {split}", fit, "val", tags, params
+                )
 
     def search_ended(self, search: Search) -> Iterator[Run]:
         key, chosen, refit = key_of(search.candidate, search.fold), search.chosen, search.refit or Outcome()
         params = clean_params(chosen.theta.plain if chosen else {})
         if search.refit and self.detail == "fit":
-            yield self._fit(f"{key}/refit", "refit", refit, "test", _tags("fit", search.candidate, search.fold), params)
+            yield self._fit(
+                f"{key}/refit", "refit", refit, "test", _tags("fit", search.candidate, search.fold), params
+            )
         scores = prefixed(train=refit.train, val=chosen.validation if chosen else {}, test=refit.held)
         tags = clean_tags({"mlsel.chosen_trial": chosen and chosen.number})
-        run = self._close(key, search.error, tags | self._trouble(search.error, refit.traceback), params, scores)
+        run = self._close(
+            key, search.error, tags | self._trouble(search.error, refit.traceback), params, scores
+        )
         metric = self.plan.metric
         complete = [trial for trial in search.trials if trial.status == "complete"]
-        best = accumulate((trial.validation[metric.name] for trial in complete), max if metric.greater_is_better else min)
+        best = accumulate(
+            (trial.validation[metric.name] for trial in complete), max if metric.greater_is_better else min
+        )
         name = clean_key(f"best_val_{metric.name}")
         run["metrics"] += [(name, value, trial.number) for trial, value in zip(complete, best, strict=True)]
         yield run
 
     def concluded(self, found: Conclusions) -> Iterator[Run]:
         for name, own in found.candidates.items():
-            scores = {f"val_{found.metric}": own.validation} | estimate_metrics(found.prefix, own.estimates)
-            tags = clean_tags({"mlsel.selected": str(name == found.selected.candidate).lower(), "mlsel.error": own.error})
+            tags = clean_tags(
+                {"mlsel.selected": str(name == found.selected.candidate).lower(), "mlsel.error": own.error}
+            )
             failure = None if own.estimate else "no estimate"
-            yield self._close(key_of(name), failure, tags, clean_params(own.params or {}), scores | {"wins": own.wins})
+            yield self._close(
+                key_of(name), failure, tags, clean_params(own.params or {}), candidate_metrics(found, own)
+            )
 
     def failed(self) -> list[Run]:
         return [self._close(key, "the study failed", {}, {}, {}) for key in list(self.open)]
 
-    def _close(self, key: str, error: str | None, tags: dict[str, str], params: dict[str, str], scores: Any) -> Run:
+    def _close(
+        self, key: str, error: str | None, tags: dict[str, str], params: dict[str, str], scores: Any
+    ) -> Run:
         run = self.open.pop(key)
         span, status = (run["start"] / 1000, time.time()), "FAILED" if error else "FINISHED"
         return make_run(key, run["name"], status, span, run["tags"] | tags, params, scores)
 
-    def _fit(self, key: str, name: str, fit: Outcome, held: str, tags: dict[str, str], params: dict[str, str]) -> Run:
+    def _fit(
+        self, key: str, name: str, fit: Outcome, held: str, tags: dict[str, str], params: dict[str, str]
+    ) -> Run:
         span = fit.started, fit.started + fit.seconds
         if fit.error:
             return make_run(key, name, "FAILED", span, tags | self._trouble(fit.error, fit.traceback), params)
         sizes = {"n_train": fit.n_train, f"n_{held}": fit.n_held or None, "seconds": fit.seconds}
-        return make_run(key, name, "FINISHED", span, tags, params, prefixed(train=fit.train, **{held: fit.held}) | sizes)
+        return make_run(
+            key, name, "FINISHED", span, tags, params, prefixed(train=fit.train, **{held: fit.held}) | sizes
+        )
 
     def _trouble(self, error: str | None, trace: str | None) -> dict[str, str]:
         if not error:
@@ -108,9 +134,19 @@ def estimate_metrics(prefix: str, estimates: Mapping[str, Estimate]) -> dict[str
     }
 
 
+def candidate_metrics(found: Conclusions, own: CandidateResult) -> dict[str, float | None]:
+    return {f"val_{found.metric}": own.validation, "wins": own.wins} | estimate_metrics(
+        found.prefix, own.estimates
+    )
+
+
 def study_settings(setup: Setup) -> dict[str, str]:
     protocol = {"protocol" if key == "kind" else key: value for key, value in setup.protocol.items()}
-    data = {"data": setup.data.name, "rows": setup.data.rows, "features": setup.data.features} | setup.data.roles
+    data = {
+        "data": setup.data.name,
+        "rows": setup.data.rows,
+        "features": setup.data.features,
+    } | setup.data.roles
     budgets = {note.trials for note in setup.candidates.values()}
     search = {
         "metric": setup.metrics[0].name,
@@ -141,10 +177,14 @@ def study_ended(found: Conclusions) -> Run:
         "mlsel.optimistic": str(found.estimate.optimistic).lower(),
     }
     params = clean_params(found.selected.params | {"candidate": found.selected.candidate}, "selected.")
-    run = make_run(STUDY_KEY, found.name, "FINISHED", (0, time.time()), clean_tags(tags), params, study_metrics(found))
+    run = make_run(
+        STUDY_KEY, found.name, "FINISHED", (0, time.time()), clean_tags(tags), params, study_metrics(found)
+    )
     if found.permutation:
         name = clean_key(f"null_{found.metric}")
-        run["metrics"] += [(name, v, step) for step, v in enumerate(found.permutation.scores) if v is not None]
+        run["metrics"] += [
+            (name, v, step) for step, v in enumerate(found.permutation.scores) if v is not None
+        ]
     return run
 
 

@@ -19,12 +19,16 @@ LAST_CALL_SECONDS = 1.5
 
 
 class Uploader:
-    def __init__(self, client: MlflowClient, journal: Journal, note: Callable[[str], None], is_new: bool) -> None:
+    def __init__(
+        self, client: MlflowClient, journal: Journal, note: Callable[[str], None], is_new: bool
+    ) -> None:
         self.client, self.journal, self.note = client, journal, note
         self.place = Place(**journal.facts["place"])
         self.is_new = is_new
         self.stopping = threading.Event()
-        self.thread = threading.Thread(target=contextvars.copy_context().run, args=(self._follow,), daemon=True)
+        self.thread = threading.Thread(
+            target=contextvars.copy_context().run, args=(self._follow,), daemon=True
+        )
         self.position, self.unsent = journal.next_runs(0)
 
     @cached_property

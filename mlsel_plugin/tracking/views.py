@@ -44,7 +44,9 @@ def views_of(record: Record, place: Place) -> Iterator[tuple[str, str, dict[str,
     def best_first(metric: str) -> dict[str, Any]:
         return {"orderByKey": _columns("metrics", metric)[0], "orderByAsc": not found.greater_is_better}
 
-    about = _columns("params", "selected.candidate", "mlsel.protocol", "mlsel.data") + _columns("tags", "mlsel.warnings")
+    about = _columns("params", "selected.candidate", "mlsel.protocol", "mlsel.data") + _columns(
+        "tags", "mlsel.warnings"
+    )
     yield place.experiment, STUDIES_VIEW, view("studies", "tags.`mlsel.level` = 'study'", estimate + about)
     columns = estimate + _columns("metrics", "wins") + _columns("tags", "mlsel.selected")
     content = view(f"{title} candidates", of_study(study, "candidate"), columns, **best_first(score))
@@ -57,8 +59,9 @@ def views_of(record: Record, place: Place) -> Iterator[tuple[str, str, dict[str,
     for number, (name, own) in enumerate(list(found.candidates.items())[:CANDIDATES_CHARTED]):
         params = list(own.params or {})[:MOST_AXES]
         chart = {
-            "uuid": "trials", "type": "PARALLEL", "metricSectionId": "trials", "deleted": False, "isGenerated": False,
-            "selectedParams": list(map(clean_key, params)), "selectedMetrics": [clean_key(val)],
+            "uuid": "trials", "type": "PARALLEL", "metricSectionId": "trials", "deleted": False,
+            "isGenerated": False, "selectedParams": list(map(clean_key, params)),
+            "selectedMetrics": [clean_key(val)],
         }  # fmt: skip
         content = view(
             f"{title} {shorten(name, 30)} trials",
@@ -79,8 +82,14 @@ def save_views(client: MlflowClient, place: Place, views: list[Any]) -> None:
                 if key == STUDIES_VIEW and TAG + key in tags:
                     content = _with_earlier_scores(content, tags[TAG + key])
                 client.set_experiment_tag(experiment, TAG + key, json.dumps(content))
-        dated = {key: _created(value) for key, value in tags.items() if _study_of(key) not in (None, place.study[:12])}
-        newest_first = dict.fromkeys(_study_of(key) for key in sorted(dated, key=dated.__getitem__, reverse=True))
+        dated = {
+            key: _created(value)
+            for key, value in tags.items()
+            if _study_of(key) not in (None, place.study[:12])
+        }
+        newest_first = dict.fromkeys(
+            _study_of(key) for key in sorted(dated, key=dated.__getitem__, reverse=True)
+        )
         for study in list(newest_first)[STUDIES_KEPT - 1 :]:
             remove_views(client, experiment, str(study))
 
@@ -107,5 +116,11 @@ def _created(value: str) -> int:
 def _with_earlier_scores(content: dict[str, Any], before: str) -> dict[str, Any]:
     """Studies in one experiment may differ in their metric, and each should show its own."""
     state = json.loads(content["state"])
-    earlier = [column for column in re.findall(r"metrics\.`[\w.\- ]+`", before) if column not in state["selectedColumns"]]
-    return content | {"state": json.dumps(state | {"selectedColumns": state["selectedColumns"] + earlier[:9]})}
+    earlier = [
+        column
+        for column in re.findall(r"metrics\.`[\w.\- ]+`", before)
+        if column not in state["selectedColumns"]
+    ]
+    return content | {
+        "state": json.dumps(state | {"selectedColumns": state["selectedColumns"] + earlier[:9]})
+    }

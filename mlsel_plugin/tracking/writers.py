@@ -76,7 +76,9 @@ class ClientWriter(Writer):
 
     def _create(self, run: Run) -> None:
         try:
-            made = self.client.create_run(self.place.experiment_of(run), run["start"], self.tags_of(run), run["name"])
+            made = self.client.create_run(
+                self.place.experiment_of(run), run["start"], self.tags_of(run), run["name"]
+            )
         except BaseException:
             self.in_doubt.add(run["key"])
             raise
@@ -142,7 +144,10 @@ def fill(client: MlflowClient, run_id: str, run: Run) -> None:
     if run["tags"] or run["params"] or run["metrics"]:
         client.log_batch(
             run_id,
-            [Metric(key, float(value), run["end"] or run["start"], step) for key, value, step in run["metrics"]],
+            [
+                Metric(key, float(value), run["end"] or run["start"], step)
+                for key, value, step in run["metrics"]
+            ],
             [Param(*param) for param in run["params"].items()],
             [RunTag(*tag) for tag in run["tags"].items()],
             synchronous=True,
@@ -150,4 +155,6 @@ def fill(client: MlflowClient, run_id: str, run: Run) -> None:
 
 
 def _request(client: MlflowClient, method: str, **options: Any) -> Any:
-    return http_request(store_of(client).get_host_creds(), bulk.ROUTE, method, raise_on_status=False, **options)
+    return http_request(
+        store_of(client).get_host_creds(), bulk.ROUTE, method, raise_on_status=False, **options
+    )

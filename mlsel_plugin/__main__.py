@@ -1,0 +1,3 @@
+from mlsel_plugin.cli import main
+
+main(prog_name="mlsel")

@@ -1,0 +1,1 @@
+"""Check a logged study against itself, against its runs and against its data."""

@@ -1,0 +1,73 @@
+"""MLflow's own server, on a local store and on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import requests
+
+from mlsel_plugin.cli.common import say
+from mlsel_plugin.errors import MlselError, StudyFailed
+from mlsel_plugin.stopping import interruptible
+from mlsel_plugin.tracking.place import link
+from mlsel_plugin.tracking.reading import STUDIES, Store
+from mlsel_plugin.tracking.views import STUDIES_VIEW, TAG
+
+HOST = "127.0.0.1"
+
+
+def studies_link(store: Store) -> str:
+    """In the experiment of the newest study."""
+    experiment = next((run.info.experiment_id for run in store.studies(limit=1)), "0")
+    if TAG + STUDIES_VIEW in store.ask(store.client.get_experiment, experiment).tags:
+        return link(experiment, viewStateShareKey=STUDIES_VIEW)
+    return link(experiment, searchFilter=STUDIES)
+
+
+def serve(uri: str, port: int, fragment: str) -> None:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        raise MlselError(
+            f"Port {port} cannot be used: {error.strerror}. Choose another with --port."
+        ) from None
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        "--host",
+        HOST,
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+    ]
+    # In the environment, a database's password stays out of the list of processes.
+    settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with (
+        interruptible(),
+        subprocess.Popen(
+            [*command, "--uvicorn-opts", "--log-level warning"], env=os.environ | settings
+        ) as server,
+    ):
+        try:
+            while server.poll() is None and not _is_up(port):
+                time.sleep(0.2)
+            if server.poll() is None:
+                say(f"Open http://{HOST}:{port}/{fragment}\nCtrl-C stops the UI.")
+            if server.wait():
+                raise StudyFailed("MLflow's server stopped. Its messages are above.")
+        finally:
+            server.terminate()
+
+
+def _is_up(port: int) -> bool:
+    with requests.Session() as session:
+        session.trust_env = False  # a proxy cannot reach our loopback
+        try:
+            return session.get(f"http://{HOST}:{port}/health", timeout=1).ok
+        except requests.RequestException:
+            return False

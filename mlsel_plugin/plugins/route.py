@@ -1,0 +1,83 @@
+"""The bulk route: many runs of one experiment in one request and one transaction."""
+
+from functools import cache
+from typing import Annotated, Any, Literal
+
+from flask import Response, g, jsonify, request
+from mlflow.exceptions import MlflowException
+from mlflow.server.handlers import _disable_if_artifacts_only, _get_tracking_store, catch_mlflow_exception
+from mlflow.utils.validation import _validate_metric_name, _validate_param_name, _validate_tag_name
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from mlsel_plugin.tracking import bulk
+from mlsel_plugin.tracking.runs import LONGEST_NAME, LONGEST_PARAM, LONGEST_TAG
+
+MOST_BYTES = 16 * 2**20
+NO_NUL = r"^[^\x00]*$"
+Key = Annotated[str, Field(max_length=LONGEST_NAME)]
+Long = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
+
+
+class Entry(Strict):
+    run_id: str = Field(pattern="^[0-9a-f]{32}$")
+    name: str = Field(min_length=1, max_length=LONGEST_NAME, pattern=NO_NUL)
+    status: Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
+    start_time: Long
+    end_time: Long | None
+    tags: dict[Key, Annotated[str, Field(max_length=LONGEST_TAG, pattern=NO_NUL)]]
+    params: dict[Key, Annotated[str, Field(max_length=LONGEST_PARAM, pattern=NO_NUL)]]
+    metrics: list[tuple[Key, float, Long]]
+
+
+class Batch(Strict):
+    experiment_id: str = Field(pattern="^[0-9]{1,9}$")
+    runs: list[Entry] = Field(min_length=1, max_length=bulk.MOST_RUNS)
+
+
+def batch() -> Batch:
+    """The request's body, read once for the permission check and the write alike."""
+    if "mlsel_batch" not in g:
+        request.max_content_length = MOST_BYTES
+        try:
+            # Insisting on JSON's content type keeps other sites' forms from posting with a browser's login.
+            g.mlsel_batch = Batch.model_validate_json(request.get_data() if request.is_json else b"")
+        except ValidationError as error:
+            problem = error.errors(include_input=False)[0]
+            raise MlflowException.invalid_parameter_value(
+                f"{str(problem['loc'])[:300]}: {problem['msg']}"
+            ) from None
+    found: Batch = g.mlsel_batch
+    return found
+
+
+def is_supported() -> bool:
+    return _suits(_get_tracking_store())
+
+
+@cache
+def _suits(store: Any) -> bool:
+    return bulk.is_database(store) and bulk.has_expected_tables(store)
+
+
+@catch_mlflow_exception
+@_disable_if_artifacts_only
+def answer() -> Response | tuple[Response, int]:
+    if not is_supported():
+        return jsonify(message="This server's store is not one that mlsel can write in bulk."), 501
+    if request.method != "POST":
+        return jsonify(mlsel_bulk_version=1)
+    runs = batch().runs
+    if len({run.run_id for run in runs}) < len(runs):
+        raise MlflowException.invalid_parameter_value("A run stands twice in the batch.")
+    for key in {key for run in runs for key in run.tags}:
+        _validate_tag_name(key)
+    for key in {key for run in runs for key in run.params}:
+        _validate_param_name(key)
+    for key in {key for run in runs for key, _, _ in run.metrics}:
+        _validate_metric_name(key)
+    bulk.write_runs(_get_tracking_store(), batch().experiment_id, [vars(run) for run in runs])
+    return jsonify(written=len(runs))

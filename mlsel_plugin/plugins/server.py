@@ -1,0 +1,41 @@
+"""MLflow's own server plus the bulk route: `mlflow server --app-name mlsel`, or `mlsel-basic-auth`."""
+
+from importlib import import_module
+from typing import Any
+
+from mlflow.environment_variables import _MLFLOW_SGI_NAME
+from mlflow.server import app
+from mlflow.server.fastapi_app import create_fastapi_app
+from mlflow.server.handlers import _add_static_prefix, _get_tracking_store
+
+from mlsel_plugin.plugins import route
+from mlsel_plugin.tracking import bulk
+
+
+def create_app() -> Any:
+    _add_route()
+    return create_fastapi_app(app) if _MLFLOW_SGI_NAME.get() == "uvicorn" else app
+
+
+def create_auth_app() -> Any:
+    auth = import_module("mlflow.server.auth")  # only now, as it needs mlflow[auth]
+
+    def may_write() -> bool:
+        """What MLflow asks of whoever creates these runs, or changes the ones that are there."""
+        batch, user = route.batch(), auth.authenticate_request().username
+        if not auth._authorize_create_in_experiment_as(user, batch.experiment_id, auth.RESOURCE_TYPE_RUN):
+            return False
+        ids = [run.run_id for run in batch.runs]
+        existing = bulk.existing_ids(_get_tracking_store(), ids) if route.is_supported() else []
+        return all(auth._authorize_run_id_as(user, run_id, "update") for run_id in existing)
+
+    path = _add_route()
+    auth.BEFORE_REQUEST_VALIDATORS[path, "GET"] = lambda: True  # for anyone who is logged in
+    auth.BEFORE_REQUEST_VALIDATORS[path, "POST"] = may_write
+    return auth.create_app(app)
+
+
+def _add_route() -> str:
+    path: str = _add_static_prefix(bulk.ROUTE)
+    app.add_url_rule(path, "mlsel_runs", route.answer, methods=["GET", "POST"])
+    return path

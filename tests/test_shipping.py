@@ -1,0 +1,140 @@
+"""A delivered model stands alone."""
+
+import json
+import os
+import pickle
+import subprocess
+import sysconfig
+import venv
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import pytest
+import requests
+from lightgbm import LGBMRegressor
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+
+import mlsel_plugin as mlsel
+from mlsel_plugin import Candidate
+from tests.estimators import Moody
+from tests.servers import HOST, answers, end, free_port, wait_until
+from tests.support import linear_data, messy_table
+
+TABLE, Y = messy_table()
+NEW = TABLE.head(4).assign(town=["Oslo", None, "unseen", "Köln"], rooms=[1, None, 2, 3])
+
+
+def deliver(X, y, candidate, **more):
+    return mlsel.run(
+        X,
+        y,
+        candidates={"m": candidate},
+        protocol=mlsel.KFoldCV(2, test=0.2),
+        trials=2,
+        n_jobs=1,
+        report=False,
+        **more,
+    )
+
+
+@pytest.fixture
+def without_mlsel(tmp_path):
+    """An environment with this one's libraries, but without the path file that brings mlsel."""
+    venv.create(tmp_path / "env")
+    (next((tmp_path / "env/lib").glob("*/site-packages")) / "libraries.pth").write_text(
+        sysconfig.get_path("purelib")
+    )
+    settings = os.environ | {"PATH": f"{tmp_path}/env/bin:{os.environ['PATH']}", "PYTHONPATH": ""}
+    (tmp_path / "env/bin/uvicorn").write_text('#!/bin/sh\nexec python -m uvicorn "$@"\n')
+    (tmp_path / "env/bin/uvicorn").chmod(0o755)
+    assert subprocess.run(
+        ["python", "-c", "import mlsel_plugin"], env=settings, capture_output=True
+    ).returncode
+    return settings
+
+
+def test_it_is_served_without_mlsel_on_raw_rows(uri, without_mlsel):
+    labels = np.where(Y > 4, "dear", "cheap")
+    result = deliver(TABLE, labels, Candidate(RandomForestClassifier(5), preprocess="auto"), final="average")
+    url = f"http://{HOST}:{(port := free_port())}"
+    command = ["python", "-m", "mlflow", "models", "serve", "-m", result.model_uri, "--env-manager", "local"]
+    server = subprocess.Popen(
+        [*command, "-h", HOST, "-p", str(port)], env=without_mlsel, start_new_session=True
+    )
+    try:
+        wait_until(lambda: server.poll() is not None or answers(f"{url}/ping"))
+        body = {"dataframe_records": json.loads(NEW.to_json(orient="records", date_format="iso"))}
+        plain, proba = (
+            requests.post(f"{url}/invocations", json=body | more).json()
+            for more in ({}, {"params": {"output": "proba"}})
+        )
+    finally:
+        end(server)
+    assert plain == {"predictions": list(result.model.predict(NEW))}
+    assert [row["dear"] for row in proba["predictions"]] == pytest.approx(
+        result.model.predict_proba(NEW)[:, 1]
+    )
+
+
+def test_every_kind_of_model_loads_without_mlsel_or_the_users_module(uri, without_mlsel):
+    X, y = linear_data()
+    texts = list(TABLE["note"])
+    cases = [
+        (TABLE, Y, Candidate("ridge_polynomial", {"degree": [1]}, preprocess="auto"), "average", NEW),
+        (TABLE, Y, Candidate(LGBMRegressor(n_estimators=3), preprocess="auto"), "refit", NEW),
+        (X, y, Candidate("rbf_free"), "refit", X[:3]),
+        (X, y, Candidate("polynomial"), "best_fold", X[:3]),
+        (X, y, Moody(), "refit", X[:3]),
+        (texts, Y, make_pipeline(CountVectorizer(), KNeighborsRegressor()), "refit", texts[:3]),
+    ]
+    results = [deliver(X, y, candidate, final=final) for X, y, candidate, final, _ in cases]
+    script = """
+import json, pickle, sys, mlflow
+asked = pickle.load(sys.stdin.buffer)
+print(json.dumps([mlflow.pyfunc.load_model(uri).predict(rows).tolist() for uri, rows in asked]))
+"""
+    asked = pickle.dumps([(result.model_uri, case[-1]) for result, case in zip(results, cases, strict=True)])
+    answered = json.loads(subprocess.check_output(["python", "-c", script], input=asked, env=without_mlsel))
+    for result, case, answer in zip(results, cases, answered, strict=True):
+        assert answer == pytest.approx(result.model.predict(case[-1]))
+    needs = Path(
+        mlflow.artifacts.download_artifacts(f"{results[1].model_uri}", dst_path="m"), "requirements.txt"
+    ).read_text()
+    assert "lightgbm==" in needs and "mlsel" not in needs and all("==" in line for line in needs.split())
+
+
+def test_it_has_a_signature_an_example_and_its_estimate_in_the_registry(client):
+    result = deliver(TABLE, Y, Candidate(KNeighborsRegressor(), preprocess="auto"), register="homes")
+    model = mlflow.pyfunc.load_model("models:/homes/1")
+    assert model.metadata.signature.inputs.input_names() == list(TABLE)
+    assert model.predict(model.input_example) == pytest.approx(result.model.predict(TABLE.head(3)))
+    assert mlflow.sklearn.load_model(result.model_uri).predict(NEW) == pytest.approx(
+        result.model.predict(NEW)
+    )
+    due = dict(
+        zip(("test_rmse", "test_rmse_low", "test_rmse_high"), dict(result.estimate).values(), strict=False)
+    )
+    assert {name: float(client.get_model_version("homes", "1").tags[name]) for name in due} == due
+    logged = client.get_logged_model(result.model_uri.removeprefix("models:/"))
+    assert ({metric.key: metric.value for metric in logged.metrics}, logged.source_run_id) == (
+        due,
+        result.run_id,
+    )
+
+
+def test_reading_a_study_runs_no_logged_code(client):
+    result = deliver(*linear_data(), Moody())
+    for folder in (
+        client.get_run(result.run_id).info.artifact_uri,
+        client.get_logged_model(result.model_uri[8:]).artifact_location,
+    ):
+        for file in Path(folder).rglob("*.pkl"):
+            file.write_bytes(b"not a pickle")
+    loaded = mlsel.load(result.run_id)
+    assert loaded.to_dict() == result.to_dict() and "<iframe" in loaded._repr_html_()
+    with pytest.raises(pickle.UnpicklingError):
+        loaded.model.predict([[0, 0, 0]])
