@@ -65,7 +65,7 @@ def messy_table(rows=120):
         "town": pd.Series(town).mask(random.random(rows) < 0.03),
         "new": random.random(rows) < 0.5,
         "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(300, size=rows), "D"),
-        "note": [f"{'lovely' if h else 'awful'} place near stop{k % 40} line{k % 9}" for k, h in enumerate(happy)],
+        "note": [f"{'good' if h else 'bad'} place by stop{k % 40} line{k % 9}" for k, h in enumerate(happy)],
         "empty": np.nan,
         "constant": "same",
     })  # fmt: skip

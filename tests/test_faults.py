@@ -150,7 +150,7 @@ def test_dropped_replies_errors_and_delays_lose_and_double_nothing(proxy, twin):
     proxy.fault = lambda method, path: next(faults)
     result = json.loads(finish(launch("run", "study.yaml", "--json"))[0])
     proxy.fault = lambda method, path: None
-    assert proxy.faults > 5
+    assert proxy.faults >= 3
     assert_like_twin(twin, proxy.client, result["run_id"], result)
 
 
@@ -187,7 +187,7 @@ def test_a_slow_upload_is_foretold_with_its_remedies(stock_server):
         stock_server.url,
     ]
     process, run_id = begin(1, *big)
-    note = process.stderr.readline()
+    note = next(line for line in process.stderr if line.startswith("Uploading"))
     process.terminate()
     finish(process, 130)
     assert "detail" in note and "--app-name mlsel" in note

@@ -98,7 +98,7 @@ def test_broken_files(message):
 
 
 def test_decimal_commas_are_never_categories():
-    with pytest.raises(MlselError, match='read.decimal to ","'):
+    with pytest.raises(MlselError, match=r'read\.decimal to ","'):
         read(GERMAN, sep=";")
 
 

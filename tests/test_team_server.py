@@ -81,9 +81,16 @@ def test_the_route_refuses_what_mlflow_would_and_writes_nothing(team, log_in):
     assert post(team.ada, deleted) in (400, 403)
     assert post(team.ada, "99999") in (403, 404)
     for flaw in (
-        {"run_id": "../x"}, {"status": "DONE"}, {"name": "n" * 251}, {"tags": {"a[0]": ""}}, {"artifact_uri": "/"},
-        {"params": {"../a": ""}}, {"params": {"a": "x" * 6001}}, {"metrics": [["m", "1", 0]]}, {"start_time": 2**63},
-    ):  # fmt: skip
+        {"run_id": "../x"},
+        {"status": "DONE"},
+        {"name": "n" * 251},
+        {"tags": {"a[0]": ""}},
+        {"artifact_uri": "/"},
+        {"params": {"../a": ""}},
+        {"params": {"a": "x" * 6001}},
+        {"metrics": [["m", "1", 0]]},
+        {"start_time": 2**63},
+    ):
         assert post(team.ada, own, entry(**flaw)) == 400, flaw
     assert (
         post(team.ada, own, *(entry() for _ in range(MOST_RUNS)))

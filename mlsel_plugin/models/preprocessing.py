@@ -67,7 +67,7 @@ def _numbers(column: Any, kind: str) -> list[Any]:
     if kind == "date":
         moments = pd.to_datetime(column, utc=True, format="ISO8601")
         days = (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds() / 86400
-        parts = [days, moments.dt.month, moments.dt.dayofweek, moments.dt.hour]
+        parts = [days, moments.dt.month, moments.dt.day_of_week, moments.dt.hour]
     else:
         parts = [column.dt.total_seconds() if column.dtype.kind == "m" else column]
     return [part.to_numpy(dtype=float, na_value=np.nan) for part in parts]

@@ -103,7 +103,7 @@ class Record:
     def frame(self, name: str) -> Any:
         if (table := self.table(name)) is None:
             return None
-        frame = table.to_pandas()
+        frame = table.to_pandas().reset_index(drop=True)
         if "fold" in frame:
             codes, names = pd.factorize(frame["fold"])
             folds = pd.Series([each if each == FINAL else int(each) for each in names], dtype=object)

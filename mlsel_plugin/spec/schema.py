@@ -7,7 +7,12 @@ from pydantic import BeforeValidator, Field
 from mlsel_plugin.data.options import ReadOptions
 from mlsel_plugin.spec.settings import Checked, Options, Task, Text, Whole
 
-Names = Annotated[list[Text], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Names = Annotated[list[Text], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
 
 
 class DataSection(Checked):

@@ -56,6 +56,11 @@ def read_inputs(section: DataSection, folder: Path) -> Inputs:
             return read_column(table, name, name in codes)
 
     given = {key: column(names[0]) if names else None for key, names in roles.items()}
+    if roles["groups"]:
+        # Numbered groups must sort as numbers, as they do from Python, or the folds would differ.
+        numbered = _whatever_it_holds(table, roles["groups"][0])
+        if not numbered.hasnans and numbered.nunique() == column(roles["groups"][0]).nunique():
+            given["groups"] = numbered.rename(roles["groups"][0])
     unused = [name for name in table.names if name not in taken and name not in features]
     return Inputs(
         pd.DataFrame({name: column(name) for name in features}, copy=False),

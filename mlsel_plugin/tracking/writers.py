@@ -67,8 +67,10 @@ class ClientWriter(Writer):
                 self._create(run)
                 is_new = True
             fill(self.client, self.ids[key], run | {"tags": {}} if is_new else run)
-            if run["status"] != "RUNNING" or not is_new:
+            if run["status"] != "RUNNING":
                 self.client.set_terminated(self.ids[key], run["status"], run["end"])
+            elif not is_new:
+                self.client.update_run(self.ids[key], "RUNNING")
 
     def settle(self) -> None:
         for key in self.in_doubt:
