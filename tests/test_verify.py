@@ -51,7 +51,7 @@ def test_a_study_from_python_with_objects_weights_and_groups(classes, uri):
     table = pd.read_csv("table.csv").assign(g=np.arange(60) // 2, w=np.linspace(1, 2, 60))
     table["y"] = pd.qcut(table["y"], classes, labels=list("uvw")[:classes]).astype(str)
     table.to_csv("table.csv", index=False)
-    table = pd.read_csv("table.csv", float_precision="round_trip")
+    table = pd.read_csv("table.csv", engine="pyarrow")
     steps = Pipeline([("scale", None), ("model", LogisticRegression())])
     candidates = {
         "l": mlsel.Candidate(steps, {"scale": [MinMaxScaler()]}),

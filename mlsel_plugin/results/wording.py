@@ -45,7 +45,8 @@ def protocol_name(protocol: dict[str, Any]) -> str:
     repeats = f", {protocol['repeats']} repeats" if protocol.get("repeats", 1) > 1 else ""
     test = f", {protocol['test']:.0%} test" if protocol.get("test") else ", no test rows"
     if protocol["kind"] == "nested":
-        return f"nested CV, {folds('outer')} x {folds('inner')} folds{repeats}"
+        unit = " folds" * isinstance(protocol["inner"], int)
+        return f"nested CV, {folds('outer')} x {folds('inner')}{unit}{repeats}"
     if protocol["kind"] == "holdout":
         return f"holdout, {protocol['validation']:.0%} validation{test}"
     return f"{folds('folds')}{'-fold' * isinstance(protocol['folds'], int)} CV{repeats}{test}"

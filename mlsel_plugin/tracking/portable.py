@@ -4,6 +4,7 @@ import io
 import sys
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -54,7 +55,13 @@ def dumps(value: Any) -> tuple[bytes, list[str]]:
 def _distribution(package: str) -> str | None:
     if package in ALWAYS or package == "mlsel_plugin":
         return ALWAYS.get(package)
-    return next(iter(_installed().get(package, ())), None)
+    # A user's own module may share its name with an installed one, or be installed only as a link.
+    module = sys.modules[package]
+    source = Path(getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), ""))
+    for name in _installed().get(package, ()):
+        if source.resolve().is_relative_to(Path(str(metadata.distribution(name).locate_file(""))).resolve()):
+            return str(name)
+    return None
 
 
 @cache
