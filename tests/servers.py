@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -135,6 +135,34 @@ class Postgres:
         subprocess.run(
             command, cwd=self.folder, user=self.user, env=settings, check=True, capture_output=True
         )
+
+
+@contextmanager
+def dask_cluster(workers, threads):
+    """A client of a real scheduler, and the processes of its workers, whose tracking URI leads nowhere."""
+    from distributed import Client
+
+    port, dask = free_port(), [sys.executable, "-m", "dask"]
+    address, local = (
+        f"tcp://{HOST}:{port}",
+        ["--host", HOST, "--no-dashboard", "--dashboard-address", f"{HOST}:0"],
+    )
+    worker = [*dask, "worker", address, "--nthreads", str(threads), "--no-nanny"]
+    settings = os.environ | {
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "MLFLOW_TRACKING_URI": "nowhere://",
+    }
+    processes = [
+        subprocess.Popen(command + local, env=settings, stderr=subprocess.DEVNULL, start_new_session=True)
+        for command in ([*dask, "scheduler", "--port", str(port)], *[worker] * workers)
+    ]
+    try:
+        with Client(address, timeout=90, set_as_default=False) as client:
+            client.wait_for_workers(workers, timeout=90)
+            yield client, processes[1:]
+    finally:
+        for process in processes:
+            end(process)
 
 
 class Proxy:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from distributed import Client
 from optuna.distributions import FloatDistribution
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import Ridge
@@ -16,7 +15,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 from mlsel_plugin import Candidate, KFoldCV, MlselError, NestedCV
 from tests.estimators import Gambler, Moody
-from tests.servers import HOST, end, free_port, wait_until
+from tests.servers import HOST, dask_cluster, end, free_port, wait_until
 from tests.support import codes, linear_data, numbers_of, record_of
 
 ROOT = Path(__file__).parents[1]
@@ -85,24 +84,8 @@ def test_a_deadly_or_overdue_fit_fails_its_trial_alone(mood, error):
 
 @pytest.fixture(scope="module")
 def cluster():
-    """A real scheduler, and two workers whose tracking URI leads nowhere."""
-    port = free_port()
-    address, dask = f"tcp://{HOST}:{port}", [sys.executable, "-m", "dask"]
-    worker = [*dask, "worker", address, "--host", HOST, "--nthreads", "2", "--no-nanny", "--no-dashboard"]
-    scheduler = [*dask, "scheduler", "--host", HOST, "--port", str(port), "--no-dashboard"]
-    local = ["--dashboard-address", f"{HOST}:0"]
-    settings = os.environ | {"PYTHONPATH": str(ROOT), "MLFLOW_TRACKING_URI": "nowhere://"}
-    processes = [
-        subprocess.Popen(command + local, env=settings, stderr=subprocess.DEVNULL, start_new_session=True)
-        for command in (scheduler, worker, worker)
-    ]
-    try:
-        with Client(address, timeout=90, set_as_default=False) as client:
-            client.wait_for_workers(2, timeout=90)
-            yield client, processes[1:]
-    finally:
-        for process in processes:
-            end(process)
+    with dask_cluster(workers=2, threads=2) as started:
+        yield started
 
 
 def test_dask_gives_the_same_study(cluster, client):
@@ -140,3 +123,15 @@ def test_losing_a_dask_worker_loses_no_work(cluster, tmp_path):
 def test_a_scheduler_cannot_stop_a_fit():
     with pytest.raises(MlselError, match="Dask cannot stop a running fit"):
         record_of(X, Y, candidates={"r": Ridge()}, scheduler=f"tcp://{HOST}:{free_port()}", fit_timeout=1)
+
+
+def test_a_fork_is_ruled_out_by_polars_at_work_but_not_by_its_import():
+    script = """
+import polars, numpy
+from mlsel_plugin.execution.forking import may_fork
+from mlsel_plugin.spec.call import study_of
+plan = study_of(numpy.eye(30), numpy.arange(30.0)).plan
+print(may_fork(plan), polars.DataFrame({"a": [2, 1]}).sort("a").height, may_fork(plan))
+"""
+    said = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert said.split() == [str(sys.platform == "linux"), "2", "False"]

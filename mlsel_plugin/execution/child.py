@@ -13,12 +13,15 @@ from mlsel_plugin.selection.plan import Plan
 from mlsel_plugin.selection.worker import Worker
 
 READY = b"ready"
+NICENESS = 5  # every worker waits for the driver's proposals, so the driver should not wait for a core
 
 
 def serve(pipe: Connection, plan: Plan | None, inherited: list[Connection]) -> None:
     """Fit until the pipe closes, which it also does when the driver is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver decides how a study stops
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if hasattr(os, "nice"):
+        os.nice(NICENESS)
     for other in inherited:
         other.close()
     inbox: SimpleQueue[bytes] = SimpleQueue()

@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import pickle
 import signal
-import sys
 import threading
 import time
 from collections import deque
@@ -19,13 +18,13 @@ from joblib.externals.loky.backend import get_context
 from mlsel_plugin.errors import Halted, MlselError, one_line
 from mlsel_plugin.execution.backlog import Backlog
 from mlsel_plugin.execution.child import READY, serve
+from mlsel_plugin.execution.forking import may_fork
 from mlsel_plugin.execution.transport import pack
 from mlsel_plugin.selection.plan import Plan
 from mlsel_plugin.selection.records import Job, Outcome
 
 CHUNK_SECONDS = 0.025
 POLL_SECONDS = 0.002
-UNSAFE_TO_FORK = ("polars", "torch", "jax", "tensorflow")  # they keep threads that Python cannot see
 
 
 @dataclass(eq=False)
@@ -48,10 +47,10 @@ class Pool:
         self.stillborn = 0
         self.polled = 0.0
         self.hands: list[_Hand] = []
-        fork = sys.platform == "linux" and threading.active_count() == 1
+        fork = may_fork(plan)
         try:
             for _ in range(slots):
-                self._hire(fork and not any(name in sys.modules for name in UNSAFE_TO_FORK))
+                self._hire(fork)
         except BaseException:
             self.close()
             raise

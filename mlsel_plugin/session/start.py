@@ -1,5 +1,6 @@
 """Start or resume a study. MLflow is imported only once the workers are on their way."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -40,6 +41,10 @@ def _ready(study: Study, audience: Audience) -> Iterator[executors.Machines]:
     with interruptible(), closing(audience), ExitStack() as stack:
         if "mlflow" in sys.modules:
             quieten()  # before the fork, or the workers would autolog
+        if not gc.get_freeze_count():
+            # Else each full collection walks all that was imported, and makes a forked worker copy it.
+            gc.freeze()
+            stack.callback(gc.unfreeze)
         settings = study.settings
         machines = executors.start(study.plan, settings.n_jobs, settings.scheduler, settings.fit_timeout)
         stack.callback(machines.close)

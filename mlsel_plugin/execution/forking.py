@@ -1,0 +1,26 @@
+"""A forked worker starts in milliseconds and a spawned one in seconds, but a fork can inherit a held lock."""
+
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from mlsel_plugin.selection.plan import Plan
+
+UNSAFE_TO_FORK = ("torch", "jax", "tensorflow")  # they keep threads that Python cannot see
+
+
+def may_fork(plan: Plan) -> bool:
+    if sys.platform != "linux" or threading.active_count() > 1:
+        return False
+    uses_polars = type(plan.data.X).__module__.startswith("polars") or _polars_has_worked()
+    return not (uses_polars or any(name in sys.modules for name in UNSAFE_TO_FORK))
+
+
+def _polars_has_worked() -> bool:
+    """MLflow imports polars wherever it is installed, but its pool of threads starts only on first use."""
+    for name in Path("/proc/self/task").glob("*/comm"):
+        with suppress(OSError):  # that thread has just ended
+            if name.read_bytes().startswith((b"polars-0", b"tokio", b"async-executor")):
+                return True
+    return False
