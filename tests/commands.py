@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 
 import pandas as pd
@@ -28,6 +30,20 @@ def write_study(text=SMALL, folder=Path()):
     X, y = linear_data()
     pd.DataFrame(X, columns=list("abc")).assign(y=y).to_csv(folder / "table.csv", index=False)
     (folder / "study.yaml").write_text(text)
+
+
+def environment_without_mlsel(folder):
+    """The variables of a new environment that has this one's libraries, linked, and nothing of mlsel."""
+    venv.create(folder)
+    packages = next(folder.glob("lib/*/site-packages"))
+    for each in Path(sysconfig.get_path("purelib")).iterdir():
+        if "mlsel" not in each.name and each.name != "__pycache__":
+            (packages / each.name).symlink_to(each)
+    settings = os.environ | {"PATH": f"{folder}/bin:{os.environ['PATH']}", "PYTHONPATH": ""}
+    assert subprocess.run(
+        ["python", "-c", "import mlsel_plugin"], env=settings, capture_output=True
+    ).returncode
+    return settings
 
 
 def launch(*arguments, env=None, **options):

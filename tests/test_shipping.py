@@ -1,11 +1,8 @@
 """A delivered model stands alone."""
 
 import json
-import os
 import pickle
 import subprocess
-import sysconfig
-import venv
 from pathlib import Path
 
 import mlflow
@@ -20,6 +17,7 @@ from sklearn.pipeline import make_pipeline
 
 import mlsel_plugin as mlsel
 from mlsel_plugin import Candidate
+from tests.commands import environment_without_mlsel
 from tests.estimators import Moody
 from tests.servers import HOST, answers, end, free_port, wait_until
 from tests.support import linear_data, messy_table
@@ -43,17 +41,9 @@ def deliver(X, y, candidate, **more):
 
 @pytest.fixture
 def without_mlsel(tmp_path):
-    """An environment with this one's libraries, but without the path file that brings mlsel."""
-    venv.create(tmp_path / "env")
-    (next((tmp_path / "env/lib").glob("*/site-packages")) / "libraries.pth").write_text(
-        sysconfig.get_path("purelib")
-    )
-    settings = os.environ | {"PATH": f"{tmp_path}/env/bin:{os.environ['PATH']}", "PYTHONPATH": ""}
+    settings = environment_without_mlsel(tmp_path / "env")
     (tmp_path / "env/bin/uvicorn").write_text('#!/bin/sh\nexec python -m uvicorn "$@"\n')
     (tmp_path / "env/bin/uvicorn").chmod(0o755)
-    assert subprocess.run(
-        ["python", "-c", "import mlsel_plugin"], env=settings, capture_output=True
-    ).returncode
     return settings
 
 

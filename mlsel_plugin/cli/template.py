@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 
-from mlsel_plugin.data.leaks import is_group, is_id
+from mlsel_plugin.data.leaks import is_id, likely_groups
 from mlsel_plugin.selection.plan import Recipe
 from mlsel_plugin.selection.protocols import settings_of
 from mlsel_plugin.selection.spaces import Choices
@@ -60,7 +60,7 @@ def project_files(origin: Origin) -> dict[str, str]:
     if ids and len(ids) < len(columns) and "features" not in data:
         data["drop"] = [*data.get("drop", []), *ids]
         data.yaml_add_eol_comment("ids and row numbers say nothing about new data", "drop")
-    groups = [name for name, column in columns.items() if is_group(column) and column.notna().all()]
+    groups = [column.name for column in likely_groups(list(columns.values())) if column.notna().all()]
     if groups and not {"groups", "time"} & set(data):
         data["groups"] = None
         data.yaml_add_eol_comment(

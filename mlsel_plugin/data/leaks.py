@@ -49,14 +49,14 @@ def find_leaks(data: Dataset, unused: Any, splits: Sequence[tuple[Rows, Rows]]) 
                 "time of prediction.",
             )
     if data.groups is None and data.time is None:
-        for name, column in [*frame.items(), *(() if unused is None else unused.head(MOST_ROWS).items())]:
-            if is_group(column):
-                yield Finding(
-                    "undeclared_group",
-                    f'The column "{name}" looks like a group: {column.nunique():,} values, with several rows '
-                    "each. If the model is meant for new ones, declare it as groups, or the estimate is too "
-                    "good.",
-                )
+        others = () if unused is None else unused.head(MOST_ROWS).items()
+        for column in likely_groups([column for _, column in (*frame.items(), *others)]):
+            yield Finding(
+                "undeclared_group",
+                f'The column "{column.name}" looks like a group: {column.nunique():,} values, with several '
+                "rows each. If the model is meant for new ones, declare it as groups, or the estimate is too "
+                "good.",
+            )
 
 
 def is_id(column: Any) -> bool:
@@ -69,14 +69,39 @@ def is_id(column: Any) -> bool:
     return bool(column.max() - column.min() < 1.1 * len(column))
 
 
-def is_group(column: Any) -> bool:
-    is_label = kind_of(column) == "category"
-    if not (is_label or _is_whole(column)):
-        return False
-    values = column.nunique()
-    if not 5 <= values <= column.count() / 1.5:
-        return False
-    return bool(_words(column) & GROUP_WORDS) or (is_label and values >= max(20, len(column) / 25))
+def likely_groups(columns: list[Any]) -> Iterator[Any]:
+    """Those named like a group, those with very many labels, and those that settle other columns."""
+    shortest = min(2000, *map(len, columns)) if columns else 0
+    codes = np.array([pd.factorize(column.head(shortest))[0] for column in columns])
+    for position, column in enumerate(columns):
+        is_label = kind_of(column) == "category"
+        if (
+            not (is_label or _is_whole(column))
+            or not 5 <= (values := column.nunique()) <= column.count() / 1.5
+        ):
+            continue
+        has_many_labels = is_label and values >= max(20, len(column) / 25)
+        if (
+            _words(column) & GROUP_WORDS
+            or has_many_labels
+            or (values >= 20 and _settled(codes, position) >= 3)
+        ):
+            yield column
+
+
+def _settled(codes: Any, position: int) -> int:
+    """How many other columns agree wherever this one does, though they mostly differ from row to row."""
+    order = np.argsort(codes[position], kind="stable")
+    pairs = np.column_stack([order[:-1], order[1:]])[np.diff(codes[position][order]) == 0]
+    if len(pairs) < 30:
+        return 0
+    first, second = pairs[:: 1 + len(pairs) // 200].T
+    strangers = np.roll(first, len(first) // 2)
+    always, by_chance = (
+        (codes[:, first] == codes[:, second]).all(axis=1),
+        codes[:, first] == codes[:, strangers],
+    )
+    return int((always & (by_chance.mean(axis=1) < 0.6)).sum()) - 1
 
 
 def _words(column: Any) -> set[str]:

@@ -5,9 +5,9 @@ import re
 from mlsel_plugin.results import wording
 from mlsel_plugin.results.record import Record
 from mlsel_plugin.text import printable, shorten
-from mlsel_plugin.tracking.place import Place, link, of_study
+from mlsel_plugin.tracking.place import Place, link
 from mlsel_plugin.tracking.runs import LONGEST_TAG
-from mlsel_plugin.tracking.views import STUDIES_VIEW, trials_filter
+from mlsel_plugin.tracking.views import CANDIDATES_CHARTED, STUDIES_VIEW, trials_filter, view_key
 
 
 def describe(record: Record, place: Place, has_report: bool) -> str:
@@ -15,18 +15,22 @@ def describe(record: Record, place: Place, has_report: bool) -> str:
     links = {
         "Report": has_report and link(place.experiment, place.study, "/artifacts/report.html"),
         "All studies": link(place.experiment, viewStateShareKey=STUDIES_VIEW),
-        # A filter outlives a saved view, which makes way for those of newer studies.
-        "Candidates": link(place.experiment, searchFilter=of_study(place.study, "candidate")),
-        "Folds": link(place.experiment, searchFilter=of_study(place.study, "fold")),
+        "Candidates": link(place.experiment, viewStateShareKey=view_key(place.study, "candidates")),
+        "Folds": link(place.experiment, viewStateShareKey=view_key(place.study, "folds")),
     }
     header, *rows = ([_text(cell, 120) for cell in row] for row in wording.candidate_table(found))
     if has_trials:
         header.append("Trials")
-        for row, name in zip(rows, found.candidates, strict=True):
-            row.append(
-                f"[trials]({link(place.trials_experiment, searchFilter=trials_filter(record, place, name))})"
-            )
-    lines = [f"**{_text(label)}** {_text(text)}  " for label, text in wording.answer(record.summary)]
+        for number, (row, name) in enumerate(zip(rows, found.candidates, strict=True)):
+            view = view_key(place.study, number)
+            chart = link(place.trials_experiment, viewStateShareKey=view, compareRunsMode="CHART")
+            # A filter outlives a saved view, which makes way for those of newer studies.
+            runs = link(place.trials_experiment, searchFilter=trials_filter(record, place, name))
+            row.append(f"[chart]({chart}), " * (number < CANDIDATES_CHARTED) + f"[runs]({runs})")
+    answer = wording.answer(record.summary)
+    if found.warnings:  # the page shows only the first few lines until it is asked for more
+        answer.insert(2, ("Warnings", ", ".join(dict.fromkeys(warning.code for warning in found.warnings))))
+    lines = [f"**{_text(label)}** {_text(text)}  " for label, text in answer]
     lines += ["", wording.meaning(record.summary), ""]
     lines += [" · ".join(f"[{name}]({target})" for name, target in links.items() if target), ""]
     lines += [

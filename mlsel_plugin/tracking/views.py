@@ -17,6 +17,8 @@ TAG = "mlflow.sharedViewState."
 OURS = "mlsel-"
 STUDIES_VIEW = f"{OURS}studies"
 STUDIES_KEPT, CANDIDATES_CHARTED, MOST_AXES = 10, 10, 8
+BY_NAME = "tags.`mlflow.runName`"  # in any order but the default one, runs are not folded under their parents
+TRIALS_SECTION = {"uuid": "trials", "name": "Trials", "display": True, "isReordered": False, "columns": 1}
 
 
 def view_key(study: str, what: object) -> str:
@@ -53,7 +55,8 @@ def views_of(record: Record, place: Place) -> Iterator[tuple[str, str, dict[str,
     yield place.experiment, view_key(study, "candidates"), content
     theta = _columns("params", *list(found.selected.params)[:MOST_AXES])
     columns = _columns("metrics", *dict.fromkeys([train, val, score])) + theta
-    yield place.experiment, view_key(study, "folds"), view(f"{title} folds", of_study(study, "fold"), columns)
+    content = view(f"{title} folds", of_study(study, "fold"), columns, orderByKey=BY_NAME, orderByAsc=True)
+    yield place.experiment, view_key(study, "folds"), content
     if record.setup.settings["detail"] == "fold":
         return
     for number, (name, own) in enumerate(list(found.candidates.items())[:CANDIDATES_CHARTED]):
@@ -67,7 +70,7 @@ def views_of(record: Record, place: Place) -> Iterator[tuple[str, str, dict[str,
             f"{title} {shorten(name, 30)} trials",
             trials_filter(record, place, name),
             _columns("metrics", train, val) + _columns("params", *params),
-            compareRunSections=[{"uuid": "trials", "name": "Trials", "display": True, "isReordered": False}],
+            compareRunSections=[TRIALS_SECTION],
             compareRunCharts=[chart],
             **best_first(val),
         )

@@ -1,0 +1,40 @@
+"""A scratch folder, a stopwatch and a table."""
+
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    """The working folder for stores, artifacts and journals, gone afterwards."""
+    with tempfile.TemporaryDirectory(prefix="mlsel-benchmark-") as folder, contextlib.chdir(folder):
+        os.environ["MLSEL_HOME"] = str(Path(folder, "journals"))
+        yield Path(folder)
+
+
+def new_store(name: str) -> str:
+    from mlsel_plugin.tracking.connection import connect
+
+    uri = f"sqlite:///{Path(name).absolute()}.db"
+    connect(uri, may_create=True)
+    return uri
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def header(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)

@@ -1,0 +1,37 @@
+"""A fully tracked study beside the same study tracked by hand, and not tracked at all.
+
+python -m benchmarks.speed [WORKLOAD...]
+"""
+
+import statistics
+import subprocess
+import sys
+
+from benchmarks.common import header, row
+from benchmarks.workloads import WORKLOADS
+
+MLSEL_RUNS = 3
+TARGETS = dict(zip(WORKLOADS, [(15, 2.4), (30, 5), (6.5, 2), (9, 3.5), (2, 1.25)], strict=True))
+
+
+def timed(way: str, name: str) -> float:
+    """In a new process, so that no way warms a cache or leaves a thread for another."""
+    script = "import sys; from benchmarks.ways import print_seconds; print_seconds(*sys.argv[1:])"
+    return float(subprocess.check_output([sys.executable, "-c", script, way, name]))
+
+
+def main(names: list[str]) -> None:
+    header("Workload", "By hand", "Untracked", "mlsel", "Times faster than by hand", "Than untracked")
+    rivals = {}
+    for name in names:
+        same = name.removesuffix("-built-in")
+        rivals[same] = rivals.get(same) or [timed("by_hand", same), timed("untracked", same)]
+        own = statistics.median(timed("with_mlsel", name) for _ in range(MLSEL_RUNS))
+        gains = [
+            f"{t / own:.2f} (target {goal})" for t, goal in zip(rivals[same], TARGETS[name], strict=True)
+        ]
+        row(name, *(f"{each:.1f} s" for each in (*rivals[same], own)), *gains)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(WORKLOADS))

@@ -1,0 +1,104 @@
+"""One nested study three ways: tracked by hand, untracked, and by mlsel."""
+
+import warnings
+from typing import Any
+
+import joblib
+import mlflow
+import numpy as np
+import optuna
+from optuna_integration import OptunaSearchCV
+from sklearn.base import clone
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import KFold, cross_validate
+from sklearn.utils import _safe_indexing as take
+
+import mlsel_plugin as mlsel
+import mlsel_plugin.session.conduct
+from benchmarks.common import new_store, scratch, seconds
+from benchmarks.workloads import WORKLOADS, Workload
+
+FOLDS = KFold(5, shuffle=True, random_state=0)
+CORES = 2
+
+
+def by_hand(work: Workload, uri: str) -> None:
+    scorer = get_scorer(work.scoring)
+
+    def fit(params: dict[str, Any], train: Any, held: Any) -> float:
+        with mlflow.start_run(nested=True):
+            parts = {"train": train} | ({"held": held} if len(held) else {})
+            data = {name: (take(work.X, rows), take(work.y, rows)) for name, rows in parts.items()}
+            model = clone(work.model).set_params(**params).fit(*data["train"])
+            mlflow.log_params(params)
+            mlflow.log_metrics(scores := {name: scorer(model, *part) for name, part in data.items()})
+        return scores.get("held", np.nan)
+
+    def search(rows: Any, test: Any) -> None:
+        study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=0))
+        for _ in range(work.trials):
+            trial = study.ask(work.space)
+            with mlflow.start_run(nested=True):
+                score = np.mean([fit(trial.params, rows[a], rows[b]) for a, b in FOLDS.split(rows)])
+                mlflow.log_params(trial.params)
+                mlflow.log_metric("validation", score)
+            study.tell(trial, score)
+        fit(study.best_params, rows, test)
+
+    mlflow.set_tracking_uri(uri)
+    with mlflow.start_run():
+        for rows, test in [*FOLDS.split(work.y), (np.arange(len(work.y)), [])]:
+            with mlflow.start_run(nested=True):
+                search(rows, test)
+
+
+class QuietSearch(OptunaSearchCV):
+    def fit(self, X: Any, y: Any) -> Any:
+        quieten()
+        return super().fit(X, y)
+
+
+def untracked(work: Workload, uri: str) -> None:
+    search = QuietSearch(
+        work.model,
+        work.space,
+        cv=FOLDS,
+        n_trials=work.trials,
+        scoring=work.scoring,
+        return_train_score=True,
+        random_state=0,
+    )
+    cross_validate(search, work.X, work.y, cv=FOLDS, return_train_score=True, n_jobs=CORES)
+    search.fit(work.X, work.y)
+
+
+def with_mlsel(work: Workload, uri: str) -> mlsel.Result:
+    return mlsel.run(
+        work.X,
+        work.y,
+        candidates={"model": work.candidate},
+        protocol=mlsel.NestedCV(FOLDS, FOLDS),
+        metric=work.scoring,
+        trials=work.trials,
+        sampler="tpe",
+        n_jobs=CORES,
+        tracking_uri=uri,
+        log_model=False,
+        report=False,
+        progress=False,
+    )
+
+
+def quieten() -> None:
+    warnings.simplefilter("ignore")
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+
+def print_seconds(way: str, name: str) -> None:
+    quieten()
+    work, call = WORKLOADS[name](), globals()[way]
+    if call is untracked:  # its workers do their imports before the clock starts
+        joblib.Parallel(CORES)(joblib.delayed(quieten)() for _ in range(4 * CORES))
+    with scratch():
+        uri = new_store("mlflow")
+        print(seconds(lambda: call(work, uri)))

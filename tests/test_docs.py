@@ -1,0 +1,82 @@
+"""The manual's examples run, each page in a folder of its own."""
+
+import re
+import shlex
+import shutil
+from inspect import signature
+from pathlib import Path
+
+import pytest
+from distributed.cli.dask_scheduler import main as scheduler
+from distributed.cli.dask_worker import main as worker
+from mlflow.cli import cli as mlflow_cli
+
+import mlsel_plugin as mlsel
+from mlsel_plugin.cli import main
+from mlsel_plugin.data.options import ReadOptions
+from mlsel_plugin.spec.schema import CandidateSection, DataSection, StudyFile
+from tests.commands import ROOT, call, call_json
+
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PROGRAMS = {
+    "mlsel": main.commands,
+    "mlflow": mlflow_cli.commands,
+    "dask": {"scheduler": scheduler, "worker": worker},
+}
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def commands(block):
+    return [shlex.split(part, comments=True) for part in re.split(r"\n|&&", block) if part.strip()]
+
+
+def run_command(program, *arguments):
+    studies = [study["run_id"] for study in reversed(call_json("list"))]
+    ids = dict(zip(("RUN", "OTHER_RUN"), studies, strict=False))
+    assert program == "mlsel"
+    call(*(ids.get(word, word) for word in arguments))
+
+
+def parse_command(program, name=None, *arguments):
+    """For commands that start a server or need one. Other tests start those."""
+    if program in PROGRAMS:
+        command = PROGRAMS[program][name]
+        if hasattr(command, "commands"):
+            command, arguments = command.commands[arguments[0]], arguments[1:]
+        command.make_context(name, list(arguments))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, uri):
+    for table in ROOT.glob("projects/*/*.csv"):
+        shutil.copy(table, ".")
+    names = {}
+    for language, text in blocks(page):
+        if language == "python":
+            exec(compile(text, page.name, "exec"), names)
+        elif language == "yaml":
+            Path(text.split()[1]).write_text(text)
+        elif language != "text":
+            for command in commands(text):
+                {"sh": run_command, "console": parse_command}[language](*command)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.is_file()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_reference_names_every_setting_and_command():
+    text = (ROOT / "docs/reference.md").read_text()
+    sections = StudyFile, DataSection, CandidateSection, ReadOptions
+    keys = {field.alias or name for each in sections for name, field in each.model_fields.items()}
+    assert [key for key in {*keys, *signature(mlsel.run).parameters} if f"`{key}`" not in text] == []
+    assert [name for name in main.commands if f"`mlsel {name}" not in text] == []
