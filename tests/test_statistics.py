@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from sklearn.dummy import DummyRegressor
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 
@@ -46,6 +46,15 @@ def test_intervals_over_folds():
         assert ends(found[name]) == pytest.approx(
             np.mean(scores[name]) + np.array([-1, 1]) * half_width(scores[name])
         )
+
+
+def test_stratified_folds_do_not_hide_the_luck_of_a_rare_class():
+    """Ignoring the features, every fold has the same loss, but another sample would have other shares."""
+    rare, share = (np.arange(200) < 10).astype(int), 0.05
+    found = conclusions_of(X, rare, candidates={"prior": DummyClassifier()}).estimate
+    losses = -np.log(np.where(rare, share, 1 - share))
+    half = stats.t.ppf(0.975, 4) * stats.sem(losses, ddof=0)
+    assert ends(found) == pytest.approx(losses.mean() * np.exp(np.array([-half, half]) / losses.mean()))
 
 
 def test_wilson_intervals_over_folds():

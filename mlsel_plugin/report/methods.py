@@ -162,6 +162,8 @@ def _interval_method(summary: Summary) -> str:
         error = "Nadeau and Bengio's corrected standard error"
         if metric.scale == "proportion":
             return f"a Wilson interval with a t quantile, whose effective sample size follows from {error}"
+        if metric.scale == "loss" and summary.setup.data.classes and metric.source:
+            error += ", or the standard error due to the sample's class shares if that is larger"
         return f"a t interval{' on the log scale' if metric.scale == 'loss' else ''} with {error}"
     # The record does not name a lone split's method, but its resamples show whether they gave the interval.
     draws = np.array(summary.assessment.draws[metric.name], dtype=float)

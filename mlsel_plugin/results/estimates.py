@@ -47,7 +47,8 @@ class Assessor:
         if not math.isfinite(value := float(np.mean(scores))):
             return Estimate(value=None, low=None, high=None, optimistic=optimistic)
         if len(scores) > 1:
-            low, high = intervals.over_folds(scores, self.held_share, metric.scale, self._count(metric))
+            limits = self._count(metric), self._least_se(metric, outcomes)
+            low, high = intervals.over_folds(scores, self.held_share, metric.scale, *limits)
         else:
             low, high = self._on_one_split(metric, outcomes[0])
         approximate = self.plan.data.time is not None
@@ -73,6 +74,14 @@ class Assessor:
         if metric.by_row is not None or codes is None:
             return len(self.rows)
         return int(np.unique(codes[self.rows], return_counts=True)[1].min())
+
+    def _least_se(self, metric: Metric, outcomes: Sequence[Outcome]) -> float:
+        data = self.plan.data
+        if metric.scale != "loss" or metric.by_row is None or data.codes is None:
+            return 0
+        rows = np.concatenate([split.held for split in self.plan.folding.assessed_splits])
+        losses = np.concatenate(self.row_values(metric, outcomes))
+        return intervals.class_share_se(losses, data.weights_of(rows), data.codes[rows], len(self.rows))
 
     def _on_one_split(self, metric: Metric, outcome: Outcome) -> intervals.Interval:
         data = self.plan.data

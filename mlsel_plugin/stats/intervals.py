@@ -19,13 +19,23 @@ def t_quantile(degrees: float) -> float:
     return float(stdtrit(degrees, 0.975))
 
 
-def over_folds(scores: Sequence[float], held_share: float, scale: str, count: float) -> Interval:
+def class_share_se(losses: Any, weights: Any, classes: Any, rows: int) -> float:
+    """What a mean loss owes to the class shares of the sample, which stratified folds all repeat."""
+    weights = np.ones(len(losses)) if weights is None else weights
+    totals = np.bincount(classes, weights)
+    means = np.bincount(classes, weights * losses)[totals > 0] / totals[totals > 0]
+    return math.sqrt(np.cov(means, aweights=totals[totals > 0], ddof=0) / rows)
+
+
+def over_folds(
+    scores: Sequence[float], held_share: float, scale: str, count: float, least_se: float = 0
+) -> Interval:
     """`held_share` is held-out rows per training row. A proportion rests on at most `count` trials."""
     mean, se, q = float(np.mean(scores)), corrected_se(scores, held_share), t_quantile(len(scores) - 1)
     if scale == "proportion":
         return wilson(mean, min(count, mean * (1 - mean) / se**2) if se > 1e-15 else count, q)
     if scale == "loss" and mean > 0:
-        return _on_log_scale(mean, q * se)
+        return _on_log_scale(mean, q * max(se, least_se))
     return mean - q * se, min(mean + q * se, 1.0 if scale == "r2" else math.inf)
 
 
