@@ -15,6 +15,7 @@ from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.feature_selection import SelectKBest, chi2, f_classif, f_regression, r_regression
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold, cross_validate
 from sklearn.naive_bayes import MultinomialNB
@@ -56,6 +57,10 @@ CASES = {
             {"model": [KNeighborsRegressor()], "model__n_neighbors": [2, 9]},
         ],
         "neg_mean_absolute_error",
+    ),
+    "decorated functions as choices": (
+        X + 5, THREE, make_pipeline(SelectKBest(k=1), KNeighborsClassifier()),
+        {"selectkbest__score_func": [f_regression, r_regression, chi2, f_classif]}, "accuracy",
     ),
     "pandas": (FRAME, Y, encoded(OneHotEncoder()), {"ridge__alpha": ALPHAS}, MSE),
     "polars": (pl.from_pandas(FRAME), pl.Series(Y), encoded(OneHotEncoder()), {"ridge__alpha": ALPHAS}, MSE),

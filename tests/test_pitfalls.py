@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier, LGBMRegressor
 from optuna.distributions import FloatDistribution
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import f1_score, make_scorer, roc_auc_score
@@ -260,3 +261,39 @@ REFUSED = [
 def test_what_cannot_work_is_refused_before_any_fit(changes, message):
     with pytest.raises(MlselError, match=message):
         study_of(**{"X": X, "y": Y} | ridge() | changes)
+
+
+def test_a_scorer_keeps_the_positive_label_that_its_function_names():
+    def own(y, prediction, pos_label="benign"):
+        return f1_score(y, prediction, pos_label=pos_label)
+
+    settings = {"candidates": {"m": LogisticRegression()}, "metrics": ["f1"]}
+    by_default = conclusions_of(X, LABELS, metric=make_scorer(own), **settings).estimates
+    declared = conclusions_of(X, LABELS, positive="benign", **settings).estimates
+    assert by_default["own"].value == declared["f1"].value != by_default["f1"].value
+
+
+REFUSED = {
+    "gives no probabilities": (np.arange(60) % 3, SVC(decision_function_shape="ovo"), {"metric": "roc_auc"}),
+    "cannot be averaged": (Y, SVR(kernel="precomputed"), {"final": "average"}),
+    "takes no sample_weight": (Y, TransformedTargetRegressor(KNeighborsRegressor()), {"sample_weight": Y**2}),
+    '"gamma" have no order': (
+        Y,
+        Candidate(SVR(), [{"gamma": ["scale"]}, {"gamma": FloatDistribution(0.1, 1)}], complexity="gamma"),
+        {},
+    ),
+    '"kernel" have no order': (
+        Y, Candidate(SVR(), lambda trial: {"kernel": "rbf"}, complexity="kernel"), {},
+    ),
+    "Drop those rows first": (
+        np.r_[np.nan, Y[1:]], Ridge(),
+        {"drop_missing_target": True, "protocol": KFoldCV([(range(30), range(30, 50))])},
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_what_would_be_misread_or_fail_late_is_refused_at_once(message):
+    y, candidate, settings = REFUSED[message]
+    with pytest.raises(MlselError, match=message):
+        study_of(X, y, candidates={"m": candidate}, **settings)

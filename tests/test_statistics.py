@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 
 from mlsel_plugin import Candidate, Holdout, KFoldCV, NestedCV
@@ -147,6 +147,43 @@ def test_the_baseline_is_scored_on_the_same_folds():
     assert found.baseline.skill == pytest.approx(1 - ours / theirs)
 
 
+def test_leaving_one_out_does_not_set_the_baseline_up_to_fail():
+    found = conclusions_of(
+        X[:40], np.arange(40) % 2, candidates=LOGISTIC, protocol=KFoldCV("loo"), metric="accuracy"
+    )
+    assert found.baseline.estimate.value == 0.5
+
+
+def test_one_row_with_all_the_weight_gives_no_interval():
+    weights = 30.0 ** np.arange(200) / 30.0**100
+    found = conclusions_of(
+        X, Y, candidates={"m": DummyRegressor()}, protocol=Holdout(), sample_weight=weights
+    )
+    assert found.estimate.low is None and "few_rows" in codes(found)
+
+
+@pytest.mark.parametrize(
+    ("model", "space", "is_edge"),
+    [
+        (Ridge(), {"alpha": [1, 1e3, 1e4]}, True),
+        (ElasticNet(0.01), {"l1_ratio": [1.0, 1.0 - 1e-16, 1.0 - 2e-16]}, False),
+        ("polynomial", {"degree": [1, 4, 5]}, False),
+    ],
+)
+def test_only_a_parameters_own_bound_is_no_edge(model, space, is_edge):
+    found = conclusions_of(X, Y, candidates={"m": Candidate(model, space)}, protocol=Holdout())
+    assert list(found.selected.params.values()) == [1] and ("edge_of_range" in codes(found)) == is_edge
+
+
+def test_wins_are_those_on_validation_also_where_the_outer_loop_selects():
+    rivals = {f"k{k}": KNeighborsRegressor(k) for k in range(60, 66)}
+    inner, outer = (
+        conclusions_of(X, Y[::-1], candidates=rivals, protocol=NestedCV(select=s)) for s in ("inner", "outer")
+    )
+    assert [own.wins for own in outer.candidates.values()] == [own.wins for own in inner.candidates.values()]
+    assert outer.stability.candidate == outer.candidates[outer.selected.candidate].wins / 5 < 1
+
+
 def test_the_permutation_test_tells_signal_from_noise():
     settings = {"candidates": RIDGE, "protocol": NestedCV(3, 2), "permutations": 19}
     signal = conclusions_of(X, Y, **settings).permutation
@@ -177,6 +214,7 @@ EARNED = {
     "failed_fits": (X, Y, {"candidates": {"m": Candidate(Moody(), {"mood": ["fine", "raise"]})}}),
     "unconverged_fits": (X, LABELS, {"candidates": {"m": LogisticRegression(max_iter=1)}}),
     "optimistic_estimate": (X, Y, {"candidates": KNN, "protocol": KFoldCV()}),
+    "unweighted_scores": (X[:30], Y[:30], {"protocol": KFoldCV("loo"), "sample_weight": np.arange(1, 31)}),
     "dropped_rows": (X, np.where(Y > 4, np.nan, Y), {"drop_missing_target": True}),
     "id_feature": (frame(number=range(200)), Y, {}),
     "target_leak": (frame(copy=Y * 2 + 1), Y, {}),

@@ -6,11 +6,14 @@ import jsonschema
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from optuna.distributions import IntDistribution
 from ruamel.yaml import YAML
 
 from mlsel_plugin import MlselError
 from mlsel_plugin.cli.template import schema
 from mlsel_plugin.results.setup import describe
+from mlsel_plugin.spec.objects import Builder
+from mlsel_plugin.spec.schema import CandidateSection
 from mlsel_plugin.spec.studyfile import Origin, load_study
 from tests.commands import ROOT, SMALL, write_study
 from tests.support import evidence_of
@@ -218,3 +221,18 @@ def test_the_published_schema_is_current_and_takes_every_project():
         jsonschema.validate(document, json.loads(schema()))
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(DOCUMENT | {"trails": 3}, json.loads(schema()))
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "ends", "is_whole"),
+    [
+        ("svm.SVR", "gamma", (1, 3), False),
+        ("svm.SVR", "degree", (1, 3), True),
+        ("ensemble.RandomForestRegressor", "max_features", (1, 3), True),
+        ("ensemble.RandomForestRegressor", "max_features", (0, 1), False),
+    ],
+)
+def test_whole_ends_give_whole_numbers_only_for_a_count(model, name, ends, is_whole):
+    section = CandidateSection(model=f"sklearn.{model}", space={name: {"low": ends[0], "high": ends[1]}})
+    (space,) = Builder(Path()).candidate(section).space
+    assert isinstance(space[name], IntDistribution) == is_whole

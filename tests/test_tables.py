@@ -144,3 +144,37 @@ def test_preprocessing_suits_the_model_and_the_data():
     assert conclusions_of(table, y > np.median(y), candidates=bayes, metric="accuracy").estimate.value > 0.7
     plan = study_of(sparse.random(50, 9, 0.3, rng=0), np.arange(50.0)).plan
     assert list(plan.recipes) == ["linear", "forest"]
+
+
+@pytest.mark.parametrize("gap", [-999, "-999"])
+def test_a_number_that_marks_a_gap_does_so_in_any_spelling(gap):
+    assert_clean(read(CLEAN.replace("\n,", "\n-999.0,"), missing=[gap]))
+    assert_clean(read(GERMAN.replace("\n;", "\n-999,00;"), missing=[gap], sep=";", decimal=","))
+
+
+def test_a_gap_word_in_most_rows_does_not_make_numbers_categories():
+    with pytest.raises(MlselError, match=r"read\.missing"):
+        read("size,y\n" + "".join(f"{k / 7 if k % 3 == 0 else 'n.a.'},{k}\n" for k in range(60)))
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ([*map(str, np.arange(59) / 7), "n.a."], '"n.a." among its numbers'),
+        ([*np.arange(59) / 7, "?"], "among its numbers"),
+        (list(map(str, np.arange(60) / 7)), "numbers as text"),
+        ([[k] for k in range(60)], "lists or dicts"),
+    ],
+)
+def test_a_typed_column_that_would_be_misread_is_refused(cells, message):
+    with pytest.raises(MlselError, match=f'"odd" holds .*{message}'):
+        study_of(pd.DataFrame({"odd": cells}), np.arange(60.0))
+
+
+def test_time_keeps_its_order_when_it_is_also_a_category():
+    Path("t.csv").write_text("week,y\n" + "".join(f"{week},{week}\n" for week in range(1, 13)))
+    section = DataSection(path="t.csv", target="y", time="week", categorical="week", features="week")
+    inputs = read_inputs(section, Path())
+    assert list(inputs.time) == list(range(1, 13)) and inputs.X["week"].dtype == "category"
+    with pytest.raises(MlselError, match="no certain order"):
+        study_of(inputs.X, inputs.y, time=inputs.X["week"])

@@ -8,6 +8,7 @@ import pandas as pd
 
 from mlsel_plugin.data.options import ReadOptions
 from mlsel_plugin.errors import MlselError
+from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.text import shorten
 
 # These are gaps among numbers and dates. In a text column they are ordinary categories.
@@ -45,7 +46,9 @@ def typed(cells: Any, options: ReadOptions) -> Any:
     plain = _with_decimal_point(given, options)
     is_number = plain.str.fullmatch(NUMBER)
     if is_number.all():
-        return _numbers(given, plain).reindex(cells.index)
+        numbers = _numbers(given, plain)
+        gaps = pd.to_numeric(pd.Series(options.missing, dtype=object), errors="coerce")
+        return numbers[~numbers.isin(gaps)].reindex(cells.index)  # -999 also stands for -999.0
     dates = _dates(given, options)
     if dates.notna().all():
         return dates.reindex(cells.index)
@@ -53,9 +56,34 @@ def typed(cells: Any, options: ReadOptions) -> Any:
         _refuse(
             given[dates.isna()], "a date as 2024-01-31", 'Set read.dates to its format, such as "%d/%m/%Y"'
         )
-    if (is_number | given.str.fullmatch(DRESSED_NUMBER)).mean() >= 0.5:
+    if (is_number | given.str.fullmatch(DRESSED_NUMBER)).mean() >= 0.5 or _mostly_numbers(plain):
         _refuse(given[~is_number], "a number", _number_remedy(given[~is_number].iloc[0], options))
     return text
+
+
+def check_typed_column(column: Any) -> None:
+    """Refuse a column from Python or Parquet that automatic preprocessing would misread."""
+    if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
+        return
+    given = column.dropna()
+    if column.dtype == object and not given.map(pd.api.types.is_hashable).all():
+        raise MlselError(
+            f'The column "{column.name}" holds lists or dicts. Drop it, or spread it over columns.'
+        )
+    if kind_of(column) == "category" and _mostly_numbers(text := given.astype("str").str.strip()):
+        odd = text[~text.str.fullmatch(NUMBER)]
+        cell = f'the cell "{shorten(odd.iloc[0], 60)}" among its numbers' if len(odd) else "numbers as text"
+        raise MlselError(
+            f'The column "{column.name}" holds {cell}, so it would be read as categories. Convert it with '
+            'pandas.to_numeric. If it holds labels, give it the dtype "category", or list it under '
+            "data.categorical."
+        )
+
+
+def _mostly_numbers(text: Any) -> bool:
+    """Of its distinct values, so that a word for a gap counts once, however often it stands."""
+    distinct = text.drop_duplicates()
+    return bool(len(distinct) > 10 and distinct.str.fullmatch(NUMBER).mean() >= 0.8)
 
 
 def _with_decimal_point(given: Any, options: ReadOptions) -> Any:

@@ -214,6 +214,8 @@ def _positive(classes: NDArray[Any] | None, positive: Any) -> Any:
 
 
 def _time_ranks(column: Any) -> Rows:
+    if isinstance(column.dtype, pd.CategoricalDtype) and not column.dtype.ordered:
+        column = column.astype(column.dtype.categories.dtype)
     if pd.api.types.infer_dtype(column) in ("string", "mixed", "mixed-integer"):
         parsed = pd.to_datetime(column.astype(str), format="ISO8601", utc=True, errors="coerce")
         if parsed.hasnans:

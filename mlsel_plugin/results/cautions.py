@@ -12,6 +12,7 @@ from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.results.estimates import Assessor
 from mlsel_plugin.results.summary import Conclusions
 from mlsel_plugin.selection.metrics import BUILT_IN
+from mlsel_plugin.selection.parameters import is_bound
 from mlsel_plugin.selection.plan import Plan, Recipe
 from mlsel_plugin.selection.records import Evidence
 from mlsel_plugin.selection.spaces import Range
@@ -60,8 +61,11 @@ def _baseline(found: Conclusions) -> Iterator[Finding]:
 
 def _small_samples(assessor: Assessor) -> Iterator[Finding]:
     plan, rows = assessor.plan, len(assessor.rows)
+    noun = "held-out row"
+    if (weights := plan.data.weights_of(assessor.rows)) is not None:
+        rows, noun = round(weights.sum() ** 2 / (weights @ weights)), "effective held-out row"
     if rows < FEWEST_ROWS or assessor.units < FEWEST_GROUPS:
-        size = count(rows, "held-out row") if rows < FEWEST_ROWS else count(assessor.units, "held-out group")
+        size = count(rows, noun) if rows < FEWEST_ROWS else count(assessor.units, "held-out group")
         yield Finding("few_rows", f"The estimate rests on {size}: too few for its interval to be trusted.")
     splits = plan.folding.assessed_splits
     smallest = min(len(split.held) for split in splits)
@@ -114,11 +118,7 @@ def _edges(recipe: Recipe, found: Conclusions) -> Iterator[Finding]:
     at_edge = {}
     for name, value in found.selected.params.items():
         place = _position(recipe, name, value)
-        # Most parameters cannot go past these.
-        is_natural_end = (
-            value is None or value == 0 or (value == 1 and (isinstance(value, int) or place == 1))
-        )
-        if place is not None and min(place, 1 - place) <= EDGE and not is_natural_end:
+        if place is not None and min(place, 1 - place) <= EDGE and not is_bound(recipe.model, name, value):
             at_edge[name] = value
     if at_edge:
         yield Finding(

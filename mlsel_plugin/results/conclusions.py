@@ -121,7 +121,7 @@ def _candidate(study: Study, assessor: Assessor, evidence: Evidence, name: str) 
         params=folds[-1].params,
         validation=folds[-1].validation,
         folds=folds[: len(plan.folding.outer)] or folds,
-        wins=evidence.winners[: len(plan.folding.outer) or 1].count(name),
+        wins=evidence.favourites[: len(plan.folding.outer) or 1].count(name),
         error=error and discreet(error, study.settings.log_rows),
     )
 
@@ -159,7 +159,7 @@ def _optimism(plan: Plan, evidence: Evidence, test: float) -> Optimism:
 
 
 def _stability(evidence: Evidence, chosen: Trial) -> Stability:
-    same_candidate = np.array(evidence.winners) == evidence.delivered
+    same_candidate = np.array(evidence.favourites) == evidence.delivered
     same_theta = np.array([trial.theta.key == chosen.theta.key for trial in _winning_trials(evidence)])
     return Stability(candidate=same_candidate.mean(), params=(same_candidate & same_theta).mean())
 

@@ -10,11 +10,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from mlsel_plugin.data.dataset import Rows, take
 from mlsel_plugin.errors import one_line
 from mlsel_plugin.models.wrappers import AverageClassifier, AverageRegressor
+from mlsel_plugin.selection.baseline import baseline_of
 from mlsel_plugin.selection.conditions import heard
 from mlsel_plugin.selection.metrics import Metric
 from mlsel_plugin.selection.plan import Plan, Recipe
@@ -60,9 +60,7 @@ class Fitter:
         self.stager = Stager(plan)
         self.shortcuts = Shortcuts(self.stager)
         self.takes_shortcuts = plan.shortcuts and not any(metric.scorer for metric in plan.metrics)
-        strategy = "median" if plan.metric.name == "mae" else "mean"
-        dummy = DummyRegressor(strategy=strategy) if plan.data.task == "regression" else DummyClassifier()
-        self.recipes = plan.recipes | {"": Recipe(dummy, Space.of(None))}
+        self.recipes = plan.recipes | {"": Recipe(baseline_of(plan), Space.of(None))}
 
     def run(self, job: Job) -> Outcome:
         started, clock = time.time(), time.perf_counter()

@@ -5,7 +5,7 @@ import hashlib
 import math
 import re
 from collections.abc import Mapping
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -29,20 +29,22 @@ def label(value: Any) -> Any:
 
 def fingerprint(value: Any) -> str:
     """Equal for equal settings in any process. A repr would not do: it is cut short, or holds an address."""
+    if isinstance(value, np.generic):
+        value = value.item()
     if value is None or type(value) in (bool, int, float, str):
         return repr(value)
-    return hashlib.sha256(_spell(value, _DEEPEST).encode()).hexdigest()[:24]
+    return hashlib.sha256(_spell(value, ()).encode()).hexdigest()[:24]
 
 
-def _spell(value: Any, depth: int) -> str:
+def _spell(value: Any, above: tuple[int, ...]) -> str:
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, bool | int | float | str | bytes):
         return repr(value)
     if isinstance(value, type | ModuleType):
-        return value.__name__
-    parts = _parts(value) if depth else []
-    return f"{type(value).__name__}({','.join(_spell(part, depth - 1) for part in parts)})"
+        return f"{getattr(value, '__module__', '')}.{value.__name__}"
+    parts = [] if id(value) in above or len(above) == _DEEPEST else _parts(value)
+    return f"{type(value).__name__}({','.join(_spell(part, (*above, id(value))) for part in parts)})"
 
 
 def _parts(value: Any) -> list[Any]:
@@ -53,12 +55,17 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(value, set | frozenset):
         return sorted(map(fingerprint, value))
     if isinstance(value, FunctionType):
-        held = [cell.cell_contents for cell in value.__closure__ or ()]
+        held = [cell.cell_contents for cell in value.__closure__ or () if not _is_empty(cell)]
         return [
+            value.__module__,
+            value.__name__,
             value.__code__,
             value.__defaults__,
-            [item for item in held if not isinstance(item, FunctionType)],
+            value.__kwdefaults__,
+            held,
         ]
+    if isinstance(value, MethodType):
+        return [value.__func__, value.__self__]
     if isinstance(value, CodeType):
         return [value.co_name, value.co_code, value.co_consts, value.co_names]
     if isinstance(value, functools.partial):
@@ -70,4 +77,9 @@ def _parts(value: Any) -> list[Any]:
     if hasattr(value, "__array__"):
         array = np.asarray(value)
         return [array.tolist() if array.dtype.kind == "O" else hashlib.sha256(array.tobytes()).hexdigest()]
-    return [getattr(value, "__dict__", None) or label(value)]
+    state = getattr(value, "__dict__", None)
+    return [state, getattr(value, "__name__", None)] if state else [label(value)]
+
+
+def _is_empty(cell: Any) -> bool:
+    return repr(cell).endswith(": empty>")

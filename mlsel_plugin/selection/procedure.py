@@ -22,7 +22,7 @@ def study(plan: Plan, observer: Observer) -> Routine[Evidence]:
         _search_and_refit(plan, name, fold, observer) for fold in folding.folds for name in plan.recipes
     ]
     searches = {(search.candidate, search.fold): search for search in done}
-    winners = [_winner(plan, searches, fold, plan.recipes) for fold, _ in folding.assessed]
+    winners = favourites = [_winner(plan, searches, fold, plan.recipes) for fold, _ in folding.assessed]
     assessed = yield from _assess(plan, searches, winners)
     if plan.selects_by_test:
         delivered = min(assessed, key=lambda name: plan.metric.loss(mean_score(plan, assessed[name])))
@@ -33,7 +33,7 @@ def study(plan: Plan, observer: Observer) -> Routine[Evidence]:
         raise StudyFailed(f'"{delivered}" was selected, but could not be fitted on all rows: {error}')
     baseline = yield [Job("baseline", fold=fold, split=split) for fold, split in folding.assessed]
     permutations = yield [Job("permutation", trial=number) for number in range(plan.permutations)]
-    return Evidence(searches, assessed, winners, delivered, baseline, permutations)
+    return Evidence(searches, assessed, winners, favourites, delivered, baseline, permutations)
 
 
 def mean_score(plan: Plan, outcomes: Iterable[Outcome]) -> float:

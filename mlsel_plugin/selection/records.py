@@ -119,7 +119,8 @@ class Evidence:
 
     searches: dict[tuple[str, Fold], Search]
     assessed: dict[str, list[Outcome]]  # of the candidates that were scored on every split
-    winners: list[str]
+    winners: list[str]  # whose scores make the estimate
+    favourites: list[str]  # the best on validation: the winners, unless the outer loop selects
     delivered: str
     baseline: list[Outcome]
     permutations: list[Outcome]

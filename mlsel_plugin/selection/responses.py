@@ -61,7 +61,8 @@ class ModelResponses(Responses):
         self.model, self.features, self.truth = model, features, truth
 
     def has(self, kind: str) -> bool:
-        return (kind == "prediction" or self.truth.classes is not None) and hasattr(self.model, METHODS[kind])
+        classes = self.truth.classes
+        return (kind == "prediction" or classes is not None) and gives(self.model, kind, classes)
 
     def __getitem__(self, kind: str) -> NDArray[Any]:
         if kind not in self.known:
@@ -80,6 +81,14 @@ class ModelResponses(Responses):
             scores = values.reshape(len(truth.y))
             return scores if truth.column_of(truth.positive) else -scores
         return values.reshape(len(truth.y), len(truth.classes))
+
+
+def gives(model: Any, kind: str, classes: Any) -> bool:
+    if kind == "score" and classes is not None and len(classes) > 2:
+        shapes = [v for name, v in model.get_params().items() if name.endswith("decision_function_shape")]
+        if "ovo" in shapes:  # its columns are pairs of classes, of which three classes happen to have three
+            return False
+    return hasattr(model, METHODS[kind])
 
 
 def finite(values: NDArray[Any]) -> NDArray[Any]:

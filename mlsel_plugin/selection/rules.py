@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from mlsel_plugin.selection.labels import fingerprint
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -41,10 +43,20 @@ def complexity_of(
         if name not in values:
             places.append(-math.inf)
             continue
-        value, choices = values[name], listed.get(name, [])
-        if not all(choice is None or isinstance(choice, Real) for choice in choices):
-            place = float(next(i for i, choice in enumerate(choices) if choice is value or choice == value))
-        else:
-            place = math.inf if value is None else float(np.sum(value))
+        place = _place(values[name], listed.get(name, []))
         places.append(-place if entry.startswith("-") else place)
     return places
+
+
+def is_size(value: Any) -> bool:
+    return (
+        value is None
+        or isinstance(value, Real)
+        or (isinstance(value, tuple | list) and all(isinstance(v, Real) for v in value))
+    )
+
+
+def _place(value: Any, choices: list[Any]) -> float:
+    if not all(choice is None or isinstance(choice, Real) for choice in choices):
+        return float(list(map(fingerprint, choices)).index(fingerprint(value)))
+    return float(np.sum(value)) if value is not None and is_size(value) else math.inf

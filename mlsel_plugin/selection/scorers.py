@@ -78,7 +78,14 @@ def _of_scorer(scorer: Any, several_targets: bool) -> Metric:
     if "" in needs:
         return Metric(name, greater_is_better, "other", needs=(), scorer=scorer)
     defaults = inspect.signature(scorer._score_func).parameters
-    scored = _Scored(scorer._score_func, scorer._kwargs, needs, "pos_label" in defaults)
+    options, label = scorer._kwargs, getattr(defaults.get("pos_label"), "default", None)
+    if label not in (
+        None,
+        1,
+        inspect.Parameter.empty,
+    ):  # a label of the function's own, not the usual stand-in
+        options = {"pos_label": label} | options
+    scored = _Scored(scorer._score_func, options, needs, "pos_label" in defaults)
     return Metric(name, greater_is_better, "other", needs=needs, whole=scored)
 
 

@@ -86,6 +86,10 @@ class Divider:
                 "A splitter of your own sets its own gap. Remove protocol.gap, or give a number."
             )
         if isinstance(scheme, list):
+            if data.dropped:
+                raise MlselError(
+                    "Listed splits name rows that drop_missing_target moves. Drop those rows first."
+                )
             yield from ((np.asarray(train), np.asarray(held)) for train, held in scheme)
         elif not isinstance(scheme, int | float | str):
             yield from copy.deepcopy(scheme).split(data.features(pool), data.y[pool], groups)

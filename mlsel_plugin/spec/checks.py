@@ -11,7 +11,7 @@ from mlsel_plugin.errors import MlselError, at, under
 from mlsel_plugin.selection.boosters import library
 from mlsel_plugin.selection.metrics import Metric
 from mlsel_plugin.selection.plan import Plan, Recipe, configured, last_step
-from mlsel_plugin.selection.responses import METHODS
+from mlsel_plugin.selection.responses import gives
 from mlsel_plugin.selection.scorers import takes_weights
 from mlsel_plugin.spec.recipes import tags_of
 from mlsel_plugin.text import count
@@ -67,6 +67,23 @@ def rare_classes(plan: Plan) -> Iterator[Finding]:
             )
 
 
+def idle_weights(plan: Plan) -> Iterator[Finding]:
+    weights, folding = plan.data.weights, plan.folding
+    for splits in (folding.assessed_splits, folding.inner[folding.delivering]):
+        if (
+            weights is not None
+            and np.ptp(weights)
+            and len(splits) > 1
+            and not any(np.ptp(weights[s.held]) for s in splits)
+        ):
+            yield Finding(
+                "unweighted_scores",
+                "The rows that a split holds out all weigh the same, as under leave-one-out, so the weights "
+                "shape the fits but cancel in the scores. Use a number of folds.",
+            )
+            return
+
+
 def _check_metric(plan: Plan, metric: Metric) -> None:
     data, name = plan.data, metric.name
     if metric.task not in (None, data.task):
@@ -103,16 +120,28 @@ def _check_model(plan: Plan, recipe: Recipe, model: Any) -> None:
     if not hasattr(model, "predict"):
         raise MlselError(f"{kind} cannot predict. End with a regressor or a classifier.")
     for metric in plan.metrics:
-        if metric.needs and not any(hasattr(model, METHODS[need]) for need in metric.needs):
+        if metric.needs and not any(gives(model, need, plan.data.classes) for need in metric.needs):
             raise MlselError(
                 f'{kind} gives no probabilities, which "{metric.name}" needs. Use another metric, or wrap '
                 "the model in CalibratedClassifierCV."
             )
-    takes_any = has_fit_parameter(last, "fit_params") or has_fit_parameter(last, "params")
-    if plan.data.weights is not None and not (has_fit_parameter(last, "sample_weight") or takes_any):
+    is_pairwise = (tags := tags_of(model)) and tags.input_tags.pairwise
+    if plan.final == "average" and (is_pairwise or (task == "classification" and plan.data.y.ndim > 1)):
+        raise MlselError(
+            'Models of a precomputed kernel, or of several labels, cannot be averaged. Set final to "refit".'
+        )
+    if plan.data.weights is not None and not _takes_weights(last):
         raise MlselError(f"{kind} takes no sample_weight. Use another model, or no weights.")
     if recipe.early_stopping and not (library(last) and type(model).__module__.split(".")[0] != "imblearn"):
         raise MlselError(
             "early_stopping: It is for XGBoost, LightGBM and HistGradientBoosting, alone or at the end of "
             "scikit-learn's Pipeline. Remove it."
         )
+
+
+def _takes_weights(model: Any) -> bool:
+    if has_fit_parameter(model, "sample_weight"):
+        return True
+    passes_on = has_fit_parameter(model, "fit_params") or has_fit_parameter(model, "params")
+    inner = getattr(model, "regressor", getattr(model, "estimator", None))
+    return bool(passes_on and (inner is None or _takes_weights(inner)))

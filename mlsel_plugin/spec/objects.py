@@ -12,6 +12,7 @@ from optuna.distributions import FloatDistribution, IntDistribution
 from sklearn.pipeline import Pipeline, make_pipeline
 
 from mlsel_plugin.errors import MlselError, at, one_line, suggest
+from mlsel_plugin.selection.parameters import default_of, is_count
 from mlsel_plugin.spec.built_in import FAMILIES, Family
 from mlsel_plugin.spec.candidates import Candidate
 from mlsel_plugin.spec.recipes import check_names
@@ -130,21 +131,18 @@ class Builder:
         return Pipeline(list(zip(names, models, strict=True))), spaces
 
     def _typed(self, params: dict[str, Any], model: Any) -> dict[str, Any]:
-        return {name: self.value(value, _defaults(model).get(name)) for name, value in params.items()}
+        return {name: self.value(value, default_of(model, name)) for name, value in params.items()}
 
     def _branches(self, given: Any, model: Any) -> list[dict[str, Any]]:
         branches = given if isinstance(given, list) else [given]
         if not (branches and all(isinstance(branch, dict) for branch in branches)):
             raise MlselError("Give each parameter a list or a range, as in {C: {low: 0.1, high: 10}}.")
-        defaults = _defaults(model)
-        return [
-            {str(k): self._dimension(k, v, defaults.get(k)) for k, v in each.items()} for each in branches
-        ]
+        return [{str(k): self._dimension(str(k), v, model) for k, v in each.items()} for each in branches]
 
-    def _dimension(self, name: Any, given: Any, default: Any) -> Any:
-        with at(str(name)):
+    def _dimension(self, name: str, given: Any, model: Any) -> Any:
+        with at(name):
             if isinstance(given, list):
-                return [self.value(each, default) for each in given]
+                return [self.value(each, default_of(model, name)) for each in given]
             if not isinstance(given, dict):
                 raise MlselError(
                     f"{given!r} is one value. Give a list or {{low, high}}, or move it to params."
@@ -152,19 +150,11 @@ class Builder:
             span = checked(RangeSection, given)
             is_whole = all(isinstance(end, int | None) for end in (span.low, span.high, span.step))
             try:
-                # C: {low: 1, high: 100} means every number between, as C is no count.
-                if is_whole and not isinstance(default, float):
+                if is_whole and is_count(model, name, span.low):
                     return IntDistribution(int(span.low), int(span.high), span.log, int(span.step or 1))
                 return FloatDistribution(span.low, span.high, span.log, span.step)
             except (ValueError, ArithmeticError) as error:
                 raise MlselError(f"This is no range ({error}). Mend it.") from None
-
-
-def _defaults(model: Any) -> dict[str, Any]:
-    try:
-        return dict(model.get_params())
-    except (AttributeError, TypeError):  # planning refuses it, with the reason
-        return {}
 
 
 def _product(spaces: list[list[dict[str, Any]]]) -> list[dict[str, Any]] | None:

@@ -7,6 +7,7 @@ from typing import Any
 import optuna
 import sklearn
 
+from mlsel_plugin.data.cells import check_typed_column
 from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
 from mlsel_plugin.data.leaks import Finding, find_leaks
 from mlsel_plugin.errors import MlselError, at, one_line, suggest, under
@@ -19,7 +20,7 @@ from mlsel_plugin.selection.scorers import make_metric
 from mlsel_plugin.selection.splits import Folding
 from mlsel_plugin.spec.built_in import default_candidates
 from mlsel_plugin.spec.candidates import Candidate
-from mlsel_plugin.spec.checks import check_plan, example_models, rare_classes, task_of
+from mlsel_plugin.spec.checks import check_plan, example_models, idle_weights, rare_classes, task_of
 from mlsel_plugin.spec.recipes import SAMPLERS, estimator_of, make_recipe
 from mlsel_plugin.spec.settings import Settings
 
@@ -58,7 +59,7 @@ def prepare(inputs: Inputs, settings: Settings) -> Study:
     if settings.positive is None and data.positive is not None:
         assumptions.append(f'positive class "{data.positive}"')
     splits = [(split.train, split.held) for split in plan.folding.assessed_splits[:50]]
-    findings = [*find_leaks(data, inputs.unused, splits), *rare_classes(plan)]
+    findings = [*find_leaks(data, inputs.unused, splits), *rare_classes(plan), *idle_weights(plan)]
     if data.dropped:
         findings.append(
             Finding("dropped_rows", f"Rows left out for want of a target: {len(data.dropped):,}.")
@@ -79,12 +80,13 @@ def _plan(inputs: Inputs, settings: Settings) -> Plan:
     )
     _check_sampler(settings.sampler)
     recipes, examples = {}, {}
-    for name, candidate in (candidates or default_candidates(data, settings.trials)).items():
+    candidates = candidates or default_candidates(data, settings.trials)
+    if any(candidate.preprocess == "auto" for candidate in candidates.values()):
+        _check_table(data, settings.max_width)
+    for name, candidate in candidates.items():
         with under(f"candidates.{name}"):
             recipes[name] = make_recipe(candidate, data, settings)
             examples[name] = example_models(recipes[name])
-    if any(recipe.preprocess for recipe in recipes.values()):
-        _check_width(data, settings.max_width)
     protocol = NestedCV() if settings.protocol is None else settings.protocol
     if not isinstance(protocol, Protocol):
         raise MlselError("protocol: Give mlsel.NestedCV(), mlsel.Holdout() or mlsel.KFoldCV().")
@@ -186,8 +188,12 @@ def _check_fits(fits: int, settings: Settings) -> None:
         )
 
 
-def _check_width(data: Dataset, most: int) -> None:
-    if data.frame is not None and (width := encoded_width(data.frame)) > most:
+def _check_table(data: Dataset, most: int) -> None:
+    if data.frame is None:
+        return
+    for _, column in data.frame.items():
+        check_typed_column(column)
+    if (width := encoded_width(data.frame)) > most:
         raise MlselError(
             f"Encoded, the table would have up to {width:,} columns, and the limit is {most:,}. Drop some "
             "columns, or raise max_width."

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from difflib import get_close_matches
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from sklearn.base import clone
@@ -14,7 +14,8 @@ from mlsel_plugin.models.families import BasisRegressor
 from mlsel_plugin.models.preprocessing import encoded_width
 from mlsel_plugin.selection.boosters import EarlyStopping, library
 from mlsel_plugin.selection.plan import Recipe, last_step
-from mlsel_plugin.selection.spaces import Space
+from mlsel_plugin.selection.rules import is_size
+from mlsel_plugin.selection.spaces import Choices, Space
 from mlsel_plugin.spec.built_in import COMPLEXITY, FAMILIES, Family
 from mlsel_plugin.spec.candidates import Candidate
 from mlsel_plugin.spec.settings import Settings
@@ -67,7 +68,7 @@ def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Reci
         if isinstance(model, BasisRegressor):
             _check_design(model, space, len(data), features)
     sampler, trials = _budget(space, settings.sampler, candidate.trials, settings.trials)
-    complexity = _complexity(candidate.complexity, model, names)
+    complexity = _complexity(candidate.complexity, model, space, names)
     fit_params = dict(candidate.fit_params or {})
     return Recipe(
         model, space, sampler, trials, complexity, style, fit_params, _stopping(candidate.early_stopping)
@@ -147,7 +148,7 @@ def _budget(space: Space, sampler: Any, own_trials: Any, trials: int | None) -> 
     return sampler, trials
 
 
-def _complexity(given: Any, model: Any, searched: set[str]) -> tuple[str, ...]:
+def _complexity(given: Any, model: Any, space: Space, searched: set[str]) -> tuple[str, ...]:
     if given is None:
         prefix, last = last_step(model)
         order = [f"-{prefix}{e[1:]}" if e[0] == "-" else prefix + e for e in COMPLEXITY.get(type(last), ())]
@@ -156,6 +157,16 @@ def _complexity(given: Any, model: Any, searched: set[str]) -> tuple[str, ...]:
     for name in (entry.removeprefix("-") for entry in entries):
         if name not in searched:
             raise MlselError(f'complexity: The space has no "{name}". {suggest(name, sorted(searched))}')
+        dimensions = space.dimensions(name)
+        if space.function:
+            has_order = all(is_size(values.get(name)) for values in space.examples())
+        else:
+            are_numbers = all(v is None or isinstance(v, Real) for each in dimensions for v in each.values)
+            has_order = are_numbers or all(isinstance(each, Choices) for each in dimensions)
+        if not has_order:
+            raise MlselError(
+                f'complexity: The values of "{name}" have no order. Give numbers, or lists alone.'
+            )
     return entries
 
 

@@ -51,11 +51,11 @@ def read_inputs(section: DataSection, folder: Path) -> Inputs:
     if not features:
         raise MlselError("data: There is no feature column. Give at least one besides the target.")
 
-    def column(name: str) -> Any:
+    def column(name: str, role: str = "feature") -> Any:
         with at(section.path):
-            return read_column(table, name, name in codes)
+            return read_column(table, name, name in codes and role not in ("time", "weight"))
 
-    given = {key: column(names[0]) if names else None for key, names in roles.items()}
+    given = {key: column(names[0], key) if names else None for key, names in roles.items()}
     if roles["groups"]:
         # Numbered groups must sort as numbers, as they do from Python, or the folds would differ.
         numbered = _whatever_it_holds(table, roles["groups"][0])

@@ -46,8 +46,10 @@ def over_rows(values: Any, weights: Any, scale: str) -> Interval:
     mean, count = float(shares @ values), float(1 / (shares @ shares))
     if scale == "proportion":
         return wilson(mean, count, float(ndtri(0.975)))
-    if count <= 1 or mean <= 0:
-        return (None, None) if count <= 1 else (0.0, 0.0)
+    if count < 2 - 1e-9:
+        return None, None
+    if mean <= 0:
+        return 0.0, 0.0
     se = math.sqrt(shares**2 @ (values - mean) ** 2 * count / (count - 1))
     return _on_log_scale(mean, t_quantile(count - 1) * se)
 
