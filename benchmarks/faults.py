@@ -82,11 +82,11 @@ def suffer(server: Server, seed: int) -> tuple[str, Counter[str]]:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(dice.uniform(2, 12))
                 process.kill()
-            process.communicate()
+            said = process.communicate()[1]
             if process.returncode < 0:
                 events["kills"] += 1
                 del kills_at[:1]
-    raise RuntimeError(f"The study with seed {seed} did not end.")
+    raise RuntimeError(f"The study with seed {seed} did not end: {said}")
 
 
 def flaws(client: MlflowClient, server: Server, run_id: str, seed: int) -> Counter[str]:

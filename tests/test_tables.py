@@ -12,9 +12,11 @@ from sklearn.linear_model import Ridge
 from sklearn.naive_bayes import MultinomialNB
 
 from mlsel_plugin import Candidate, Holdout, MlselError
+from mlsel_plugin.models.preprocessing import Preprocessor
 from mlsel_plugin.spec.call import study_of
 from mlsel_plugin.spec.schema import DataSection
 from mlsel_plugin.spec.sources import read_inputs
+from mlsel_plugin.spec.studyfile import Origin
 from tests.support import codes, conclusions_of, evidence_of, messy_table
 
 CLEAN = "size,town,day,y\n1.5,Köln,2024-01-31,1\n,None,2024-02-01,2\n1200.25,NA,2024-02-13,3\n"
@@ -178,3 +180,25 @@ def test_time_keeps_its_order_when_it_is_also_a_category():
     assert list(inputs.time) == list(range(1, 13)) and inputs.X["week"].dtype == "category"
     with pytest.raises(MlselError, match="no certain order"):
         study_of(inputs.X, inputs.y, time=inputs.X["week"])
+
+
+def test_a_code_is_known_again_after_it_was_taken_for_a_number():
+    encode = Preprocessor().fit(pd.DataFrame({"zip": ["01234", "2", "02", "x"] * 2})).transform
+    due = encode(pd.DataFrame({"zip": ["01234", "2", "02"]}))
+    assert len(np.unique(due, axis=0)) == 3
+    for cells in ([1234, 2], [1234.0, 2.0], ["1234.0", "2.0"]):
+        assert (encode(pd.DataFrame({"zip": cells})) == due[:2]).all()
+    with pytest.warns(UserWarning, match='No value of "zip"'):
+        encode(pd.DataFrame({"zip": ["X"]}))
+
+
+def test_a_model_names_the_column_that_it_cannot_read():
+    with pytest.raises(ValueError, match='"day" must hold dates'):
+        Preprocessor().fit(DUE).transform(DUE.assign(day="08/03/2023"))
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("dates", "%d/%m/%Y"), ("decimal", ","), ("sep", "|"), ("sep", ";")]
+)
+def test_a_remedy_can_be_typed_on_the_command_line_as_it_is(key, value):
+    assert getattr(Origin("t.csv", ".", "y", [f"data.read.{key}={value}"]).read().data.read, key) == value

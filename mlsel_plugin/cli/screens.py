@@ -69,7 +69,8 @@ def _show_links(result: Result, first: str) -> None:
 def show_plan(study: Study, as_json: bool) -> None:
     plan, data = study.plan, study.plan.data
     columns = {name: ROLES[role] for role, name in data.names.items() if role in ROLES}
-    columns |= {str(name): f"feature ({kind_of(column)})" for name, column in data.frame.items()}
+    for name, column in data.frame.items():
+        columns[str(name)] = ", ".join(filter(None, [columns.get(name), f"feature ({kind_of(column)})"]))
     splits = {
         "outer": plan.folding.outer,
         "inner": [split for own in plan.folding.inner.values() for split in own],

@@ -28,8 +28,9 @@ name: {name}
 entry_points:
   main:
     parameters:
+      study: {{type: string, default: study.yaml}}
       caller: {{type: path, default: .}}  # MLflow turns this into the folder that you are in
-    command: "python -m mlsel_plugin run study.yaml --caller {{caller}}"
+    command: "python -m mlsel_plugin run {{study}} --caller {{caller}}"
 """
 REMARKS = {
     "data": "Also: features, categorical, weight, and read for a separator, a decimal mark or an encoding.\n"

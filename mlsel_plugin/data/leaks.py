@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlsel_plugin.data.dataset import Dataset, Rows
+from mlsel_plugin.data.dataset import Dataset, Inputs, Rows
 from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.text import count
 
@@ -57,6 +57,19 @@ def find_leaks(data: Dataset, unused: Any, splits: Sequence[tuple[Rows, Rows]]) 
                 "rows each. If the model is meant for new ones, declare it as groups, or the estimate is too "
                 "good.",
             )
+
+
+def misaligned(inputs: Inputs) -> Iterator[Finding]:
+    for role in ("y", "groups", "time", "sample_weight"):
+        pair = inputs.X, getattr(inputs, role)
+        if all(isinstance(each, pd.Series | pd.DataFrame) for each in pair):
+            own, other = (each.index for each in pair)
+            if own.is_unique and not own.equals(other) and own.symmetric_difference(other, sort=False).empty:
+                yield Finding(
+                    "misaligned_index",
+                    f"X and {role} have the same index in another order, and rows are paired by position. If "
+                    f"the index should pair them, give {role}.loc[X.index].",
+                )
 
 
 def is_id(column: Any) -> bool:

@@ -46,7 +46,9 @@ class Served:
 def _restore(values: Any, column: dict[str, Any]) -> Any:
     """JSON loses a column's type: give it back."""
     if column["kind"] == "date":
-        moments = pd.to_datetime(values, format="ISO8601", utc=True)
+        moments = pd.to_datetime(values, format="ISO8601", utc=True, errors="coerce")
+        if (moments.isna() & values.notna() & (values != "")).any():
+            raise ValueError(f'The column "{column["name"]}" must hold dates, or text as 2024-01-31.')
         return moments.dt.tz_convert(column["zone"])
     if column["kind"] == "number":
         return pd.to_numeric(values)

@@ -1,5 +1,7 @@
 """`preprocess: auto`: raw rows in, numbers out, with everything learned from the training rows."""
 
+import re
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -58,12 +60,37 @@ def _label(value: Any) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
-def _labels(column: Any) -> Any:
+def _bare(label: str) -> str:
+    """A code as it is once a spreadsheet or pandas has taken it for a number: "01234" and "1234.0" alike."""
+    return whole[1] if (whole := re.fullmatch(r"0*(\d+)(?:\.0*)?", label)) else label
+
+
+def _labels(column: Any, spellings: dict[str, str] | None = None) -> Any:
     codes, values = pd.factorize(column)
-    return pd.Series(np.array([*map(_label, values), ""], dtype=object)[codes], dtype=object)
+    labels = list(map(_label, values))
+    if spellings:
+        if labels and not any(label in spellings or _bare(label) in spellings for label in labels):
+            warnings.warn(
+                f'No value of "{column.name}", such as "{labels[0]}", was seen in training.', stacklevel=2
+            )
+        labels = [spellings.get(label, spellings.get(_bare(label), label)) for label in labels]
+    return pd.Series(np.array([*labels, ""], dtype=object)[codes], dtype=object)
+
+
+def _spellings(column: Any) -> dict[str, str]:
+    seen = _labels(column).unique()
+    return {_bare(label): label for label in seen} | {label: label for label in seen}
 
 
 def _numbers(column: Any, kind: str) -> list[Any]:
+    try:
+        return _parts(column, kind)
+    except (ValueError, TypeError):
+        form = "dates, or text as 2024-01-31" if kind == "date" else "numbers"
+        raise ValueError(f'The column "{column.name}" must hold {form}, as it did in training.') from None
+
+
+def _parts(column: Any, kind: str) -> list[Any]:
     if kind == "date":
         moments = pd.to_datetime(column, utc=True, format="ISO8601")
         days = (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds() / 86400
@@ -94,6 +121,9 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
             for name, kind in self.kinds_.items()
             if kind in ("category", "text")
         }
+        self.spellings_ = {
+            name: _spellings(frame[name]) for name, kind in self.kinds_.items() if kind == "category"
+        }
         self.number_steps_ = None
         if len(self.encoders_) < len(self.kinds_):
             scalers = {"standard": [StandardScaler()], "positive": [MinMaxScaler(clip=True)]}
@@ -112,7 +142,7 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
             raise ValueError(f"The rows lack these columns, which the model needs: {missing}.")
         blocks = [self.number_steps_.transform(self._number_block(frame))] if self.number_steps_ else []
         for name, encoder in self.encoders_.items():
-            labels = _labels(frame[name]).to_numpy()
+            labels = _labels(frame[name], self.spellings_.get(name)).to_numpy()
             is_text = self.kinds_[name] == "text"
             blocks.append(
                 encoder.transform(labels).toarray() if is_text else encoder.transform(labels[:, None])

@@ -1,8 +1,12 @@
 """MLflow's own server plus the bulk route: `mlflow server --app-name mlsel`, or `mlsel-basic-auth`."""
 
+import os
+import tempfile
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
+import filelock
 from mlflow.environment_variables import _MLFLOW_SGI_NAME
 from mlflow.server import app
 from mlflow.server.fastapi_app import create_fastapi_app
@@ -32,7 +36,9 @@ def create_auth_app() -> Any:
     path = _add_route()
     auth.BEFORE_REQUEST_VALIDATORS[path, "GET"] = lambda: True  # for anyone who is logged in
     auth.BEFORE_REQUEST_VALIDATORS[path, "POST"] = may_write
-    return auth.create_app(app)
+    # The server's workers start together, and each would make the tables of a new database of users.
+    with filelock.FileLock(Path(tempfile.gettempdir(), f"mlsel-server-{os.getppid()}.lock")):
+        return auth.create_app(app)
 
 
 def _add_route() -> str:

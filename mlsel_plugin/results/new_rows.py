@@ -1,6 +1,7 @@
 """Read a table for a delivered model, with its columns as they were in training."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +31,10 @@ def read_rows(summary: Summary, path: str, overrides: Iterable[str]) -> Any:
             return pd.DataFrame({name: table.column(name) for name in table.names})
         if missing := [column["name"] for column in note.columns if table.match(column["name"]) is None]:
             names = ", ".join(f'"{name}"' for name in missing)
-            raise MlselError(
-                f"The model needs columns that the table lacks: {names}. {table.remedy(missing[0])}"
-            )
+            used = {table.match(column["name"]) for column in note.columns}
+            spare = replace(table, cells=table.cells.drop(columns=used - {None}))
+            remedy = spare.remedy(missing[0]) if spare.names else "Add them."
+            raise MlselError(f"The model needs columns that the table lacks: {names}. {remedy}")
         return pd.DataFrame({column["name"]: _read(table, column) for column in note.columns})
 
 

@@ -73,10 +73,12 @@ def verdicts(found: Conclusions) -> list[str]:
 
 def answer(summary: Summary) -> list[tuple[str, str]]:
     """Labelled lines, the answer first."""
-    found = summary.conclusions
+    found, roles = summary.conclusions, summary.setup.data.roles
+    protocol = protocol_name(summary.setup.protocol)
+    protocol += ", whole groups" * ("groups" in roles) + ", in time order" * ("time" in roles)
     lines = [
         ("Selected", choice(found.selected.candidate, found.selected.params)),
-        (score_name(found), f"{with_interval(found.estimate)}   {protocol_name(summary.setup.protocol)}"),
+        (score_name(found), f"{with_interval(found.estimate)}   {protocol}"),
     ]
     lines += [
         (score_name(found, m), with_interval(e)) for m, e in found.estimates.items() if m != found.metric

@@ -104,4 +104,6 @@ def _assess(plan: Plan, searches: Searches, winners: list[str]) -> Routine[dict[
 
 def _distinct_errors(searches: Iterable[Search]) -> str:
     errors = Counter(f"{s.candidate}: {trial.error}" for s in searches for trial in s.trials if trial.error)
-    return "".join(f"\n  {times} x {shorten(error, 400)}" for error, times in errors.most_common(5))
+    listed = "".join(f"\n  {times} x {shorten(error, 400)}" for error, times in errors.most_common(5))
+    met_raw_rows = any(words in listed for words in ("could not convert string", "contains NaN"))
+    return listed + '\nFor text or gaps in the features, give the candidate preprocess="auto".' * met_raw_rows

@@ -48,7 +48,8 @@ def override(document: dict[Any, Any], assignments: Iterable[str]) -> dict[Any, 
         with at(f"--set {key}"):
             if not (key and equals):
                 raise MlselError("Give it as key=value, such as protocol.outer=3.")
-            document = _with(document, key.strip().split("."), parse(value))
+            is_bare_text = value.startswith(tuple("%,|>#@*&!`"))  # YAML would need quotes inside the shell's
+            document = _with(document, key.strip().split("."), value if is_bare_text else parse(value))
     return document
 
 

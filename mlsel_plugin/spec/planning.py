@@ -9,7 +9,7 @@ import sklearn
 
 from mlsel_plugin.data.cells import check_typed_column
 from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
-from mlsel_plugin.data.leaks import Finding, find_leaks
+from mlsel_plugin.data.leaks import Finding, find_leaks, misaligned
 from mlsel_plugin.errors import MlselError, at, one_line, suggest, under
 from mlsel_plugin.models.preprocessing import encoded_width
 from mlsel_plugin.selection.metrics import Metric
@@ -58,8 +58,15 @@ def prepare(inputs: Inputs, settings: Settings) -> Study:
         assumptions.append(f"candidates {', '.join(plan.recipes)}")
     if settings.positive is None and data.positive is not None:
         assumptions.append(f'positive class "{data.positive}"')
+    if (time := data.names.get("time")) and time not in getattr(data.X, "columns", [time]):
+        assumptions.append(f'"{time}" orders the rows, but is no feature unless you list it as one')
     splits = [(split.train, split.held) for split in plan.folding.assessed_splits[:50]]
-    findings = [*find_leaks(data, inputs.unused, splits), *rare_classes(plan), *idle_weights(plan)]
+    findings = [
+        *misaligned(inputs),
+        *find_leaks(data, inputs.unused, splits),
+        *rare_classes(plan),
+        *idle_weights(plan),
+    ]
     if data.dropped:
         findings.append(
             Finding("dropped_rows", f"Rows left out for want of a target: {len(data.dropped):,}.")

@@ -148,7 +148,7 @@ def explained(uri: str) -> Iterator[None]:
         if code in LOGIN_ERRORS:
             cause = "refused the login. Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
         elif code == "PERMISSION_DENIED":
-            cause = "denied permission. Ask the experiment's owner for it, or name an experiment of your own."
+            cause = "denied permission. Ask the experiment's owner for it, or name your own (--experiment)."
         elif is_refusal(error):
             cause = f"refused: {reason(error)}"
         else:

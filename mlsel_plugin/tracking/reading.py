@@ -124,7 +124,8 @@ class LoggedStudy:
                 raise MlselError(
                     f"The study's artifacts are not at {self.run.info.artifact_uri}. Restore them."
                 )
-            remedy = error or "Wait for it, or run `mlsel resume` or `mlsel sync` where it was started."
+            verb = "Wait for it, or run" if status == "RUNNING" else "Run"
+            remedy = error or f"{verb} `mlsel resume` where it was started."
             raise MlselError(f"The study {self.place.study} is {status}, and has no result. {remedy}")
         return Record.open(self.file)
 
