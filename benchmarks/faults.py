@@ -86,6 +86,7 @@ def suffer(server: Server, seed: int) -> tuple[str, Counter[str]]:
             if process.returncode < 0:
                 events["kills"] += 1
                 del kills_at[:1]
+                time.sleep(1)  # its last request may still be on its way
     raise RuntimeError(f"The study with seed {seed} did not end: {said}")
 
 

@@ -145,6 +145,19 @@ def test_a_kill_just_as_the_server_acts(moment, twin, stock_server, monkeypatch)
     assert_like_twin(twin, client, study["run_id"], result)
 
 
+def test_a_server_that_goes_down_as_it_makes_the_study_leaves_it_resumable(twin, stock_server, monkeypatch):
+    with Proxy(stock_server) as proxy:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", proxy.url)
+        proxy.fault = lambda method, path: (
+            "down" if proxy.faults else "drop" if "runs/create" in path else None
+        )
+        assert "mlsel resume" in call("run", "study.yaml", "--experiment", "cut off", status=2).stderr
+        proxy.fault = lambda method, path: None
+        (study,) = call_json("list", "--experiment", "cut off")
+        result = json.loads(finish(launch("resume", study["run_id"], "--json"))[0])
+    assert_like_twin(twin, MlflowClient(stock_server.url), study["run_id"], result)
+
+
 def test_dropped_replies_errors_and_delays_lose_and_double_nothing(proxy, twin):
     faults = itertools.cycle([None] * 6 + ["drop"] + [None] * 9 + ["5xx", "drop"] + [None] * 12 + [0.2])
     proxy.fault = lambda method, path: next(faults)

@@ -23,7 +23,15 @@ from mlsel_plugin.session.watching import Audience, Scribe
 from mlsel_plugin.spec.planning import Study
 from mlsel_plugin.spec.studyfile import Origin
 from mlsel_plugin.text import without_secrets
-from mlsel_plugin.tracking.connection import connect, explained, persist, reason, resolve_uri, storable
+from mlsel_plugin.tracking.connection import (
+    connect,
+    explained,
+    is_refusal,
+    persist,
+    reason,
+    resolve_uri,
+    storable,
+)
 from mlsel_plugin.tracking.finishing import lay_out, publish
 from mlsel_plugin.tracking.journal import Journal
 from mlsel_plugin.tracking.opening import log_setup, open_study
@@ -55,14 +63,17 @@ def begin(study: Study, machines: Machines, audience: Audience, origin: Origin |
         client = connect(uri, may_create=True)
     facts = {"uri": storable(uri), "name": study.name, "setup": setup.model_dump(mode="json")}
     with Journal.create(**facts, **remember(study, origin)).held() as journal:
-        try:
-            with explained(uri):
+        with explained(uri):
+            try:
                 place = persist(
                     lambda: open_study(client, study, origin, journal.token, audience.note), OPENING_SECONDS
                 )
-        except MlselError:
-            journal.discard()
-            raise
+            except Exception as error:
+                if is_refusal(error):
+                    journal.discard()
+                else:  # the run may have been made, and without its journal could never be ended
+                    audience.note("If `mlsel list` shows this study later, `mlsel resume` finishes it.")
+                raise
         journal.note(place=asdict(place))
         return _Course(
             study, setup, machines, audience, Uploader(client, journal, audience.note, is_new=True)
