@@ -14,23 +14,26 @@ MLSEL_RUNS = 3
 TARGETS = dict(zip(WORKLOADS, [(15, 2.4), (30, 5), (6.5, 2), (9, 3.5), (2, 1.25)], strict=True))
 
 
-def timed(way: str, name: str) -> float:
+def timed(way: str, name: str) -> list[float]:
     """In a new process, so that no way warms a cache or leaves a thread for another."""
     script = "import sys; from benchmarks.ways import print_seconds; print_seconds(*sys.argv[1:])"
-    return float(subprocess.check_output([sys.executable, "-c", script, way, name]))
+    return list(map(float, subprocess.check_output([sys.executable, "-c", script, way, name]).split()))
 
 
 def main(names: list[str]) -> None:
     header("Workload", "By hand", "Untracked", "mlsel", "Times faster than by hand", "Than untracked")
-    rivals = {}
+    rivals, parts = {}, {}
     for name in names:
         same = name.removesuffix("-built-in")
-        rivals[same] = rivals.get(same) or [timed("by_hand", same), timed("untracked", same)]
-        own = statistics.median(timed("with_mlsel", name) for _ in range(MLSEL_RUNS))
+        rivals[same] = rivals.get(same) or [timed("by_hand", same)[0], timed("untracked", same)[0]]
+        own, *parts[name] = statistics.median_low(timed("with_mlsel", name) for _ in range(MLSEL_RUNS))
         gains = [
             f"{t / own:.2f} (target {goal})" for t, goal in zip(rivals[same], TARGETS[name], strict=True)
         ]
         row(name, *(f"{each:.1f} s" for each in (*rivals[same], own)), *gains)
+    header("Processor time", "Workers", "Optuna's proposals", "Rest of the driver", "Uploading")
+    for name, own in parts.items():
+        row(name, *(f"{each:.1f} s" for each in own))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """One nested study three ways: tracked by hand, untracked, and by mlsel."""
 
+import resource
+import time
 import warnings
 from typing import Any
 
@@ -17,6 +19,7 @@ import mlsel_plugin as mlsel
 import mlsel_plugin.session.conduct
 from benchmarks.common import new_store, scratch, seconds
 from benchmarks.workloads import WORKLOADS, Workload
+from mlsel_plugin.selection.spaces import Space
 
 FOLDS = KFold(5, shuffle=True, random_state=0)
 CORES = 2
@@ -94,11 +97,29 @@ def quieten() -> None:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
+def cpu_seconds() -> np.ndarray:
+    """Of ended workers, of this thread, and of this process's other threads."""
+    workers = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return np.array(
+        [workers.ru_utime + workers.ru_stime, time.thread_time(), time.process_time() - time.thread_time()]
+    )
+
+
 def print_seconds(way: str, name: str) -> None:
+    """The time, then the processor's time for fitting, proposing, the rest of the driver, and uploading."""
     quieten()
-    work, call = WORKLOADS[name](), globals()[way]
+    work, call, propose, proposing = WORKLOADS[name](), globals()[way], Space.propose, []
+
+    def timed_propose(space: Space, trial: optuna.Trial) -> dict[str, Any]:
+        started, values = time.thread_time(), propose(space, trial)
+        proposing.append(time.thread_time() - started)
+        return values
+
+    Space.propose = timed_propose
     if call is untracked:  # its workers do their imports before the clock starts
         joblib.Parallel(CORES)(joblib.delayed(quieten)() for _ in range(4 * CORES))
     with scratch():
-        uri = new_store("mlflow")
-        print(seconds(lambda: call(work, uri)))
+        uri, before = new_store("mlflow"), cpu_seconds()
+        took = seconds(lambda: call(work, uri))
+        fitting, driving, uploading = cpu_seconds() - before
+    print(took, fitting, sum(proposing), driving - sum(proposing), uploading)

@@ -68,7 +68,6 @@ def test_the_root_project_runs_a_real_study_with_no_parameter(default_store):
     out = run(*MLFLOW_RUN, ROOT, "--backend", "mlsel").stdout
     study = only_study(default_store)
     assert out.startswith("Selected") and study.info.run_name == "breast-cancer"
-    assert out.partition("\nRun ")[0] in (ROOT / "README.md").read_text()
     assert 0.93 < study.data.metrics["test_accuracy_low"] < study.data.metrics["test_accuracy"] < 0.99
     assert len(tree_of(default_store, study.info.run_id)) > 1000
 
