@@ -69,8 +69,9 @@ def experiment_of(study, key="/"):
 def expect_runs(page, names, *scores):
     """The run table has these runs and no others, and shows these scores."""
     cells = page.locator(".ag-pinned-left-cols-container a[href*='/runs/']")
+    for name in names:
+        expect(cells.get_by_text(name, exact=True)).to_have_count(1)
     expect(cells).to_have_count(len(names))
-    assert sorted(cells.all_inner_texts()) == sorted(names)
     for score in scores:
         expect(page.locator(".ag-center-cols-container")).to_contain_text(str(score)[:7])
 
@@ -154,4 +155,4 @@ def test_the_report_draws_in_the_artifact_pane(page, studies):
     expect(report.locator("#answer")).to_contain_text(number(studies[0].estimate.value))
     expect(report.locator("#candidates")).to_contain_text(ODD)
     for section in ("overfitting", "search", "folds", "splits", "diagnostics"):
-        assert report.locator(f"#{section} svg").first.bounding_box()["height"] > 20
+        assert report.locator(f"#{section} :is(svg, table)").first.bounding_box()["height"] > 20

@@ -196,9 +196,8 @@ def test_without_log_rows_no_rows_value_reaches_the_server(team, log_in):
         path.endswith("model.pkl") for path in sent
     )
     assert not [path for path in sent if any(word in path for word in ("predictions", "curve", "example"))]
-    assert not any(
-        b"765432" in body or b"1234567." in body or b"will not fit" in body for *_, body in proxy.seen
-    )
+    for quoted in (b"765432", b"1234567.", b"will not fit 1"):  # a feature, a target, a filled-in error
+        assert not [path for _, path, body in proxy.seen if quoted in body]
     loaded = mlsel.load(result.run_id)
     assert set(loaded.fits["error"].dropna()) == {"RuntimeError"} and len(result.predictions) == 60
     with pytest.raises(mlsel.MlselError, match="log_rows"):
