@@ -10,7 +10,7 @@ import sys
 from benchmarks.common import header, row
 from benchmarks.workloads import WORKLOADS
 
-MLSEL_RUNS = 3
+ROUNDS = 3
 TARGETS = dict(zip(WORKLOADS, [(15, 2.4), (30, 5), (6.5, 2), (9, 3.5), (2, 1.25)], strict=True))
 
 
@@ -22,15 +22,16 @@ def timed(way: str, name: str) -> list[float]:
 
 def main(names: list[str]) -> None:
     header("Workload", "By hand", "Untracked", "mlsel", "Times faster than by hand", "Than untracked")
-    rivals, parts = {}, {}
+    by_hand, parts = {}, {}
     for name in names:
         same = name.removesuffix("-built-in")
-        rivals[same] = rivals.get(same) or [timed("by_hand", same)[0], timed("untracked", same)[0]]
-        own, *parts[name] = statistics.median_low(timed("with_mlsel", name) for _ in range(MLSEL_RUNS))
-        gains = [
-            f"{t / own:.2f} (target {goal})" for t, goal in zip(rivals[same], TARGETS[name], strict=True)
-        ]
-        row(name, *(f"{each:.1f} s" for each in (*rivals[same], own)), *gains)
+        by_hand[same] = by_hand.get(same) or timed("by_hand", same)[0]
+        # In turns, so that a slow spell of the machine meets both.
+        rounds = [(timed("untracked", same), timed("with_mlsel", name)) for _ in range(ROUNDS)]
+        untracked, (own, *parts[name]) = map(statistics.median_low, zip(*rounds, strict=True))
+        rivals = by_hand[same], untracked[0]
+        gains = [f"{t / own:.2f} (target {goal})" for t, goal in zip(rivals, TARGETS[name], strict=True)]
+        row(name, *(f"{each:.1f} s" for each in (*rivals, own)), *gains)
     header("Processor time", "Workers", "Optuna's proposals", "Rest of the driver", "Uploading")
     for name, own in parts.items():
         row(name, *(f"{each:.1f} s" for each in own))

@@ -25,6 +25,7 @@ from mlsel_plugin.selection.records import Job, Outcome
 
 CHUNK_SECONDS = 0.025
 POLL_SECONDS = 0.002
+NAP_SECONDS = 0.012
 
 
 @dataclass(eq=False)
@@ -62,6 +63,8 @@ class Pool:
         if not wait and time.monotonic() - self.polled < POLL_SECONDS:
             return []
         self._deal()
+        if wait and all(len(hand.chunks) > 1 for hand in self.hands):
+            time.sleep(NAP_SECONDS)  # all have work in hand, and waking for each quick fit costs them a core
         ended: list[tuple[Job, Outcome]] = []
         readable = connection.wait([hand.pipe for hand in self.hands], 0.1 if wait else 0)
         for hand in list(self.hands):

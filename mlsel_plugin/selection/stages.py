@@ -1,5 +1,6 @@
 """Fit a model step by step, so that the steps which θ does not touch are fitted once for each split."""
 
+import copy
 import sys
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -117,7 +118,7 @@ class Stager:
         return stage
 
     def fit_last(self, chain: Chain, stage: Stage) -> Any:
-        model, truth = clone(chain.last), stage.truth["fit"]
+        model, truth = _unfitted_copy(chain.last), stage.truth["fit"]
         params = self._sliced(chain.params_of(chain.steps[-1][0]), stage.rows["fit"])
         if truth.weights is not None:
             params[f"{last_step(model)[0]}sample_weight"] = truth.weights.copy()
@@ -158,7 +159,7 @@ class Stager:
         name, step = chain.steps[position]
         features = stage.features
         if step not in (None, "passthrough"):
-            step, y = clone(step), stage.truth["fit"].y.copy()
+            step, y = _unfitted_copy(step), stage.truth["fit"].y.copy()
             params = self._sliced(chain.params_of(name), stage.rows["fit"])
             self._seed()
             if hasattr(step, "fit_transform"):
@@ -182,6 +183,13 @@ class Stager:
     def _seed(self) -> None:
         if self.seeds_numpy:
             np.random.seed(self.plan.seed)
+
+
+def _unfitted_copy(step: Any) -> Any:
+    """`clone` reads the class's signature twice, which takes a tenth of a quick fit's time."""
+    is_own = type(step).__module__.startswith("sklearn.")
+    is_flat = is_own and all(isinstance(value, str | int | float | None) for value in vars(step).values())
+    return copy.copy(step) if is_flat else clone(step)
 
 
 def _is_numbered(labels: Any) -> bool:
