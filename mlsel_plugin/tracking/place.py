@@ -32,10 +32,14 @@ class Place:
         return self.trials_experiment if run["tags"].get("mlsel.level") in DEEP_LEVELS else self.experiment
 
     def id_of(self, key: str) -> str:
-        """The same in every replay. The shared start keeps a study's rows together in each index."""
+        """The same in every replay. Runs of one batch start alike, so they share pages of each index."""
         if key == STUDY_KEY:
             return self.study
-        return self.study[:12] + hashlib.sha256(f"{self.salt}{key}".encode()).hexdigest()[:20]
+        hundred_trials = key.partition("/split-")[0][:-2]
+        return self.study[:10] + self._digest(hundred_trials)[:4] + self._digest(key)[:18]
+
+    def _digest(self, text: str) -> str:
+        return hashlib.sha256(f"{self.salt}{text}".encode()).hexdigest()
 
 
 def search(client: "MlflowClient", experiments: list[str], condition: str, **options: Any) -> Iterator[Any]:
