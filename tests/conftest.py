@@ -14,6 +14,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Slow files go first, so that no core is left alone with one at the end."""
+    slow = ("test_faults", "test_projects", "test_team_server", "test_browser", "test_cli", "test_docs")
+    items.sort(key=lambda item: item.path.stem not in slow)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

@@ -2,8 +2,10 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 import uuid
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ import pytest
 import requests
 import sqlalchemy
 from mlflow import MlflowClient
+from werkzeug.security import generate_password_hash
 
 import mlsel_plugin as mlsel
 from mlsel_plugin.plugins.route import MOST_BYTES
@@ -27,6 +30,11 @@ from tests.trees import answer_of, runs_of, tree_of
 def team(postgres, tmp_path_factory):
     with Server(tmp_path_factory.mktemp("team"), postgres.new_database("team"), "mlsel-basic-auth") as server:
         server.ada, server.bob = server.add_user("ada"), server.add_user("bob")
+        # The server hashes the password at every request, which at the usual cost takes a third of a second.
+        with closing(sqlite3.connect(server.folder / "basic_auth.db")) as users, users:
+            for name, password in (server.ada, server.bob):
+                quick = generate_password_hash(password, "pbkdf2:sha256:1000")
+                users.execute("UPDATE users SET password_hash = ? WHERE username = ?", (quick, name))
         server.engine = sqlalchemy.create_engine(server.store)
         yield server
         server.engine.dispose()
