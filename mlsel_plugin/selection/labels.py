@@ -5,13 +5,14 @@ import hashlib
 import math
 import re
 from collections.abc import Mapping
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 _ADDRESS = re.compile(" at 0x[0-9a-fA-F]+")
 _DEEPEST = 20
+_EMPTY_CELL = CellType()
 
 
 def label(value: Any) -> Any:
@@ -55,7 +56,7 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(value, set | frozenset):
         return sorted(map(fingerprint, value))
     if isinstance(value, FunctionType):
-        held = [cell.cell_contents for cell in value.__closure__ or () if not _is_empty(cell)]
+        held = [cell.cell_contents for cell in value.__closure__ or () if cell != _EMPTY_CELL]
         return [
             value.__module__,
             value.__name__,
@@ -79,7 +80,3 @@ def _parts(value: Any) -> list[Any]:
         return [array.tolist() if array.dtype.kind == "O" else hashlib.sha256(array.tobytes()).hexdigest()]
     state = getattr(value, "__dict__", None)
     return [state, getattr(value, "__name__", None)] if state else [label(value)]
-
-
-def _is_empty(cell: Any) -> bool:
-    return repr(cell).endswith(": empty>")

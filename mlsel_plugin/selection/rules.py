@@ -56,7 +56,12 @@ def is_size(value: Any) -> bool:
     )
 
 
+def are_numbers(choices: Sequence[Any]) -> bool:
+    """Such choices are ordered by value, and any others as they are listed."""
+    return all(choice is None or isinstance(choice, Real) for choice in choices)
+
+
 def _place(value: Any, choices: list[Any]) -> float:
-    if not all(choice is None or isinstance(choice, Real) for choice in choices):
+    if not are_numbers(choices):
         return float(list(map(fingerprint, choices)).index(fingerprint(value)))
     return float(np.sum(value)) if value is not None and is_size(value) else math.inf

@@ -79,11 +79,7 @@ def _of_scorer(scorer: Any, several_targets: bool) -> Metric:
         return Metric(name, greater_is_better, "other", needs=(), scorer=scorer)
     defaults = inspect.signature(scorer._score_func).parameters
     options, label = scorer._kwargs, getattr(defaults.get("pos_label"), "default", None)
-    if label not in (
-        None,
-        1,
-        inspect.Parameter.empty,
-    ):  # a label of the function's own, not the usual stand-in
+    if label not in (None, 1, inspect.Parameter.empty):  # the function's own label, not the usual stand-in
         options = {"pos_label": label} | options
     scored = _Scored(scorer._score_func, options, needs, "pos_label" in defaults)
     return Metric(name, greater_is_better, "other", needs=needs, whole=scored)

@@ -69,19 +69,15 @@ def rare_classes(plan: Plan) -> Iterator[Finding]:
 
 def idle_weights(plan: Plan) -> Iterator[Finding]:
     weights, folding = plan.data.weights, plan.folding
-    for splits in (folding.assessed_splits, folding.inner[folding.delivering]):
-        if (
-            weights is not None
-            and np.ptp(weights)
-            and len(splits) > 1
-            and not any(np.ptp(weights[s.held]) for s in splits)
-        ):
-            yield Finding(
-                "unweighted_scores",
-                "The rows that a split holds out all weigh the same, as under leave-one-out, so the weights "
-                "shape the fits but cancel in the scores. Use a number of folds.",
-            )
-            return
+    if weights is None or not np.ptp(weights):
+        return
+    loops = folding.assessed_splits, folding.inner[folding.delivering]
+    if any(len(splits) > 1 and not any(np.ptp(weights[s.held]) for s in splits) for splits in loops):
+        yield Finding(
+            "unweighted_scores",
+            "The rows that a split holds out all weigh the same, as under leave-one-out, so the weights "
+            "shape the fits but cancel in the scores. Use a number of folds.",
+        )
 
 
 def _check_metric(plan: Plan, metric: Metric) -> None:

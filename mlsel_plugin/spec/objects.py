@@ -142,7 +142,8 @@ class Builder:
     def _dimension(self, name: str, given: Any, model: Any) -> Any:
         with at(name):
             if isinstance(given, list):
-                return [self.value(each, default_of(model, name)) for each in given]
+                default = default_of(model, name)
+                return [self.value(each, default) for each in given]
             if not isinstance(given, dict):
                 raise MlselError(
                     f"{given!r} is one value. Give a list or {{low, high}}, or move it to params."

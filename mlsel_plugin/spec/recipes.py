@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from difflib import get_close_matches
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 from sklearn.base import clone
@@ -14,7 +14,7 @@ from mlsel_plugin.models.families import BasisRegressor
 from mlsel_plugin.models.preprocessing import encoded_width
 from mlsel_plugin.selection.boosters import EarlyStopping, library
 from mlsel_plugin.selection.plan import Recipe, last_step
-from mlsel_plugin.selection.rules import is_size
+from mlsel_plugin.selection.rules import are_numbers, is_size
 from mlsel_plugin.selection.spaces import Choices, Space
 from mlsel_plugin.spec.built_in import COMPLEXITY, FAMILIES, Family
 from mlsel_plugin.spec.candidates import Candidate
@@ -161,8 +161,8 @@ def _complexity(given: Any, model: Any, space: Space, searched: set[str]) -> tup
         if space.function:
             has_order = all(is_size(values.get(name)) for values in space.examples())
         else:
-            are_numbers = all(v is None or isinstance(v, Real) for each in dimensions for v in each.values)
-            has_order = are_numbers or all(isinstance(each, Choices) for each in dimensions)
+            listed = [value for each in dimensions for value in each.values]
+            has_order = are_numbers(listed) or all(isinstance(each, Choices) for each in dimensions)
         if not has_order:
             raise MlselError(
                 f'complexity: The values of "{name}" have no order. Give numbers, or lists alone.'
