@@ -154,5 +154,5 @@ def test_the_report_draws_in_the_artifact_pane(page, studies):
     report = page.frame_locator("iframe")
     expect(report.locator("#answer")).to_contain_text(number(studies[0].estimate.value))
     expect(report.locator("#candidates")).to_contain_text(ODD)
-    for section in ("overfitting", "search", "folds", "splits", "diagnostics"):
-        assert report.locator(f"#{section} :is(svg, table)").first.bounding_box()["height"] > 20
+    for part in ("#overfitting svg", "#search svg", "#folds table", "#splits table", "#diagnostics svg"):
+        assert report.locator(part).first.bounding_box()["height"] > 20
