@@ -17,8 +17,8 @@ from sklearn.pipeline import make_pipeline
 
 from benchmarks.common import header, row
 from mlsel_plugin import Candidate
-from mlsel_plugin.results.conclusions import conclude
-from mlsel_plugin.spec.call import study_of
+from mlsel_plugin.conclusions.conclude import conclude
+from mlsel_plugin.config.call import study_of
 from tests.support import evidence_of
 
 NEW_ROWS = 50_000

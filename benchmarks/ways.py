@@ -16,10 +16,10 @@ from sklearn.model_selection import KFold, cross_validate
 from sklearn.utils import _safe_indexing as take
 
 import mlsel_plugin as mlsel
-import mlsel_plugin.session.conduct
+import mlsel_plugin.runner.tracked
 from benchmarks.common import new_store, scratch, seconds
 from benchmarks.workloads import WORKLOADS, Workload
-from mlsel_plugin.selection.spaces import Space
+from mlsel_plugin.plan.spaces import Space
 
 FOLDS = KFold(5, shuffle=True, random_state=0)
 CORES = 2

@@ -13,8 +13,8 @@ from pathlib import Path
 import mlflow
 
 from benchmarks.common import header, new_store, row, scratch, seconds
-from mlsel_plugin.tracking.place import Place
-from mlsel_plugin.tracking.runs import make_run
+from mlsel_plugin.layout.place import Place
+from mlsel_plugin.layout.runs import make_run
 from mlsel_plugin.tracking.writers import best_writer
 from tests.servers import Postgres, Server
 

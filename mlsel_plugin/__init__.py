@@ -12,9 +12,9 @@ from mlsel_plugin.version import __version__
 if TYPE_CHECKING:
     from mlsel_plugin.api.calls import load, resume, run
     from mlsel_plugin.api.result import Result
+    from mlsel_plugin.config.candidates import Candidate
     from mlsel_plugin.models.families import PolynomialRegressor, RBFRegressor, RidgePolynomialRegressor
-    from mlsel_plugin.selection.protocols import Holdout, KFoldCV, NestedCV
-    from mlsel_plugin.spec.candidates import Candidate
+    from mlsel_plugin.splitting.protocols import Holdout, KFoldCV, NestedCV
 
 __all__ = [
     "Candidate", "Holdout", "KFoldCV", "MlselError", "NestedCV", "PolynomialRegressor", "RBFRegressor",
@@ -25,8 +25,8 @@ _HOMES = {
     "api.calls": ("run", "resume", "load"),
     "api.result": ("Result",),
     "models.families": ("PolynomialRegressor", "RidgePolynomialRegressor", "RBFRegressor"),
-    "selection.protocols": ("NestedCV", "Holdout", "KFoldCV"),
-    "spec.candidates": ("Candidate",),
+    "splitting.protocols": ("NestedCV", "Holdout", "KFoldCV"),
+    "config.candidates": ("Candidate",),
 }
 
 

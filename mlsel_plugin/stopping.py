@@ -12,11 +12,11 @@ USUAL: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTE
 @contextmanager
 def interruptible() -> Iterator[None]:
     """`mlflow run` answers Ctrl-C with a SIGTERM of its own, which must not cut the tidying short."""
-    heard = []
+    signals = []
 
     def interrupt(*_: Any) -> None:
-        heard.append(True)
-        if len(heard) == 1:
+        signals.append(True)
+        if len(signals) == 1:
             raise KeyboardInterrupt
 
     is_main = threading.current_thread() is threading.main_thread()

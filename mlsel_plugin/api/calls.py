@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 from mlsel_plugin.api.console import Terminal
 from mlsel_plugin.api.result import Result
+from mlsel_plugin.config.call import study_of
+from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.data.dataset import Inputs, make_dataset
 from mlsel_plugin.data.digests import data_digests
 from mlsel_plugin.errors import MlselError
-from mlsel_plugin.selection.protocols import Protocol
-from mlsel_plugin.session import recovery
-from mlsel_plugin.session.memory import recalled_settings
-from mlsel_plugin.session.start import restart, start
-from mlsel_plugin.spec.call import study_of
-from mlsel_plugin.spec.candidates import Candidate
-from mlsel_plugin.tracking.journal import Journal
+from mlsel_plugin.journal.journal import Journal
+from mlsel_plugin.runner import recovery
+from mlsel_plugin.runner.memory import recalled_settings
+from mlsel_plugin.runner.start import restart, start
+from mlsel_plugin.splitting.protocols import Protocol
 
 if TYPE_CHECKING:
-    from mlsel_plugin.session.conduct import Finished
+    from mlsel_plugin.runner.tracked import Finished
 
 
 def run(
@@ -77,7 +77,7 @@ def run(
 def resume(run_id: str, X: Any, y: Any, *, tracking_uri: str | None = None, **keywords: Any) -> Result:
     """Finish an interrupted study, given the same data and `candidates`.
 
-    Other keywords of `run` are remembered. Those about the machines, such as `n_jobs`, may change.
+    Other keywords of `run` are remembered. Those about the executor, such as `n_jobs`, may change.
     """
     journal = recovery.find_journal(run_id, tracking_uri)
     if journal is None or "ending" in journal.facts:

@@ -6,8 +6,8 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from mlsel_plugin.session.watching import Audience
-from mlsel_plugin.spec.planning import Study
+from mlsel_plugin.config.planning import Study
+from mlsel_plugin.runner.observer import ProgressListener
 from mlsel_plugin.text import printable, without_secrets
 
 REDRAW_SECONDS = 0.15
@@ -17,7 +17,7 @@ def tell(message: str) -> None:
     print(printable(without_secrets(message)), file=sys.stderr, flush=True)
 
 
-class Terminal(Audience):
+class Terminal(ProgressListener):
     def __init__(self, progress: bool | None) -> None:
         self.console = Console(stderr=True)
         self.shows_bar = self.console.is_terminal or self.console.is_jupyter if progress is None else progress

@@ -12,9 +12,9 @@ import pandas as pd
 
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.errors import MlselError
-from mlsel_plugin.results import searches, wording
-from mlsel_plugin.results.record import Record
-from mlsel_plugin.results.summary import (
+from mlsel_plugin.record import searches
+from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.summary import (
     Baseline,
     CandidateResult,
     Estimate,
@@ -24,6 +24,7 @@ from mlsel_plugin.results.summary import (
     Selected,
     Stability,
 )
+from mlsel_plugin.report import wording
 from mlsel_plugin.stats.comparisons import Comparison
 
 

@@ -10,10 +10,10 @@ import requests
 
 from mlsel_plugin.cli.common import say
 from mlsel_plugin.errors import MlselError, StudyFailed
+from mlsel_plugin.layout.place import link
+from mlsel_plugin.layout.views import STUDIES_VIEW, TAG
 from mlsel_plugin.stopping import interruptible
-from mlsel_plugin.tracking.place import link
 from mlsel_plugin.tracking.reading import STUDIES, Store
-from mlsel_plugin.tracking.views import STUDIES_VIEW, TAG
 
 HOST = "127.0.0.1"
 

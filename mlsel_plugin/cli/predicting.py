@@ -33,8 +33,8 @@ def predict(
     """
     import pandas as pd
 
-    from mlsel_plugin.results.new_rows import read_rows
-    from mlsel_plugin.results.spreadsheet import write_csv
+    from mlsel_plugin.delivery.new_rows import read_rows
+    from mlsel_plugin.record.spreadsheet import write_csv
     from mlsel_plugin.tracking.reading import LoggedStudy
 
     if output and output.exists() and Path(data).exists() and output.samefile(data):

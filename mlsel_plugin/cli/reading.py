@@ -18,8 +18,8 @@ from mlsel_plugin.text import number, shorten
 @json_option
 def list_studies(experiment: str | None, limit: int, tracking_uri: str | None, as_json: bool) -> None:
     """List studies, the unfinished ones too."""
-    from mlsel_plugin.results import wording
-    from mlsel_plugin.tracking.journal import Journal
+    from mlsel_plugin.journal.journal import Journal
+    from mlsel_plugin.report import wording
     from mlsel_plugin.tracking.reading import Store, overview
 
     store, journals = Store(tracking_uri), {journal.token: journal for journal in Journal.all()}
@@ -74,8 +74,8 @@ def show(run_id: str, html: Path | None, tracking_uri: str | None, as_json: bool
 @json_option
 def compare(run_ids: tuple[str, ...], tracking_uri: str | None, as_json: bool) -> None:
     """Set studies side by side, with a paired test where they share their rows and outer splits."""
-    from mlsel_plugin.results import wording
-    from mlsel_plugin.results.comparing import compare_studies
+    from mlsel_plugin.conclusions.comparing import compare_studies
+    from mlsel_plugin.report import wording
     from mlsel_plugin.stats.comparisons import Comparison
     from mlsel_plugin.tracking.reading import LoggedStudy, overview
 
@@ -119,7 +119,7 @@ def compare(run_ids: tuple[str, ...], tracking_uri: str | None, as_json: bool) -
 @json_option
 def delete(run_id: str, yes: bool, tracking_uri: str | None, as_json: bool) -> None:
     """Delete a study with all its nested runs. MLflow can restore them until `mlflow gc` is run."""
-    from mlsel_plugin.tracking.journal import Journal
+    from mlsel_plugin.journal.journal import Journal
     from mlsel_plugin.tracking.reading import LoggedStudy
 
     study = LoggedStudy.find(run_id, tracking_uri)

@@ -45,7 +45,7 @@ def run(
 ) -> None:
     """Run a study, from a study file or from a table alone."""
     from mlsel_plugin.cli import screens
-    from mlsel_plugin.spec.studyfile import Origin, load_study
+    from mlsel_plugin.config.studyfile import Origin, load_study
 
     if caller:
         source = _as_the_caller_meant(source, Path(caller))
@@ -59,7 +59,7 @@ def run(
         study = load_study(origin)
         if not dry_run:
             from mlsel_plugin.api.calls import live_result
-            from mlsel_plugin.session.start import start
+            from mlsel_plugin.runner.start import start
 
             screen = screens.Screen(study.settings.progress, None if as_json else stdout)
             done = start(study, screen, origin)
@@ -75,11 +75,11 @@ def run(
 @store_option
 @json_option
 def resume(run_id: str, overrides: tuple[str, ...], tracking_uri: str | None, as_json: bool) -> None:
-    """Finish an interrupted study. --set can change the machines, such as n_jobs."""
+    """Finish an interrupted study. --set can change the executor, such as n_jobs."""
     from mlsel_plugin.api.calls import completed, live_result
     from mlsel_plugin.cli import screens
-    from mlsel_plugin.session import recovery, start
-    from mlsel_plugin.spec.studyfile import Origin, load_study
+    from mlsel_plugin.config.studyfile import Origin, load_study
+    from mlsel_plugin.runner import recovery, start
 
     journal = recovery.find_journal(run_id, tracking_uri)
     if journal is None or "ending" in journal.facts:
@@ -103,9 +103,9 @@ def resume(run_id: str, overrides: tuple[str, ...], tracking_uri: str | None, as
 def sync(tracking_uri: str | None, as_json: bool) -> None:
     """Upload what a tracking store has not yet received."""
     from mlsel_plugin.api.console import Terminal
-    from mlsel_plugin.session import recovery
+    from mlsel_plugin.journal.journal import Journal
+    from mlsel_plugin.runner import recovery
     from mlsel_plugin.tracking.connection import resolve_uri, storable
-    from mlsel_plugin.tracking.journal import Journal
 
     lines: list[dict[str, Any]] = []
     for journal in Journal.all():

@@ -5,15 +5,15 @@ from typing import IO, Any
 from mlsel_plugin.api.console import Terminal
 from mlsel_plugin.api.result import Result
 from mlsel_plugin.cli.common import say, say_json
+from mlsel_plugin.config.planning import Study
 from mlsel_plugin.errors import NOT_UPLOADED
+from mlsel_plugin.layout.place import is_served
 from mlsel_plugin.models.preprocessing import kind_of
-from mlsel_plugin.results import wording
-from mlsel_plugin.results.record import Record
-from mlsel_plugin.selection.protocols import settings_of
-from mlsel_plugin.selection.splits import Split
-from mlsel_plugin.spec.planning import Study
+from mlsel_plugin.record.record import Record
+from mlsel_plugin.report import wording
+from mlsel_plugin.splitting.protocols import settings_of
+from mlsel_plugin.splitting.splits import Split
 from mlsel_plugin.text import count
-from mlsel_plugin.tracking.place import is_served
 
 ROLES = {"y": "target", "groups": "groups", "time": "time", "sample_weight": "weight"}
 

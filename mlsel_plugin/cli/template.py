@@ -8,12 +8,12 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 
+from mlsel_plugin.config.schema import StudyFile
+from mlsel_plugin.config.studyfile import Origin, load_study
 from mlsel_plugin.data.leaks import is_id, likely_groups
-from mlsel_plugin.selection.plan import Recipe
-from mlsel_plugin.selection.protocols import settings_of
-from mlsel_plugin.selection.spaces import Choices
-from mlsel_plugin.spec.schema import StudyFile
-from mlsel_plugin.spec.studyfile import Origin, load_study
+from mlsel_plugin.plan.plan import Recipe
+from mlsel_plugin.plan.spaces import Choices
+from mlsel_plugin.splitting.protocols import settings_of
 
 SCHEMA_FILE = "study.schema.json"
 HEAD = f"""\

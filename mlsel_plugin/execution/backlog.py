@@ -3,9 +3,9 @@
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 
-from mlsel_plugin.selection.plan import Plan
-from mlsel_plugin.selection.records import Job, Outcome
-from mlsel_plugin.selection.shortcuts import size_parameter
+from mlsel_plugin.fitting.shortcuts import size_parameter
+from mlsel_plugin.plan.jobs import Job, Outcome
+from mlsel_plugin.plan.plan import Plan
 
 
 class Backlog:

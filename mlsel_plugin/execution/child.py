@@ -9,8 +9,8 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
 from mlsel_plugin.execution.transport import pack_outcome
-from mlsel_plugin.selection.plan import Plan
-from mlsel_plugin.selection.worker import Worker
+from mlsel_plugin.fitting.worker import Worker
+from mlsel_plugin.plan.plan import Plan
 
 READY = b"ready"
 NICENESS = 5  # every worker waits for the driver's proposals, so the driver should not wait for a core

@@ -12,10 +12,10 @@ from distributed import Client, KilledWorker
 
 from mlsel_plugin.errors import Halted, MlselError, one_line
 from mlsel_plugin.execution.backlog import Backlog
-from mlsel_plugin.execution.resident import Resident, run_chunk
+from mlsel_plugin.execution.dask_plugin import StudyPlugin, run_chunk
 from mlsel_plugin.execution.transport import pack
-from mlsel_plugin.selection.plan import Plan
-from mlsel_plugin.selection.records import Job, Outcome
+from mlsel_plugin.plan.jobs import Job, Outcome
+from mlsel_plugin.plan.plan import Plan
 
 CHUNK_SECONDS = 0.1
 
@@ -38,7 +38,7 @@ class Cluster:
         self.sent, self.counted, self.slots = 0, 0.0, 1
         try:
             # A plugin brings the data to each worker once, also to those that join later.
-            self.client.register_plugin(Resident(pack(plan, by_name=False)), name=self.name)
+            self.client.register_plugin(StudyPlugin(pack(plan, by_name=False)), name=self.name)
         except Exception as error:
             self.close()
             raise MlselError(

@@ -8,17 +8,17 @@ import joblib
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.execution.inline import Inline
 from mlsel_plugin.execution.pool import Pool
-from mlsel_plugin.selection.engine import Executor
-from mlsel_plugin.selection.plan import Plan
+from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.search.engine import Executor
 
 
-class Machines(Executor, Protocol):
+class ClosableExecutor(Executor, Protocol):
     slots: int
 
     def close(self) -> None: ...
 
 
-def start(plan: Plan, n_jobs: int, scheduler: Any, fit_timeout: float | None) -> Machines:
+def start(plan: Plan, n_jobs: int, scheduler: Any, fit_timeout: float | None) -> ClosableExecutor:
     if scheduler is not None:
         if fit_timeout is not None:
             raise MlselError("fit_timeout: Dask cannot stop a running fit. Remove fit_timeout or scheduler.")

@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from mlsel_plugin.selection.plan import Plan
+from mlsel_plugin.plan.plan import Plan
 
 UNSAFE_TO_FORK = ("torch", "jax", "tensorflow")  # they keep threads that Python cannot see
 

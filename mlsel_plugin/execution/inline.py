@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Sequence
 
 from mlsel_plugin.execution.backlog import Backlog
-from mlsel_plugin.selection.conditions import seeded_numpy
-from mlsel_plugin.selection.plan import Plan
-from mlsel_plugin.selection.records import Job, Outcome
-from mlsel_plugin.selection.worker import Worker
+from mlsel_plugin.fitting.worker import Worker
+from mlsel_plugin.plan.jobs import Job, Outcome
+from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.seeding import seeded_numpy
 
 TURN_SECONDS = 0.02
 

@@ -20,8 +20,8 @@ from mlsel_plugin.execution.backlog import Backlog
 from mlsel_plugin.execution.child import READY, serve
 from mlsel_plugin.execution.forking import may_fork
 from mlsel_plugin.execution.transport import pack
-from mlsel_plugin.selection.plan import Plan
-from mlsel_plugin.selection.records import Job, Outcome
+from mlsel_plugin.plan.jobs import Job, Outcome
+from mlsel_plugin.plan.plan import Plan
 
 CHUNK_SECONDS = 0.025
 POLL_SECONDS = 0.002
@@ -29,7 +29,7 @@ NAP_SECONDS = 0.012
 
 
 @dataclass(eq=False)
-class _Hand:
+class _WorkerProcess:
     process: Any
     pipe: Any
     forked: bool
@@ -47,7 +47,7 @@ class Pool:
         self.died_once: set[Job] = set()
         self.stillborn = 0
         self.polled = 0.0
-        self.hands: list[_Hand] = []
+        self.workers: list[_WorkerProcess] = []
         fork = may_fork(plan)
         try:
             for _ in range(slots):
@@ -63,25 +63,27 @@ class Pool:
         if not wait and time.monotonic() - self.polled < POLL_SECONDS:
             return []
         self._deal()
-        if wait and all(len(hand.chunks) > 1 for hand in self.hands):
-            time.sleep(NAP_SECONDS)  # all have work in hand, and waking for each quick fit costs them a core
+        if wait and all(len(worker.chunks) > 1 for worker in self.workers):
+            time.sleep(NAP_SECONDS)  # all are busy, and waking for each quick fit costs them a core
         ended: list[tuple[Job, Outcome]] = []
-        readable = connection.wait([hand.pipe for hand in self.hands], 0.1 if wait else 0)
-        for hand in list(self.hands):
-            if hand.pipe in readable:
-                self._read(hand, ended)
-            elif self._is_overdue(hand) and not hand.pipe.poll():
-                self._replace(hand, ended, f"The fit took longer than fit_timeout ({self.fit_timeout:g} s).")
+        readable = connection.wait([worker.pipe for worker in self.workers], 0.1 if wait else 0)
+        for worker in list(self.workers):
+            if worker.pipe in readable:
+                self._read(worker, ended)
+            elif self._is_overdue(worker) and not worker.pipe.poll():
+                self._replace(
+                    worker, ended, f"The fit took longer than fit_timeout ({self.fit_timeout:g} s)."
+                )
         self._deal()
         self.polled = time.monotonic()
         return ended
 
     def close(self) -> None:
-        for hand in self.hands:
-            _kill(hand.process)
-        for hand in self.hands:
-            _bury(hand)
-        self.hands.clear()
+        for worker in self.workers:
+            _kill(worker.process)
+        for worker in self.workers:
+            _bury(worker)
+        self.workers.clear()
 
     def _hire(self, fork: bool) -> None:
         # Unlike multiprocessing's spawn, loky's does not import the user's script again.
@@ -93,94 +95,96 @@ class Pool:
                 f"The study cannot be sent to worker processes ({one_line(error)}). Set n_jobs to 1."
             ) from None
         ours, theirs = context.Pipe()
-        inherited = [ours, *(hand.pipe for hand in self.hands)] if fork else []
+        inherited = [ours, *(worker.pipe for worker in self.workers)] if fork else []
         process = context.Process(target=serve, args=(theirs, self.plan if fork else None, inherited))
         process.start()
         theirs.close()
-        self.hands.append(hand := _Hand(process, ours, fork))
+        self.workers.append(worker := _WorkerProcess(process, ours, fork))
         if not fork:
             # The worker takes seconds to start reading, and other set-up should not wait for that.
-            hand.parcel = threading.Thread(target=_send, args=(hand, packed), daemon=True)
-            hand.parcel.start()
+            worker.parcel = threading.Thread(target=_send, args=(worker, packed), daemon=True)
+            worker.parcel.start()
 
     def _deal(self) -> None:
         """Give idle workers a chunk, and busy ones a second where that cannot leave another idle."""
         for held in (0, 1):
-            for hand in self.hands:
+            for worker in self.workers:
                 if not self.backlog:
                     return
-                if not hand.ready or len(hand.chunks) != held:
+                if not worker.ready or len(worker.chunks) != held:
                     continue
                 if (
                     held
                     and len(self.backlog) <= self.slots
-                    and self.backlog.expected(hand.jobs[0]) > CHUNK_SECONDS
+                    and self.backlog.expected(worker.jobs[0]) > CHUNK_SECONDS
                 ):
                     continue
                 chunk = self.backlog.take(self.slots)
                 if not held:
-                    hand.since = time.monotonic()
-                hand.jobs.extend(chunk)
-                hand.chunks.append(chunk[-1])
-                _send(hand, pack(chunk, by_name=hand.forked))
+                    worker.since = time.monotonic()
+                worker.jobs.extend(chunk)
+                worker.chunks.append(chunk[-1])
+                _send(worker, pack(chunk, by_name=worker.forked))
 
-    def _read(self, hand: _Hand, ended: list[tuple[Job, Outcome]]) -> None:
+    def _read(self, worker: _WorkerProcess, ended: list[tuple[Job, Outcome]]) -> None:
         while True:
             try:
-                message = hand.pipe.recv_bytes()
+                message = worker.pipe.recv_bytes()
             except (EOFError, OSError):
-                self._replace(hand, ended, None)
+                self._replace(worker, ended, None)
                 return
             if message == READY:
-                hand.ready, self.stillborn = True, 0
+                worker.ready, self.stillborn = True, 0
             else:
-                job, outcome = hand.jobs.popleft(), pickle.loads(message)
-                if job is hand.chunks[0]:
-                    hand.chunks.popleft()
+                job, outcome = worker.jobs.popleft(), pickle.loads(message)
+                if job is worker.chunks[0]:
+                    worker.chunks.popleft()
                 self.backlog.learn(job, outcome)
                 ended.append((job, outcome))
-            hand.since = time.monotonic()
-            if not (hand.jobs and hand.pipe.poll()):
+            worker.since = time.monotonic()
+            if not (worker.jobs and worker.pipe.poll()):
                 return
 
-    def _is_overdue(self, hand: _Hand) -> bool:
-        if self.fit_timeout is None or not (hand.jobs and hand.ready):
+    def _is_overdue(self, worker: _WorkerProcess) -> bool:
+        if self.fit_timeout is None or not (worker.jobs and worker.ready):
             return False
-        return time.monotonic() - hand.since > self.fit_timeout * self.plan.fits_in(hand.jobs[0])
+        return time.monotonic() - worker.since > self.fit_timeout * self.plan.fits_in(worker.jobs[0])
 
-    def _replace(self, hand: _Hand, ended: list[tuple[Job, Outcome]], verdict: str | None) -> None:
-        self.hands.remove(hand)
-        _kill(hand.process)
-        _bury(hand)
-        self.stillborn += not hand.ready
+    def _replace(self, worker: _WorkerProcess, ended: list[tuple[Job, Outcome]], verdict: str | None) -> None:
+        self.workers.remove(worker)
+        _kill(worker.process)
+        _bury(worker)
+        self.stillborn += not worker.ready
         if self.stillborn > self.slots + 1:
             raise Halted("Worker processes die as they start. See their messages above, or set n_jobs to 1.")
         retry = []
-        if hand.jobs:
-            job = hand.jobs.popleft()
+        if worker.jobs:
+            job = worker.jobs.popleft()
             if verdict or job in self.died_once:
-                verdict = verdict or f"The worker died twice in this fit (exit code {hand.process.exitcode})."
+                verdict = (
+                    verdict or f"The worker died twice in this fit (exit code {worker.process.exitcode})."
+                )
                 ended.append((job, Outcome(error=verdict, lost=True, started=time.time())))
             else:
                 self.died_once.add(job)
                 retry = [job]
-        self.backlog.add(list(hand.jobs))
+        self.backlog.add(list(worker.jobs))
         self._hire(fork=False)  # by now this process has threads, and a fork could inherit a held lock
         if retry:
-            self._reserve(self.hands[-1], retry)
+            self._reserve(self.workers[-1], retry)
 
-    def _reserve(self, hand: _Hand, jobs: list[Job]) -> None:
+    def _reserve(self, worker: _WorkerProcess, jobs: list[Job]) -> None:
         """Make these a new worker's first jobs."""
-        assert hand.parcel is not None
-        hand.parcel.join()
-        hand.jobs.extend(jobs)
-        hand.chunks.append(jobs[-1])
-        _send(hand, pack(jobs, by_name=False))
+        assert worker.parcel is not None
+        worker.parcel.join()
+        worker.jobs.extend(jobs)
+        worker.chunks.append(jobs[-1])
+        _send(worker, pack(jobs, by_name=False))
 
 
-def _send(hand: _Hand, message: bytes) -> None:
+def _send(worker: _WorkerProcess, message: bytes) -> None:
     with suppress(OSError):  # a dead worker is noticed when its pipe is read
-        hand.pipe.send_bytes(message)
+        worker.pipe.send_bytes(message)
 
 
 def _kill(process: Any) -> None:
@@ -188,8 +192,8 @@ def _kill(process: Any) -> None:
         os.kill(process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
 
 
-def _bury(hand: _Hand) -> None:
-    hand.process.join()
-    if hand.parcel:
-        hand.parcel.join()
-    hand.pipe.close()
+def _bury(worker: _WorkerProcess) -> None:
+    worker.process.join()
+    if worker.parcel:
+        worker.parcel.join()
+    worker.pipe.close()

@@ -7,7 +7,7 @@ from typing import Any
 import cloudpickle
 
 from mlsel_plugin.errors import one_line
-from mlsel_plugin.selection.records import Outcome
+from mlsel_plugin.plan.jobs import Outcome
 
 
 def pack(value: Any, by_name: bool) -> bytes:

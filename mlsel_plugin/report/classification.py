@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from sklearn.metrics import auc, roc_curve
 
+from mlsel_plugin.record.summary import DataNote
 from mlsel_plugin.report import drawing
 from mlsel_plugin.report.drawing import FAINT, PALETTE, VALIDATION, Chart
 from mlsel_plugin.report.names import abridge
-from mlsel_plugin.results.summary import DataNote
 
 MOST_CLASSES, MOST_MISTAKES = 12, 5
 

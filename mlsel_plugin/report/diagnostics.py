@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from mlsel_plugin.record.record import Record
 from mlsel_plugin.report.classification import Confusion, calibration, confusion, roc
 from mlsel_plugin.report.drawing import Chart
 from mlsel_plugin.report.regression import residual_charts
-from mlsel_plugin.results.record import Record
 
 MOST_TARGETS = 3
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.summary import CandidateResult
 from mlsel_plugin.report.drawing import spaced
-from mlsel_plugin.results.record import Record
-from mlsel_plugin.results.summary import CandidateResult
-from mlsel_plugin.selection.splits import Split
+from mlsel_plugin.splitting.splits import Split
 from mlsel_plugin.text import assignments, shorten
 
 MOST_FOLDS, MOST_PARAMETERS, MOST_STRIPS, STRIP_ROWS = 6, 8, 10, 160

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from mlsel_plugin.record.summary import CandidateNote, Setup, Summary
+from mlsel_plugin.report import wording
 from mlsel_plugin.report.names import abridge, listed
-from mlsel_plugin.results import wording
-from mlsel_plugin.results.summary import CandidateNote, Setup, Summary
 from mlsel_plugin.stats.intervals import over_resamples
 from mlsel_plugin.text import count, number, shorten
 

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.summary import CandidateNote
 from mlsel_plugin.report import drawing
 from mlsel_plugin.report.drawing import FAINT, INK, TEST, TRAINING, VALIDATION, Chart
 from mlsel_plugin.report.names import abridge
 from mlsel_plugin.report.scores import delivering_fold, frame_scores
-from mlsel_plugin.results.record import Record
-from mlsel_plugin.results.summary import CandidateNote
-from mlsel_plugin.results.wording import metric_name
+from mlsel_plugin.report.wording import metric_name
 
 MOST_STEPS, MOST_TICKS, MOST_DOTS, MOST_FOLD_MARKS = 20, 7, 80, 25
 

@@ -7,7 +7,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from mlsel_plugin import text
-from mlsel_plugin.report import drawing, folds
+from mlsel_plugin.record.record import Record
+from mlsel_plugin.report import drawing, folds, wording
 from mlsel_plugin.report.diagnostics import diagnostics
 from mlsel_plugin.report.methods import methods
 from mlsel_plugin.report.names import abridge
@@ -15,8 +16,6 @@ from mlsel_plugin.report.overfitting import overfitting_curve
 from mlsel_plugin.report.progress import progress, trial_counts
 from mlsel_plugin.report.regression import fitted_curve
 from mlsel_plugin.report.standings import Standings
-from mlsel_plugin.results import wording
-from mlsel_plugin.results.record import Record
 
 MOST_DRAWN, LONGEST_TEXT = 8, 2000
 

@@ -8,13 +8,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from optuna.importance import PedAnovaImportanceEvaluator
 
+from mlsel_plugin.plan.spaces import BRANCH
+from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.searches import optuna_study
 from mlsel_plugin.report import drawing
 from mlsel_plugin.report.drawing import FAINT, INK, TEST, VALIDATION, Chart
 from mlsel_plugin.report.scores import delivering_fold, frame_scores
-from mlsel_plugin.results.record import Record
-from mlsel_plugin.results.searches import optuna_study
-from mlsel_plugin.results.wording import metric_name
-from mlsel_plugin.selection.spaces import BRANCH
+from mlsel_plugin.report.wording import metric_name
 
 MOST_FOLDS, MOST_PARAMETERS = 10, 6
 FEWEST_TRIALS, MOST_TRIALS = 6, 1000  # for importances

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from mlsel_plugin.record.record import Record
 from mlsel_plugin.report import drawing
 from mlsel_plugin.report.drawing import INK, TEST, TRAINING, VALIDATION, Chart
-from mlsel_plugin.results.record import Record
 from mlsel_plugin.text import number
 
 MOST_ROWS, EXTREME_ROWS = 500, 10

@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from mlsel_plugin.results.record import Record
-from mlsel_plugin.results.summary import Conclusions
-from mlsel_plugin.selection.records import Fold
+from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.summary import Conclusions
+from mlsel_plugin.splitting.splits import Fold
 
 
 def delivering_fold(record: Record) -> Fold:

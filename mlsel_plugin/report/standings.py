@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+from mlsel_plugin.record.summary import Conclusions, Estimate
 from mlsel_plugin.report.names import abridge
-from mlsel_plugin.results.summary import Conclusions, Estimate
-from mlsel_plugin.results.wording import MOST_VERDICTS, verdict
+from mlsel_plugin.report.wording import MOST_VERDICTS, verdict
 from mlsel_plugin.stats.comparisons import Comparison
 
 MOST_CANDIDATES, CLOSEST_RIVALS = 40, 2

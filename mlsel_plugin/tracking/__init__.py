@@ -1,1 +1,1 @@
-"""The journal, and everything that talks to MLflow."""
+"""Write to MLflow and read back from it."""

@@ -123,7 +123,7 @@ def reason(error: BaseException) -> str:
     return network[0].lower() if network else shorten(without_secrets(text), 300)
 
 
-def persist(attempt: Callable[[], T], seconds: float) -> T:
+def retry(attempt: Callable[[], T], seconds: float) -> T:
     """Try again through an outage of up to this long."""
     deadline, pause = time.monotonic() + seconds, 0.05
     while True:
@@ -171,7 +171,7 @@ def connect(uri: str, may_create: bool = False) -> MlflowClient:
         sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool, connect_args=limit).connect().close()
     client = MlflowClient(uri)
     with environment(**{TIMEOUT: str(QUICK_SECONDS)}):
-        persist(lambda: client.search_experiments(max_results=1), 2)
+        retry(lambda: client.search_experiments(max_results=1), 2)
     return client
 
 

@@ -7,20 +7,21 @@ from typing import Any
 
 from mlflow.exceptions import MlflowException
 
+from mlsel_plugin.config.planning import Study
+from mlsel_plugin.delivery import portable, shipping
 from mlsel_plugin.errors import one_line
-from mlsel_plugin.results.record import Record
-from mlsel_plugin.results.spreadsheet import write_csv
-from mlsel_plugin.selection.records import Evidence
-from mlsel_plugin.spec.planning import Study
-from mlsel_plugin.tracking import portable, shipping
-from mlsel_plugin.tracking.connection import is_refusal, persist, reason
-from mlsel_plugin.tracking.description import describe
-from mlsel_plugin.tracking.journal import Journal, on_disk
-from mlsel_plugin.tracking.place import Place
-from mlsel_plugin.tracking.runs import Run, clean_tags
-from mlsel_plugin.tracking.tree import study_ended
+from mlsel_plugin.journal.journal import Journal, on_disk
+from mlsel_plugin.layout.description import describe
+from mlsel_plugin.layout.place import Place
+from mlsel_plugin.layout.runs import Run, clean_tags
+from mlsel_plugin.layout.tree import study_ended
+from mlsel_plugin.layout.views import save_views, views_of
+from mlsel_plugin.plan.jobs import Evidence
+from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.spreadsheet import write_csv
+from mlsel_plugin.tracking import registry
+from mlsel_plugin.tracking.connection import is_refusal, reason, retry
 from mlsel_plugin.tracking.uploader import Uploader
-from mlsel_plugin.tracking.views import save_views, views_of
 from mlsel_plugin.tracking.writers import fill
 
 RECORD_FOLDER, CANDIDATES_FILE = "mlsel", "candidates.pkl"
@@ -32,7 +33,7 @@ def patience() -> float:
     return float(os.environ.get("MLSEL_PATIENCE", "30"))
 
 
-def lay_out(journal: Journal, study: Study, evidence: Evidence, record: Record, note: Note) -> None:
+def stage_artifacts(journal: Journal, study: Study, evidence: Evidence, record: Record, note: Note) -> None:
     settings, place = study.settings, Place(**journal.facts["place"])
     artifacts, model, shared = journal.folder / "artifacts", journal.folder / "model", record.shared()
 
@@ -89,17 +90,17 @@ def publish(uploader: Uploader, progress: Callable[[int], None]) -> str | None:
     ending, tags = journal.facts["ending"], {}
     run: Run = ending["run"]
 
-    def insist(step: Callable[..., Any], *arguments: Any) -> Any:
-        return persist(lambda: step(*arguments), patience())
+    def retrying(step: Callable[..., Any], *arguments: Any) -> Any:
+        return retry(lambda: step(*arguments), patience())
 
     uploader.drain(patience(), progress)
     if ending.get("model"):
         summary = local_record(journal).summary
-        model_id = insist(shipping.log_model, client, place, journal.folder / "model", summary, run)
+        model_id = retrying(registry.log_model, client, place, journal.folder / "model", summary, run)
         tags["mlsel.model_uri"] = f"models:/{model_id}"
         if name := ending["register"]:
             try:
-                version = insist(shipping.register, client, name, place, model_id, summary)
+                version = retrying(registry.register, client, name, place, model_id, summary)
                 tags["mlsel.registered"] = f"models:/{name}/{version}"
             except MlflowException as error:
                 if not is_refusal(error):
@@ -108,14 +109,14 @@ def publish(uploader: Uploader, progress: Callable[[int], None]) -> str | None:
                     f'The model is logged, but could not be registered as "{name}": {reason(error)}'
                 )
     if run["status"] == "FINISHED":
-        insist(client.log_artifacts, place.study, str(journal.folder / "artifacts"))
+        retrying(client.log_artifacts, place.study, str(journal.folder / "artifacts"))
     try:
-        insist(save_views, client, place, ending.get("views", []))
+        retrying(save_views, client, place, ending.get("views", []))
     except MlflowException as error:
         if not is_refusal(error):  # the right to add runs does not bring the right to add views
             raise
-    insist(fill, client, place.study, run | {"tags": run["tags"] | tags})
-    insist(client.set_terminated, place.study, run["status"], run["end"])
+    retrying(fill, client, place.study, run | {"tags": run["tags"] | tags})
+    retrying(client.set_terminated, place.study, run["status"], run["end"])
     journal.discard()
     return tags.get("mlsel.model_uri")
 

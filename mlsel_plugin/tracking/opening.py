@@ -15,16 +15,16 @@ from mlflow.tracking.fluent import _get_experiment_id
 from mlflow.utils.git_utils import get_git_commit
 from mlflow.utils.name_utils import _GENERATOR_NOUNS, _GENERATOR_PREDICATES
 
+from mlsel_plugin.config.planning import Study
+from mlsel_plugin.config.studyfile import Origin
 from mlsel_plugin.data.digests import digest
 from mlsel_plugin.errors import MlselError
-from mlsel_plugin.results.summary import FORMAT, Setup
-from mlsel_plugin.spec.planning import Study
-from mlsel_plugin.spec.studyfile import Origin
+from mlsel_plugin.layout.place import Place, search
+from mlsel_plugin.layout.runs import LONGEST_NAME, STUDY_KEY, clean_tags, clean_text, make_run
+from mlsel_plugin.layout.tree import study_settings
+from mlsel_plugin.record.summary import FORMAT, Setup
 from mlsel_plugin.text import without_secrets
 from mlsel_plugin.tracking.connection import is_absent, is_refusal, resolve_uri
-from mlsel_plugin.tracking.place import Place, search
-from mlsel_plugin.tracking.runs import LONGEST_NAME, STUDY_KEY, clean_tags, clean_text, make_run
-from mlsel_plugin.tracking.tree import study_settings
 from mlsel_plugin.tracking.writers import fill
 
 SHARED_TAGS = ("mlflow.user", "mlflow.source.name", "mlflow.source.type", "mlflow.source.git.commit")

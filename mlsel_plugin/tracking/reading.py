@@ -15,25 +15,25 @@ from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from mlsel_plugin.delivery.shipping import INPUTS_FILE, MODEL_FILE
 from mlsel_plugin.errors import MlselError
+from mlsel_plugin.layout.place import link, of_study, search, url
+from mlsel_plugin.layout.runs import clean_key
+from mlsel_plugin.layout.views import remove_views
 from mlsel_plugin.models.mlsel_serving_v1 import Served
-from mlsel_plugin.results.record import SUMMARY_FILE, Record, check_format
+from mlsel_plugin.record.record import SUMMARY_FILE, Record, check_format
 from mlsel_plugin.tracking.connection import (
     connect,
     explained,
     is_absent,
-    persist,
     quiet_mlflow,
     resolve_uri,
+    retry,
     sqlite_file,
     storable,
 )
 from mlsel_plugin.tracking.finishing import RECORD_FOLDER
 from mlsel_plugin.tracking.opening import place_of
-from mlsel_plugin.tracking.place import link, of_study, search, url
-from mlsel_plugin.tracking.runs import clean_key
-from mlsel_plugin.tracking.shipping import INPUTS_FILE, MODEL_FILE
-from mlsel_plugin.tracking.views import remove_views
 
 STUDIES = "tags.`mlsel.level` = 'study'"
 SHORTEST_ID = 6
@@ -52,7 +52,7 @@ class Store:
 
     def ask(self, question: Any, *arguments: Any) -> Any:
         with quiet_mlflow(), explained(self.uri):
-            return persist(lambda: question(*arguments), 2)
+            return retry(lambda: question(*arguments), 2)
 
     def studies(self, experiment: str | None = None, limit: int | None = None) -> list[Any]:
         """Newest first."""

@@ -9,9 +9,9 @@ from functools import cached_property
 
 from mlflow import MlflowClient
 
-from mlsel_plugin.tracking.connection import QUICK_SECONDS, TIMEOUT, environment, persist
-from mlsel_plugin.tracking.journal import Journal
-from mlsel_plugin.tracking.place import Place, of_study, search
+from mlsel_plugin.journal.journal import Journal
+from mlsel_plugin.layout.place import Place, of_study, search
+from mlsel_plugin.tracking.connection import QUICK_SECONDS, TIMEOUT, environment, retry
 from mlsel_plugin.tracking.writers import RouteWriter, Writer, best_writer
 
 PAUSE_SECONDS = 0.3
@@ -59,9 +59,9 @@ class Uploader:
     def drain(self, patience: float, progress: Callable[[int], None]) -> None:
         self.stop(None)
         left = self.journal.waiting()
-        while written := persist(self.step, patience):
+        while written := retry(self.step, patience):
             progress(left := max(0, left - written))
-        persist(self.writer.settle, patience)
+        retry(self.writer.settle, patience)
 
     def stop(self, seconds: float | None) -> None:
         self.stopping.set()
@@ -77,7 +77,7 @@ class Uploader:
                 while not self.thread.is_alive() and time.monotonic() < deadline and self.step():
                     pass
             with suppress(Exception):
-                persist(self.mark_killed, 1)
+                retry(self.mark_killed, 1)
 
     def mark_killed(self) -> None:
         running = f"{of_study(self.place.study)} AND attributes.status = 'RUNNING'"

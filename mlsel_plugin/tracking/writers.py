@@ -8,10 +8,10 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.utils.rest_utils import http_request, verify_rest_response
 
+from mlsel_plugin.layout.place import Place, of_study, search
+from mlsel_plugin.layout.runs import CLOSED, STUDY_KEY, Run, parent_of
 from mlsel_plugin.tracking import bulk
 from mlsel_plugin.tracking.connection import store_of
-from mlsel_plugin.tracking.place import Place, of_study, search
-from mlsel_plugin.tracking.runs import CLOSED, STUDY_KEY, Run, parent_of
 
 
 class Writer:

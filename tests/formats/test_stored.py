@@ -14,8 +14,8 @@ import pytest
 from mlflow.entities import Metric, Param
 
 import mlsel_plugin as mlsel
-from mlsel_plugin.results.summary import FORMAT
-from mlsel_plugin.tracking import journal
+from mlsel_plugin.journal import journal
+from mlsel_plugin.record.summary import FORMAT
 from tests.commands import ROOT, call, call_json
 from tests.formats.examples import INTERRUPTED_CALLS, python_data
 from tests.trees import tree_of

@@ -1,0 +1,1 @@
+"""Estimates, comparisons and warnings, computed from a record."""

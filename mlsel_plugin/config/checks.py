@@ -1,0 +1,143 @@
+"""Refuse, before any fit, the combinations that have no meaning."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import has_fit_parameter
+
+from mlsel_plugin.config.recipes import tags_of
+from mlsel_plugin.data.leaks import Finding
+from mlsel_plugin.errors import MlselError, at, under
+from mlsel_plugin.metrics.built_in import Metric
+from mlsel_plugin.metrics.responses import gives
+from mlsel_plugin.metrics.scorers import takes_weights
+from mlsel_plugin.plan.boosters import library
+from mlsel_plugin.plan.plan import Plan, Recipe, configured, last_step
+from mlsel_plugin.text import count
+
+TASKS = {"regressor": "regression", "classifier": "classification"}
+FEWEST_OF_A_CLASS = 10
+
+
+def example_models(recipe: Recipe) -> list[Any]:
+    return [configured(recipe.model, values, 0, 1) for values in recipe.space.examples()]
+
+
+def task_of(model: Any) -> str | None:
+    return TASKS.get(tags.estimator_type) if (tags := tags_of(model)) else None
+
+
+def check_plan(plan: Plan, examples: dict[str, list[Any]]) -> None:
+    for metric in plan.metrics:
+        with at("metric" if metric is plan.metric else "metrics"):
+            _check_metric(plan, metric)
+    for name, recipe in plan.recipes.items():
+        with under(f"candidates.{name}"):
+            for model in examples[name]:
+                _check_model(plan, recipe, model)
+            if plan.rule == "one_se" and recipe.trials > 1 and not recipe.complexity:
+                raise MlselError('The rule "one_se" needs to know which θ is simpler. Give it a complexity.')
+    folding, data = plan.folding, plan.data
+    if plan.rule == "one_se" and min(map(len, folding.inner.values())) < 2:
+        raise MlselError('rule: "one_se" needs at least two inner splits for a standard error. Use folds.')
+    if plan.oracle and not folding.outer:
+        raise MlselError(
+            "oracle: It scores each θ on test rows, and this protocol has none. Set a test fraction."
+        )
+    if plan.permutations and data.time is not None:
+        raise MlselError("permutations: Rows in time order cannot be shuffled for a test. Set it to 0.")
+    if data.weights is not None and not all(data.weights[split.held].any() for _, _, split in folding):
+        raise MlselError("sample_weight: All held-out rows of a split weigh 0. Remove the rows of weight 0.")
+
+
+def rare_classes(plan: Plan) -> Iterator[Finding]:
+    data = plan.data
+    if data.classes is not None and data.codes is not None:
+        sizes = np.bincount(data.codes)
+        rare = [
+            f'"{data.classes[k]}" ({count(int(sizes[k]), "row")})'
+            for k in np.flatnonzero(sizes < FEWEST_OF_A_CLASS)
+        ]
+        if rare:
+            yield Finding(
+                "rare_class",
+                f"Too rare a class for a sound interval: {', '.join(rare[:5])}{', ...' * (len(rare) > 5)}. "
+                "Some folds may lack it. Collect more rows of it, or merge it with another.",
+            )
+
+
+def idle_weights(plan: Plan) -> Iterator[Finding]:
+    weights, folding = plan.data.weights, plan.folding
+    if weights is None or not np.ptp(weights):
+        return
+    loops = folding.assessed_splits, folding.inner[folding.delivering]
+    if any(len(splits) > 1 and not any(np.ptp(weights[s.held]) for s in splits) for splits in loops):
+        yield Finding(
+            "unweighted_scores",
+            "The rows that a split holds out all weigh the same, as under leave-one-out, so the weights "
+            "shape the fits but cancel in the scores. Use a number of folds.",
+        )
+
+
+def _check_metric(plan: Plan, metric: Metric) -> None:
+    data, name = plan.data, metric.name
+    if metric.task not in (None, data.task):
+        remedy = "rmse" if data.task == "regression" else "accuracy"
+        raise MlselError(
+            f'"{name}" is for {metric.task}, and this is {data.task}. Use one such as "{remedy}".'
+        )
+    if data.weights is not None and not takes_weights(metric):
+        raise MlselError(f'"{name}" takes no sample_weight. Use another metric, or no weights.')
+    folding = plan.folding
+    splits = [split for _, _, split in folding] if metric is plan.metric else folding.assessed_splits
+    if metric.needs_rows and any(len(split.held) < 2 for split in splits):
+        remedy = "mse" if data.task == "regression" else "accuracy"
+        raise MlselError(
+            f'"{name}" means nothing on one row, and a split holds out only one, as leave-one-out does. '
+            f'Use "{remedy}", or fewer folds.'
+        )
+    if metric.needs_classes and data.classes is not None:
+        for split in splits:
+            if len(absent := np.setdiff1d(data.classes, data.y[split.held])):
+                raise MlselError(
+                    f'"{name}" is undefined where a class is absent, and a split holds out no "{absent[0]}". '
+                    'Use fewer folds, or "log_loss".'
+                )
+
+
+def _check_model(plan: Plan, recipe: Recipe, model: Any) -> None:
+    last = last_step(model)[1]
+    kind, task = type(last).__name__, task_of(model)
+    if task not in (None, plan.data.task):
+        raise MlselError(
+            f"{kind} is for {task}, and this is {plan.data.task}. Use another model, or set task."
+        )
+    if not hasattr(model, "predict"):
+        raise MlselError(f"{kind} cannot predict. End with a regressor or a classifier.")
+    for metric in plan.metrics:
+        if metric.needs and not any(gives(model, need, plan.data.classes) for need in metric.needs):
+            raise MlselError(
+                f'{kind} gives no probabilities, which "{metric.name}" needs. Use another metric, or wrap '
+                "the model in CalibratedClassifierCV."
+            )
+    is_pairwise = (tags := tags_of(model)) and tags.input_tags.pairwise
+    if plan.final == "average" and (is_pairwise or (task == "classification" and plan.data.y.ndim > 1)):
+        raise MlselError(
+            'Models of a precomputed kernel, or of several labels, cannot be averaged. Set final to "refit".'
+        )
+    if plan.data.weights is not None and not _takes_weights(last):
+        raise MlselError(f"{kind} takes no sample_weight. Use another model, or no weights.")
+    if recipe.early_stopping and not (library(last) and type(model).__module__.split(".")[0] != "imblearn"):
+        raise MlselError(
+            "early_stopping: It is for XGBoost, LightGBM and HistGradientBoosting, alone or at the end of "
+            "scikit-learn's Pipeline. Remove it."
+        )
+
+
+def _takes_weights(model: Any) -> bool:
+    if has_fit_parameter(model, "sample_weight"):
+        return True
+    passes_on = has_fit_parameter(model, "fit_params") or has_fit_parameter(model, "params")
+    inner = getattr(model, "regressor", getattr(model, "estimator", None))
+    return bool(passes_on and (inner is None or _takes_weights(inner)))

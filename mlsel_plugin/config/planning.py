@@ -1,0 +1,207 @@
+"""From data and settings to a checked plan."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import optuna
+import sklearn
+
+from mlsel_plugin.config.built_in import default_candidates
+from mlsel_plugin.config.candidates import Candidate
+from mlsel_plugin.config.checks import check_plan, example_models, idle_weights, rare_classes, task_of
+from mlsel_plugin.config.recipes import SAMPLERS, estimator_of, make_recipe
+from mlsel_plugin.config.settings import Settings
+from mlsel_plugin.data.cells import check_typed_column
+from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
+from mlsel_plugin.data.leaks import Finding, find_leaks, misaligned
+from mlsel_plugin.errors import MlselError, at, one_line, suggest, under
+from mlsel_plugin.metrics.built_in import Metric
+from mlsel_plugin.metrics.scorers import make_metric
+from mlsel_plugin.models.preprocessing import encoded_width
+from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.search.samplers import quiet_optuna
+from mlsel_plugin.splitting.protocols import NestedCV, Protocol, draw, least_splits
+from mlsel_plugin.splitting.splits import Folding
+
+PRUNERS: dict[str, Any] = {
+    "median": lambda: optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=1),
+    "wilcoxon": optuna.pruners.WilcoxonPruner,
+}
+
+
+@dataclass(frozen=True)
+class Study:
+    """A plan, with all that its record needs."""
+
+    name: str
+    plan: Plan
+    settings: Settings
+    assumptions: list[str]
+    findings: list[Finding]
+
+
+def prepare(inputs: Inputs, settings: Settings) -> Study:
+    with quiet_optuna():
+        plan = _plan(inputs, settings)
+    data = plan.data
+    if settings.register_as and not settings.log_model:
+        raise MlselError(
+            "register: Only a logged model can be registered. Set log_model, or remove register."
+        )
+    assumptions = []
+    if settings.task is None and settings.candidates is None:
+        assumptions.append(f"task {data.task}, from the target's values")
+    if settings.metric is None:
+        assumptions.append(f"metric {plan.metric.name}")
+    if settings.candidates is None:
+        assumptions.append(f"candidates {', '.join(plan.recipes)}")
+    if settings.positive is None and data.positive is not None:
+        assumptions.append(f'positive class "{data.positive}"')
+    if (time := data.names.get("time")) and time not in getattr(data.X, "columns", [time]):
+        assumptions.append(f'"{time}" orders the rows, but is no feature unless you list it as one')
+    splits = [(split.train, split.held) for split in plan.folding.assessed_splits[:50]]
+    findings = [
+        *misaligned(inputs),
+        *find_leaks(data, inputs.unused, splits),
+        *rare_classes(plan),
+        *idle_weights(plan),
+    ]
+    if data.dropped:
+        findings.append(
+            Finding("dropped_rows", f"Rows left out for want of a target: {len(data.dropped):,}.")
+        )
+    return Study(
+        settings.name or ("study" if inputs.name == "data" else inputs.name),
+        plan,
+        settings,
+        assumptions,
+        findings,
+    )
+
+
+def _plan(inputs: Inputs, settings: Settings) -> Plan:
+    candidates = _candidates(settings.candidates)
+    data = make_dataset(
+        inputs, settings.task or _task(candidates), settings.positive, settings.drop_missing_target
+    )
+    _check_sampler(settings.sampler)
+    recipes, examples = {}, {}
+    candidates = candidates or default_candidates(data, settings.trials)
+    if any(candidate.preprocess == "auto" for candidate in candidates.values()):
+        _check_table(data, settings.max_width)
+    for name, candidate in candidates.items():
+        with under(f"candidates.{name}"):
+            recipes[name] = make_recipe(candidate, data, settings)
+            examples[name] = example_models(recipes[name])
+    protocol = NestedCV() if settings.protocol is None else settings.protocol
+    if not isinstance(protocol, Protocol):
+        raise MlselError("protocol: Give mlsel.NestedCV(), mlsel.Holdout() or mlsel.KFoldCV().")
+    passes = 1 + settings.permutations
+    _check_fits(least_splits(protocol, data) * sum(r.trials for r in recipes.values()) * passes, settings)
+    folding = draw(protocol, data, settings.seed)
+    shared = settings.model_dump(
+        include={"rule", "final", "seed", "batch", "oracle", "permutations", "threads", "shortcuts"}
+    )
+    plan = Plan(
+        data,
+        recipes,
+        protocol,
+        folding,
+        _metrics(settings, _default_metric(data, folding, examples), data.y.ndim > 1),
+        pruner=_pruner(settings.pruner),
+        sklearn_config=sklearn.get_config(),
+        **shared,
+    )
+    _check_fits(plan.n_fits * passes, settings)
+    check_plan(plan, examples)
+    return plan
+
+
+def _candidates(given: Any) -> dict[str, Candidate]:
+    if given is None:
+        return {}
+    if not (isinstance(given, Mapping) and given and all(isinstance(name, str) and name for name in given)):
+        raise MlselError(
+            'candidates: Give at least one, each with a name: {"ridge": Candidate(Ridge(), ...)}.'
+        )
+    return {name: each if isinstance(each, Candidate) else Candidate(each) for name, each in given.items()}
+
+
+def _task(candidates: dict[str, Candidate]) -> str | None:
+    tasks = []
+    for name, candidate in candidates.items():
+        with under(f"candidates.{name}"):
+            tasks.append(task_of(estimator_of(candidate)))
+    return next(filter(None, tasks), None)
+
+
+def _check_sampler(sampler: Any) -> None:
+    if isinstance(sampler, str):
+        if sampler not in SAMPLERS:
+            raise MlselError(f'sampler: There is no sampler "{sampler}". {suggest(sampler, SAMPLERS)}')
+        return
+    remedy = "Each search needs its own: give a function such as lambda seed: TPESampler(seed=seed)."
+    try:
+        made = sampler(0)
+    except Exception as error:
+        raise MlselError(f"sampler: It makes no sampler from a seed ({one_line(error)}). {remedy}") from None
+    if not isinstance(made, optuna.samplers.BaseSampler):
+        raise MlselError(f"sampler: It returns no Optuna sampler. {remedy}")
+
+
+def _pruner(given: Any) -> Any:
+    if isinstance(given, str) and given in PRUNERS:
+        return PRUNERS[given]()
+    if given is None or isinstance(given, optuna.pruners.BasePruner):
+        return given
+    raise MlselError(f'pruner: {given!r} cannot be used. Give "median", "wilcoxon" or an Optuna pruner.')
+
+
+def _default_metric(data: Dataset, folding: Folding, examples: dict[str, list[Any]]) -> str:
+    if data.task == "regression":
+        return "mse" if any(len(split.held) < 2 for _, _, split in folding) else "rmse"
+    has_proba = all(hasattr(model, "predict_proba") for models in examples.values() for model in models)
+    return "log_loss" if has_proba and data.y.ndim == 1 else "accuracy"
+
+
+def _metrics(settings: Settings, default: str, several_targets: bool) -> list[Metric]:
+    with at("metric"):
+        first = make_metric(default if settings.metric is None else settings.metric, None, several_targets)
+    given = settings.metrics or []
+    if isinstance(given, Mapping):
+        named: list[tuple[str | None, Any]] = [(str(name), each) for name, each in given.items()]
+    else:
+        named = [(None, each) for each in (given if isinstance(given, list | tuple) else [given])]
+    metrics, sources = {first.name: first}, {first.name: settings.metric}
+    with at("metrics"):
+        for name, each in named:
+            metric = make_metric(each, name, several_targets)
+            is_same = each is sources.get(metric.name) or (isinstance(each, str) and name in (None, each))
+            if metric.name in metrics and not is_same:
+                raise MlselError(
+                    f'Two metrics are named "{metric.name}". Name them apart: {{"name": scorer}}.'
+                )
+            metrics.setdefault(metric.name, metric)
+            sources.setdefault(metric.name, each)
+    return list(metrics.values())
+
+
+def _check_fits(fits: int, settings: Settings) -> None:
+    if fits > settings.max_fits:
+        raise MlselError(
+            f"The study plans {min(fits, 10**18):,} fits or more, and the limit is {settings.max_fits:,}. "
+            "Use fewer trials, folds or permutations, or raise max_fits."
+        )
+
+
+def _check_table(data: Dataset, most: int) -> None:
+    if data.frame is None:
+        return
+    for _, column in data.frame.items():
+        check_typed_column(column)
+    if (width := encoded_width(data.frame)) > most:
+        raise MlselError(
+            f"Encoded, the table would have up to {width:,} columns, and the limit is {most:,}. Drop some "
+            "columns, or raise max_width."
+        )

@@ -1,0 +1,186 @@
+"""Fill in a candidate's defaults, and refuse what could not be fitted."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from numbers import Integral
+from typing import Any
+
+from sklearn.base import clone
+from sklearn.utils import get_tags
+
+from mlsel_plugin.config.built_in import COMPLEXITY, FAMILIES, Family
+from mlsel_plugin.config.candidates import Candidate
+from mlsel_plugin.config.settings import Settings
+from mlsel_plugin.data.dataset import Dataset
+from mlsel_plugin.errors import MlselError, at, one_line, suggest
+from mlsel_plugin.models.families import BasisRegressor
+from mlsel_plugin.models.preprocessing import encoded_width
+from mlsel_plugin.plan.boosters import EarlyStopping, library
+from mlsel_plugin.plan.plan import Recipe, last_step
+from mlsel_plugin.plan.spaces import Choices, Space
+from mlsel_plugin.search.rules import are_numbers, is_size
+
+DEFAULT_TRIALS = 30
+SAMPLERS = ("auto", "tpe", "random", "grid")
+
+
+def estimator_of(candidate: Candidate) -> Any:
+    model = candidate.model
+    if isinstance(model, str) and model not in FAMILIES:
+        raise MlselError(f'model: "{model}" is no built-in family. {suggest(model, FAMILIES)}')
+    if isinstance(model, str | Family):
+        return _family(model).model()
+    if isinstance(model, type):
+        raise MlselError(f"model: {model.__name__} is a class. Give an instance: {model.__name__}().")
+    if not (hasattr(model, "fit") and hasattr(model, "get_params")):
+        raise MlselError(f"model: A {type(model).__name__} is no scikit-learn estimator. Give one.")
+    try:
+        return clone(model)
+    except Exception as error:
+        raise MlselError(f"model: It cannot be cloned ({one_line(error)}). Mend its __init__.") from None
+
+
+def tags_of(model: Any) -> Any:
+    try:
+        return get_tags(model)
+    except (
+        AttributeError,
+        TypeError,
+        ValueError,
+    ):  # it does not descend from BaseEstimator, or is unfinished
+        return None
+
+
+def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Recipe:
+    model, given = estimator_of(candidate), candidate.space
+    if candidate.preprocess not in ("auto", "none"):
+        raise MlselError(f'preprocess: {candidate.preprocess!r} cannot be used. Give "auto" or "none".')
+    if not isinstance(candidate.fit_params or {}, Mapping):
+        raise MlselError("fit_params: Give a dict of arguments for fit.")
+    style = _style(model) if candidate.preprocess == "auto" else None
+    if isinstance(model, BasisRegressor):
+        features = data.X.shape[1] if data.frame is None else encoded_width(data.frame)
+        if given is None and isinstance(candidate.model, str | Family):
+            given = _family(candidate.model).space(len(data), features)
+    with at("space"):
+        space = Space.of(given)
+        names = _searched_names(model, space)
+        if isinstance(model, BasisRegressor):
+            _check_design(model, space, len(data), features)
+    sampler, trials = _budget(space, settings.sampler, candidate.trials, settings.trials)
+    complexity = _complexity(candidate.complexity, model, space, names)
+    fit_params = dict(candidate.fit_params or {})
+    return Recipe(
+        model, space, sampler, trials, complexity, style, fit_params, _stopping(candidate.early_stopping)
+    )
+
+
+def check_names(model: Any, values: Mapping[str, Any]) -> None:
+    """A step that θ swaps brings its own parameters, so the shallow names come first."""
+    model = clone(model)
+    for name in sorted(values, key=lambda name: name.count("__")):
+        known = model.get_params()
+        if name not in known:
+            owner = known.get(name.rpartition("__")[0], model)
+            # These take their libraries' many aliases as well, so only a near miss is surely a slip.
+            takes_any = library(owner) in ("xgboost", "lightgbm")
+            own_name = name.rpartition("__")[2]
+            if not takes_any or get_close_matches(own_name, owner.get_params(), cutoff=0.88):
+                raise MlselError(f'{type(owner).__name__} has no parameter "{name}". {suggest(name, known)}')
+        model.set_params(**{name: clone(values[name], safe=False)})
+
+
+def _family(model: str | Family) -> Family:
+    return Family(model) if isinstance(model, str) else model
+
+
+def _searched_names(model: Any, space: Space) -> set[str]:
+    names: set[str] = set()
+    try:
+        for values in space.examples():
+            check_names(model, values)
+            names |= set(values)
+    except MlselError:
+        raise
+    except Exception as error:
+        raise MlselError(f"It gives no usable parameters ({one_line(error)}). Mend it.") from None
+    return names
+
+
+def _check_design(model: BasisRegressor, space: Space, rows: int, features: int) -> None:
+    largest = {
+        name: max(sizes)
+        for name in ("degree", "n_centers")
+        if (sizes := [v for d in space.dimensions(name) for v in d.values if isinstance(v, Integral)])
+    }
+    try:
+        clone(model).set_params(**largest).check_size(rows, features)
+    except (ValueError, TypeError) as error:
+        raise MlselError(str(error)) from None
+
+
+def _style(model: Any) -> str:
+    if isinstance(model, BasisRegressor):
+        return "unscaled"
+    if (tags := tags_of(model)) and tags.input_tags.positive_only:
+        return "positive"
+    trees = ("sklearn.tree", "sklearn.ensemble._forest", "sklearn.ensemble._gb")
+    return "trees" if library(model) or type(model).__module__.startswith(trees) else "standard"
+
+
+def _budget(space: Space, sampler: Any, own_trials: Any, trials: int | None) -> tuple[Any, int]:
+    if own_trials is not None:
+        if isinstance(own_trials, bool) or not isinstance(own_trials, Integral) or int(own_trials) < 1:
+            raise MlselError(f"trials: {own_trials!r} cannot be used. Give a whole number, 1 or more.")
+        trials = int(own_trials)
+    size = space.size
+    if size == 1:
+        return "grid", 1
+    if sampler == "grid" and size is None:
+        raise MlselError("space: A grid needs lists, or ranges with a step. Give those, or another sampler.")
+    if sampler == "grid" and size and trials and trials < size:
+        raise MlselError(
+            f"The grid has {size:,} points, and trials is {trials}. Raise trials, or leave it out."
+        )
+    trials = trials or (size if size and (space.is_listed or sampler == "grid") else DEFAULT_TRIALS)
+    if sampler in ("auto", "grid"):
+        return ("grid", size) if size and size <= trials else ("tpe", trials)
+    return sampler, trials
+
+
+def _complexity(given: Any, model: Any, space: Space, searched: set[str]) -> tuple[str, ...]:
+    if given is None:
+        prefix, last = last_step(model)
+        order = [f"-{prefix}{e[1:]}" if e[0] == "-" else prefix + e for e in COMPLEXITY.get(type(last), ())]
+        return tuple(entry for entry in order if entry.removeprefix("-") in searched)
+    entries = tuple(map(str, given)) if isinstance(given, list | tuple) else (str(given),)
+    for name in (entry.removeprefix("-") for entry in entries):
+        if name not in searched:
+            raise MlselError(f'complexity: The space has no "{name}". {suggest(name, sorted(searched))}')
+        dimensions = space.dimensions(name)
+        if space.function:
+            has_order = all(is_size(values.get(name)) for values in space.examples())
+        else:
+            listed = [value for each in dimensions for value in each.values]
+            has_order = are_numbers(listed) or all(isinstance(each, Choices) for each in dimensions)
+        if not has_order:
+            raise MlselError(
+                f'complexity: The values of "{name}" have no order. Give numbers, or lists alone.'
+            )
+    return entries
+
+
+def _stopping(given: Any) -> EarlyStopping | None:
+    if given is None or isinstance(given, bool):
+        return EarlyStopping() if given else None
+    options = (
+        given if isinstance(given, Mapping) else {"rounds" if isinstance(given, int) else "fraction": given}
+    )
+    if set(options) <= {"fraction", "rounds"}:
+        stopping = EarlyStopping(**options)
+        has_share = isinstance(stopping.fraction, float) and 0 < stopping.fraction < 1
+        if has_share and isinstance(stopping.rounds, int) and stopping.rounds > 0:
+            return stopping
+    raise MlselError(
+        f"early_stopping: {given!r} cannot be used. Give true, or {{fraction: 0.1, rounds: 20}}."
+    )

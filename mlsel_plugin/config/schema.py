@@ -1,0 +1,107 @@
+"""The keys of a study file."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from mlsel_plugin.config.settings import Checked, Options, Task, Text, Whole
+from mlsel_plugin.data.options import ReadOptions
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Names = Annotated[list[Text], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
+
+
+class DataSection(Checked):
+    path: Text = Field(min_length=1)
+    """A CSV, TSV, Parquet or xlsx file, relative to this one. Or a data set such as sklearn:diabetes."""
+    target: Text | None = None
+    """The column to predict."""
+    features: Names | None = None
+    """By default, every column that has no other role."""
+    drop: Names = []
+    """Columns that are no features."""
+    categorical: Names = []
+    """Columns whose numbers are codes."""
+    groups: Text | None = None
+    """Rows with one value here stay on one side of every split."""
+    time: Text | None = None
+    """Every split trains on the past by this column."""
+    weight: Text | None = None
+    """Weighs each row, in fitting and in scoring."""
+    task: Task | None = None
+    positive: str | int | float | bool | None = None
+    """The positive one of two classes."""
+    read: ReadOptions = ReadOptions()
+
+
+class ProtocolSection(Checked):
+    kind: Literal["nested", "holdout", "kfold"] = "nested"
+    outer: Any = None
+    """nested: a number of folds, "loo", or a splitter as {class: ..., params: ...}."""
+    inner: Any = None
+    """nested: as outer."""
+    select: Literal["inner", "outer"] | None = None
+    """nested: the loop that chooses among candidates."""
+    folds: Any = None
+    """kfold: as outer."""
+    repeats: Whole | None = None
+    validation: float | None = None
+    """holdout: a fraction of all rows."""
+    test: float | None = None
+    """holdout and kfold: a fraction of all rows."""
+    gap: Whole | None = None
+    """With time, the number of distinct times left out before the held-out rows."""
+
+
+class RangeSection(Checked):
+    low: int | float
+    high: int | float
+    log: bool = False
+    step: int | float | None = None
+
+
+class StepSection(Checked):
+    model: str
+    """An importable class, such as sklearn.preprocessing.StandardScaler."""
+    name: Text | None = None
+    params: dict[str, Any] = {}
+    space: Any = None
+
+
+class CandidateSection(Checked):
+    model: str | list[Any]
+    """A built-in family, an importable estimator class, or a list of pipeline steps."""
+    params: dict[str, Any] = {}
+    """Fixed parameters."""
+    space: Any = None
+    """For each parameter a list or {low, high, log, step}. Or a list of such spaces, or a function's name."""
+    complexity: Names | None = None
+    """Parameters from most to least telling, with - where larger is simpler."""
+    trials: Whole | None = Field(None, ge=1)
+    preprocess: Literal["auto", "none"] = "auto"
+    fit_params: dict[str, Any] = {}
+    early_stopping: Any = None
+    """For boosters: true, or {fraction: 0.1, rounds: 20}."""
+
+
+class StudyFile(Options):
+    """An mlsel study."""
+
+    data: DataSection
+    candidates: dict[Text, CandidateSection] | None = None
+    """By default a linear model, a forest and gradient boosting."""
+    protocol: ProtocolSection = ProtocolSection()
+    metric: str | None = None
+    """A metric's name, or an importable scorer."""
+    metrics: Names | dict[Text, str] | None = None
+    """More metrics to report."""
+    sampler: str = "auto"
+    """auto, tpe, random, grid, or an importable sampler class or function of a seed."""
+    pruner: Any = None
+    """median, wilcoxon, or an Optuna pruner as {class: ..., params: ...}."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler."""

@@ -1,0 +1,1 @@
+"""The delivered model: saving it, logging it and giving it new rows."""

@@ -1,0 +1,1 @@
+"""Fit one model and score it: the work that a worker does."""

@@ -1,0 +1,24 @@
+"""The model that ignores the features."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.dummy import DummyClassifier, DummyRegressor
+
+from mlsel_plugin.plan.plan import Plan
+
+
+class _Commonest(DummyClassifier):  # type: ignore[misc]
+    """One label in every fold. Under leave-one-out, a balanced fold's own majority would always be wrong."""
+
+    def predict(self, X: Any) -> Any:
+        return np.full(len(self.predict_proba(X)), self.constant[0])
+
+
+def baseline_of(plan: Plan) -> Any:
+    data = plan.data
+    if data.task == "regression":
+        return DummyRegressor(strategy="median" if plan.metric.name == "mae" else "mean")
+    if data.classes is None or data.codes is None:
+        return DummyClassifier()
+    return _Commonest(constant=[data.classes[np.bincount(data.codes, data.weights).argmax()]])

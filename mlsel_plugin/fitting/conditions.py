@@ -1,0 +1,45 @@
+"""The same surroundings for every fit, wherever it runs."""
+
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import joblib
+import sklearn
+from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import ThreadpoolController
+
+convergence_flag = threading.local()  # `unconverged` is set when this thread's fit warns of it
+
+
+class Conditions:
+    """Some settings hold for a whole process, and some for one thread."""
+
+    def __init__(self, threads: int, sklearn_config: dict[str, Any]) -> None:
+        self.threads = threads
+        self.sklearn_config = sklearn_config
+        self.pools = ThreadpoolController()
+
+    @contextmanager
+    def of_process(self) -> Iterator[None]:
+        with self.pools.select(user_api="blas").limit(limits=self.threads), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            warnings.simplefilter("always", ConvergenceWarning)
+            warnings.showwarning = _flag_convergence
+            yield
+
+    @contextmanager
+    def of_thread(self) -> Iterator[None]:
+        with (
+            self.pools.select(user_api="openmp").limit(limits=self.threads),
+            sklearn.config_context(**self.sklearn_config),
+            joblib.parallel_config("sequential" if self.threads == 1 else "threading"),
+        ):
+            yield
+
+
+def _flag_convergence(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
+    if issubclass(category, ConvergenceWarning):
+        convergence_flag.unconverged = True

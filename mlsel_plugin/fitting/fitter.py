@@ -1,0 +1,157 @@
+"""Turn one job into its outcome."""
+
+import math
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mlsel_plugin.data.dataset import Rows, take
+from mlsel_plugin.errors import one_line
+from mlsel_plugin.fitting.baseline import baseline_of
+from mlsel_plugin.fitting.conditions import convergence_flag
+from mlsel_plugin.fitting.shortcuts import Shortcuts
+from mlsel_plugin.fitting.stages import Chain, Place, Stager
+from mlsel_plugin.metrics.built_in import Metric
+from mlsel_plugin.metrics.responses import METHODS, ModelResponses, Responses, Truth
+from mlsel_plugin.models.wrappers import AverageClassifier, AverageRegressor
+from mlsel_plugin.plan.jobs import Job, Outcome
+from mlsel_plugin.plan.plan import Plan, Recipe
+from mlsel_plugin.plan.spaces import Space
+
+RESAMPLES = 1000
+RESAMPLES_WHEN_SLOW = 200
+
+
+@dataclass(frozen=True)
+class _Scored:
+    """A fitted model before one set of rows. The model and raw rows are missing after a shortcut."""
+
+    truth: Truth
+    responses: Responses
+    model: Any = None
+    raw: Callable[[], Any] = lambda: None
+
+    def score(self, metric: Metric, sample: Rows | None = None) -> float:
+        if sample is None:
+            if metric.scorer:
+                return metric.of_model(self.model, self.raw(), self.truth)
+            return metric(self.truth, self.responses)
+        if metric.scorer:
+            return metric.of_model(self.model, take(self.raw(), sample), self.truth.at(sample))
+        return metric(self.truth.at(sample), self.responses.at(sample))
+
+    def score_or_nan(self, metric: Metric, sample: Rows | None = None) -> float:
+        try:
+            return self.score(metric, sample)
+        except Exception:  # a score that chooses nothing must not fail the fit
+            return math.nan
+
+
+class Fitter:
+    def __init__(self, plan: Plan, resamples: bool = True) -> None:
+        self.plan = plan
+        self.resamples = resamples and len(plan.folding.assessed_splits) == 1
+        self.stager = Stager(plan)
+        self.shortcuts = Shortcuts(self.stager)
+        self.takes_shortcuts = plan.shortcuts and not any(metric.scorer for metric in plan.metrics)
+        self.recipes = plan.recipes | {"": Recipe(baseline_of(plan), Space.of(None))}
+
+    def run(self, job: Job) -> Outcome:
+        started, clock = time.time(), time.perf_counter()
+        convergence_flag.unconverged = False
+        try:
+            found = self._assess(job, self._fit(job))
+        except Exception as error:
+            found = {"error": one_line(error), "traceback": traceback.format_exc()}
+        return Outcome(
+            **found,
+            started=started,
+            seconds=time.perf_counter() - clock,
+            unconverged=convergence_flag.unconverged,
+        )
+
+    def _fit(self, job: Job) -> dict[str, _Scored]:
+        chain = self.stager.chain(job.candidate, self.recipes[job.candidate], job.theta)
+        if (
+            job.kind in ("fit", "replay")
+            and self.takes_shortcuts
+            and (answer := self.shortcuts.answer(chain, job))
+        ):
+            return {part: _Scored(answer[0][part], responses) for part, responses in answer[1].items()}
+        if job.kind in ("refit", "oracle") and self.plan.final != "refit":
+            return self._from_fold_models(chain, job)
+        stage = self.stager.stage(chain, (job.fold, job.split))
+        last = self.stager.fit_last(chain, stage)
+        model = self.stager.assemble(chain, stage, last)
+        return {
+            part: _Scored(
+                stage.truth[part],
+                ModelResponses(last, partial(stage.copy_of, part), stage.truth[part]),
+                model,
+                partial(self.stager.raw, chain, stage.rows[part], stage.rows["fit"]),
+            )
+            for part in ("train", "held")
+            if part in stage.rows
+        }
+
+    def _from_fold_models(self, chain: Chain, job: Job) -> dict[str, _Scored]:
+        folding, data = self.plan.folding, self.plan.data
+        if self.plan.final == "best_fold":
+            model, train = self._fold_model(chain, (job.fold, job.split))
+        else:
+            members = [self._fold_model(chain, (job.fold, k))[0] for k in range(len(folding.inner[job.fold]))]
+            model = (AverageRegressor if data.task == "regression" else AverageClassifier)(members)
+            train = folding.at(job.fold, None).train
+        scored = {}
+        for part, rows in {"train": train, "held": folding.at(job.fold, None).held}.items():
+            if len(rows):
+                truth, raw = Truth.of(data, rows), partial(self.stager.raw, chain, rows, train)
+                scored[part] = _Scored(truth, ModelResponses(model, raw, truth), model, raw)
+        return scored
+
+    def _fold_model(self, chain: Chain, place: Place) -> tuple[Any, Rows]:
+        stage = self.stager.stage(chain, place)
+        return self.stager.assemble(chain, stage, self.stager.fit_last(chain, stage)), stage.rows["fit"]
+
+    def _assess(self, job: Job, scored: dict[str, _Scored]) -> dict[str, Any]:
+        metric, *others = self.plan.metrics
+        train, held = scored["train"], scored.get("held")
+        found: dict[str, Any] = {"n_train": len(train.truth.y), "model": train.model if job.deliver else None}
+        if held is None:
+            train.responses["prediction"]  # a model that cannot predict must not be delivered
+        else:
+            if not math.isfinite(score := held.score(metric)):
+                raise ValueError(f"The {metric.name} of the held-out rows is {score}.")
+            found["held"] = {metric.name: score} | {other.name: held.score_or_nan(other) for other in others}
+            found["n_held"] = len(held.truth.y)
+            if job.kind not in ("fit", "oracle"):
+                found["responses"] = _all_responses(held.responses)
+                if self.resamples:
+                    found["draws"] = {each.name: self._resample(held, each) for each in self.plan.metrics}
+        return found | {"train": {each.name: train.score_or_nan(each) for each in self.plan.metrics}}
+
+    def _resample(self, held: _Scored, metric: Metric) -> Any:
+        """The metric on bootstrap samples of whole groups. All models get the same samples, so they pair."""
+        rows, groups = self.plan.folding.assessed_splits[0].held, self.plan.data.groups
+        units = np.arange(len(rows)) if groups is None else np.unique(groups[rows], return_inverse=True)[1]
+        count, random = units.max() + 1, np.random.default_rng(self.plan.seed)
+        draws = np.empty(RESAMPLES_WHEN_SLOW if metric.scorer or len(rows) > 20_000 else RESAMPLES)
+        for draw in range(len(draws)):
+            times = np.bincount(random.integers(count, size=count), minlength=count)[units]
+            draws[draw] = held.score_or_nan(metric, np.repeat(np.arange(len(rows)), times))
+        return draws
+
+
+def _all_responses(responses: Responses) -> dict[str, Any]:
+    known = {"prediction": responses["prediction"]}
+    for kind in METHODS:
+        with suppress(Exception):  # such as one score for each pair of classes
+            if responses.has(kind):
+                known[kind] = responses[kind]
+    return known

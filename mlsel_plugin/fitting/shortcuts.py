@@ -1,0 +1,180 @@
+"""Exact shortcuts: the last step's responses without a fit of its own.
+
+Each gives the same numbers whatever the cache holds, so that the worker count changes nothing.
+"""
+
+import copy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+from sklearn import ensemble
+from sklearn.base import clone
+
+from mlsel_plugin.fitting.stages import PREPROCESS, Chain, Stage, Stager
+from mlsel_plugin.metrics.responses import ModelResponses, Responses, Truth, finite
+from mlsel_plugin.models.families import PolynomialRegressor, RBFRegressor, RidgePolynomialRegressor
+from mlsel_plugin.models.preprocessing import kind_of
+from mlsel_plugin.plan.jobs import Job
+from mlsel_plugin.plan.plan import Recipe, last_step
+
+PARTS = ("train", "held")
+# Beyond these, a shortcut's rounding could differ from the plain fit's by more than 1e-9.
+WORST_CONDITION = 1e3
+LEAST_LEVERAGE_GAP = 1e-3
+LARGEST_SHARED_DESIGN = 2**22
+
+# The parameter that counts an ensemble's members, and the attribute that holds them.
+ENSEMBLES = {
+    ensemble.RandomForestClassifier: ("n_estimators", "estimators_"),
+    ensemble.RandomForestRegressor: ("n_estimators", "estimators_"),
+    ensemble.ExtraTreesClassifier: ("n_estimators", "estimators_"),
+    ensemble.ExtraTreesRegressor: ("n_estimators", "estimators_"),
+    ensemble.GradientBoostingClassifier: ("n_estimators", "estimators_"),
+    ensemble.GradientBoostingRegressor: ("n_estimators", "estimators_"),
+    ensemble.HistGradientBoostingClassifier: ("max_iter", "_predictors"),
+    ensemble.HistGradientBoostingRegressor: ("max_iter", "_predictors"),
+}
+Answer = tuple[dict[str, Truth], dict[str, Responses]]
+
+
+def size_parameter(recipe: Recipe) -> str | None:
+    """The name in θ, if any, whose smaller values come free after a larger one."""
+    prefix, model = last_step(recipe.model)
+    name = prefix + ENSEMBLES[type(model)][0] if type(model) in ENSEMBLES else None
+    return name if name and recipe.space.dimensions(name) else None
+
+
+@dataclass(frozen=True)
+class _Basis:
+    """One QR decomposition of a polynomial design, whose first columns are those of every lower degree."""
+
+    q: Any
+    r: Any
+    projected: Any
+    designs: dict[str, Any]
+    features: int
+    sound_columns: int
+
+
+class Shortcuts:
+    def __init__(self, stager: Stager) -> None:
+        self.stager, self.plan = stager, stager.plan
+        self.largest: tuple[Any, int, Any] = (None, 0, None)
+
+    def answer(self, chain: Chain, job: Job) -> Answer | None:
+        if chain.recipe.fit_params or chain.recipe.early_stopping:
+            return None
+        model = chain.last
+        if type(model) is PolynomialRegressor and (left_out := self._leave_one_out(chain, job)):
+            return left_out
+        stage = self.stager.stage(chain, (job.fold, job.split))
+        responses = None
+        if type(model) in (RidgePolynomialRegressor, RBFRegressor):
+            responses = self._any_penalty(chain, stage)
+        elif type(model) is PolynomialRegressor:
+            responses = self._any_degree(chain, stage)
+        elif size := size_parameter(chain.recipe):
+            responses = self._first_members(chain, stage, size)
+        return (stage.truth, responses) if responses else None
+
+    def _any_penalty(self, chain: Chain, stage: Stage) -> dict[str, Responses]:
+        alpha, name = chain.last.penalty(), last_step(chain.model)[0] + "alpha"
+        key = (stage.key, "svd", chain.theta.key_without(name), bool(alpha))
+        if (known := self.stager.recall(key)) is None:
+            model, truth = clone(chain.last), stage.truth["fit"]
+            path = model.decompose(stage.features["fit"], truth.y, truth.weights)
+            known = path, {part: model.design(stage.features[part]) for part in PARTS}
+            self.stager.keep(key, known, [path.directions, *known[1].values()])
+        coef, intercept = known[0].solve(alpha)
+        return {part: _predicted(design @ coef + intercept) for part, design in known[1].items()}
+
+    def _any_degree(self, chain: Chain, stage: Stage) -> dict[str, Responses] | None:
+        basis, columns = self._basis(chain, stage)
+        if basis is None:
+            return None
+        coef = linalg.solve_triangular(basis.r[:columns, :columns], basis.projected[:columns])
+        return {part: _predicted(basis.designs[part][:, :columns] @ coef) for part in PARTS}
+
+    def _leave_one_out(self, chain: Chain, job: Job) -> Answer | None:
+        split, data = self.plan.folding.at(job.fold, job.split), self.plan.data
+        if len(split.held) > 1 or split.listed_train is not None or data.weights is not None:
+            return None
+        if chain.keys and not (
+            [name for name, _ in chain.steps[:-1]] == [PREPROCESS] and self._only_scales()
+        ):
+            return None
+        whole = self.stager.stage(chain, (job.fold, None))
+        basis, columns = self._basis(chain, whole)
+        if basis is None:
+            return None
+        is_held, truth = whole.rows["fit"] == split.held[0], whole.truth["fit"]
+        q = basis.q[:, :columns]
+        fitted, influence = q @ basis.projected[:columns], q @ q[is_held][0]
+        if (gap := 1 - influence[is_held][0]) < LEAST_LEVERAGE_GAP:
+            return None
+        fitted = fitted - influence * (truth.y - fitted)[is_held][0] / gap
+        parts = {"train": np.flatnonzero(~is_held), "held": np.flatnonzero(is_held)}
+        return {p: truth.at(rows) for p, rows in parts.items()}, {
+            p: _predicted(fitted[r]) for p, r in parts.items()
+        }
+
+    def _only_scales(self) -> bool:
+        """Whether automatic preprocessing leaves the span of the polynomials as it is."""
+        if (known := self.stager.recall("only scales")) is None:
+            frame = self.plan.data.frame
+            known = frame is not None and all(
+                kind_of(c) == "number" and not c.hasnans for _, c in frame.items()
+            )
+            self.stager.keep("only scales", known, [])
+        return bool(known)
+
+    def _basis(self, chain: Chain, stage: Stage) -> tuple[_Basis | None, int]:
+        name = last_step(chain.model)[0] + "degree"
+        key = (stage.key, "qr", chain.theta.key_without(name))
+        if (basis := self.stager.recall(key)) is None:
+            degrees = [d for dimension in chain.recipe.space.dimensions(name) for d in dimension.values]
+            basis = self._decompose(chain.last, stage, degrees or [chain.last.degree])
+            self.stager.keep(key, basis or False, [basis.q, *basis.designs.values()] if basis else [])
+        columns = 1 + chain.last.n_terms(basis.features) if basis else 0
+        return (basis if basis and columns <= basis.sound_columns else None), columns
+
+    def _decompose(self, template: Any, stage: Stage, degrees: list[Any]) -> _Basis | None:
+        X, truth = stage.features["fit"], stage.truth["fit"]
+        if not all(type(degree) is int and degree >= 0 for degree in degrees) or len(np.shape(X)) != 2:
+            return None
+        rows, features = np.shape(X)
+        model = clone(template).set_params(degree=max(degrees))
+        terms = model.n_terms(features)
+        if terms >= rows or rows * terms > min(LARGEST_SHARED_DESIGN, model.max_design_mb * 2**17):
+            return None
+        model.fit_basis(X, truth.y, truth.weights)
+        parts = [part for part in ("fit", *PARTS) if part in stage.features]
+        designs = {part: np.insert(model.design(stage.features[part]), 0, 1, axis=1) for part in parts}
+        root = np.ones(rows) if truth.weights is None else np.sqrt(truth.weights)
+        q, r = linalg.qr(designs.pop("fit") * root[:, None], mode="economic")
+        widths = [1 + PolynomialRegressor(degree).n_terms(features) for degree in range(max(degrees) + 1)]
+        sound = [width for width in widths if np.linalg.cond(r[:width, :width]) < WORST_CONDITION]
+        return _Basis(q, r, q.T @ (truth.y * root), designs, features, max(sound, default=0))
+
+    def _first_members(self, chain: Chain, stage: Stage, name: str) -> dict[str, Responses] | None:
+        if type(chain.last) not in ENSEMBLES or type(chain.last.random_state) is not int:
+            return None
+        parameter, members = ENSEMBLES[type(chain.last)]
+        key, size = (stage.key, chain.theta.key_without(name)), getattr(chain.last, parameter)
+        if type(size) is not int or size < 1:
+            return None
+        if self.largest[0] != key or self.largest[1] < size:
+            self.largest = (None, 0, None)  # frees the last ensemble before the next one grows
+            self.largest = (key, size, self.stager.fit_last(chain, stage))
+        model = copy.copy(self.largest[2])
+        vars(model).update({parameter: size, members: getattr(model, members)[:size]})
+        return {
+            part: ModelResponses(model, partial(stage.copy_of, part), stage.truth[part]) for part in PARTS
+        }
+
+
+def _predicted(values: Any) -> Responses:
+    return Responses({"prediction": finite(values)})

@@ -1,0 +1,48 @@
+"""What every executor runs."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from mlsel_plugin.errors import MlselError, one_line
+from mlsel_plugin.fitting.conditions import Conditions
+from mlsel_plugin.fitting.fitter import Fitter
+from mlsel_plugin.plan.jobs import Job, Outcome
+from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.search.engine import Observer, Serial, drive
+from mlsel_plugin.search.procedure import mean_score, study
+from mlsel_plugin.search.samplers import quiet_optuna
+from mlsel_plugin.splitting.protocols import draw
+from mlsel_plugin.splitting.splits import FINAL
+
+
+class Worker:
+    def __init__(self, plan: Plan, conditions: Conditions | None = None) -> None:
+        self.plan = plan
+        self.fitter = Fitter(plan)
+        self.conditions = conditions or Conditions(plan.threads, plan.sklearn_config)
+
+    def run(self, job: Job) -> Outcome:
+        return self._permutation(job.trial) if job.kind == "permutation" else self.fitter.run(job)
+
+    def _permutation(self, number: int) -> Outcome:
+        """The whole procedure's estimate on shuffled targets."""
+        plan, started = self.plan, time.time()
+        try:
+            data = plan.data.permuted(np.random.default_rng([plan.seed, number]))
+            folding = draw(plan.protocol, data, plan.seed)
+            if folding.outer:
+                folding = replace(
+                    folding, inner={k: splits for k, splits in folding.inner.items() if k != FINAL}
+                )
+            plan = replace(
+                plan, data=data, folding=folding, metrics=[plan.metric], oracle=False, permutations=0
+            )
+            fitter = Fitter(plan, resamples=False)
+            with quiet_optuna():
+                evidence = drive(study(plan, Observer()), Serial(fitter.run), Observer())
+        except MlselError as error:
+            return Outcome(error=one_line(error))
+        score = {plan.metric.name: mean_score(plan, evidence.procedure)}
+        return Outcome(held=score, started=started, seconds=time.time() - started)

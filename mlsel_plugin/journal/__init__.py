@@ -1,0 +1,1 @@
+"""The local journal, which holds a study until MLflow has it."""

@@ -1,0 +1,1 @@
+"""How a study is laid out in MLflow's UI: runs, links, views and descriptions."""

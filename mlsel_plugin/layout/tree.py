@@ -1,0 +1,197 @@
+"""The runs of a study's tree, made of the core's records."""
+
+import time
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+from typing import Any
+
+from mlsel_plugin.config.planning import Study
+from mlsel_plugin.layout.runs import STUDY_KEY, Run, clean_key, clean_params, clean_tags, key_of, make_run
+from mlsel_plugin.plan.jobs import Outcome, Search, Trial
+from mlsel_plugin.record.summary import CandidateResult, Conclusions, Estimate, Setup
+from mlsel_plugin.splitting.splits import Fold
+from mlsel_plugin.text import discreet
+
+LONGEST_TRACEBACK = 7000
+
+
+class Tree:
+    def __init__(self, study: Study) -> None:
+        self.plan, self.detail, self.log_rows = study.plan, study.settings.detail, study.settings.log_rows
+        self.open: dict[str, Run] = {}
+
+    def size(self) -> int:
+        """The most runs that the study can make."""
+        folds, recipes = len(self.plan.folding.folds), self.plan.recipes.values()
+        trials = 0 if self.detail == "fold" else sum(recipe.trials for recipe in recipes) * folds
+        return 1 + len(recipes) * (1 + folds) + trials + (self.plan.n_fits if self.detail == "fit" else 0)
+
+    def search_started(self, candidate: str, fold: Fold) -> list[Run]:
+        fold_name = f"{candidate} {'fold ' * isinstance(fold, int)}{fold}"
+        runs = [
+            make_run(key_of(candidate, at), name, "RUNNING", (time.time(), None), _tags(level, candidate, at))
+            for level, name, at in (("candidate", candidate, None), ("fold", fold_name, fold))
+            if key_of(candidate, at) not in self.open
+        ]
+        self.open |= {run["key"]: run for run in runs}
+        return runs
+
+    def trial_ended(self, candidate: str, fold: Fold, trial: Trial) -> Iterator[Run]:
+        if self.detail == "fold":
+            return
+        fits = trial.fits if trial.duplicate_of is None else ()
+        params, now = clean_params(trial.theta.plain), time.time()
+        span = (
+            min((f.started for f in fits), default=now),
+            max((f.started + f.seconds for f in fits), default=now),
+        )
+        trace = next((fit.traceback for fit in fits if fit.traceback), None)
+        own = {
+            "mlsel.trial": trial.number,
+            "mlsel.status": trial.status,
+            "mlsel.duplicate_of": trial.duplicate_of,
+        }
+        tags = _tags("trial", candidate, fold) | clean_tags(own) | self._trouble(trial.error, trace)
+        status = "FAILED" if trial.status == "failed" else "FINISHED"
+        scores = prefixed(train=trial.train, val=trial.validation)
+        yield make_run(
+            key_of(candidate, fold, trial.number), f"trial {trial.number}", status, span, tags, params, scores
+        )
+        if self.detail == "fit":
+            tags = _tags("fit", candidate, fold)
+            for split, fit in enumerate(fits):
+                yield self._fit(
+                    key_of(candidate, fold, trial.number, split), f"split {split}", fit, "val", tags, params
+                )
+
+    def search_ended(self, search: Search) -> Iterator[Run]:
+        key, chosen, refit = key_of(search.candidate, search.fold), search.chosen, search.refit or Outcome()
+        params = clean_params(chosen.theta.plain if chosen else {})
+        if search.refit and self.detail == "fit":
+            yield self._fit(
+                f"{key}/refit", "refit", refit, "test", _tags("fit", search.candidate, search.fold), params
+            )
+        scores = prefixed(train=refit.train, val=chosen.validation if chosen else {}, test=refit.held)
+        tags = clean_tags({"mlsel.chosen_trial": chosen and chosen.number})
+        run = self._close(
+            key, search.error, tags | self._trouble(search.error, refit.traceback), params, scores
+        )
+        metric = self.plan.metric
+        complete = [trial for trial in search.trials if trial.status == "complete"]
+        best = accumulate(
+            (trial.validation[metric.name] for trial in complete), max if metric.greater_is_better else min
+        )
+        name = clean_key(f"best_val_{metric.name}")
+        run["metrics"] += [(name, value, trial.number) for trial, value in zip(complete, best, strict=True)]
+        yield run
+
+    def concluded(self, found: Conclusions) -> Iterator[Run]:
+        for name, own in found.candidates.items():
+            tags = clean_tags(
+                {"mlsel.selected": str(name == found.selected.candidate).lower(), "mlsel.error": own.error}
+            )
+            failure = None if own.estimate else "no estimate"
+            yield self._close(
+                key_of(name), failure, tags, clean_params(own.params or {}), candidate_metrics(found, own)
+            )
+
+    def failed(self) -> list[Run]:
+        return [self._close(key, "the study failed", {}, {}, {}) for key in list(self.open)]
+
+    def _close(
+        self, key: str, error: str | None, tags: dict[str, str], params: dict[str, str], scores: Any
+    ) -> Run:
+        run = self.open.pop(key)
+        span, status = (run["start"] / 1000, time.time()), "FAILED" if error else "FINISHED"
+        return make_run(key, run["name"], status, span, run["tags"] | tags, params, scores)
+
+    def _fit(
+        self, key: str, name: str, fit: Outcome, held: str, tags: dict[str, str], params: dict[str, str]
+    ) -> Run:
+        span = fit.started, fit.started + fit.seconds
+        if fit.error:
+            return make_run(key, name, "FAILED", span, tags | self._trouble(fit.error, fit.traceback), params)
+        sizes = {"n_train": fit.n_train, f"n_{held}": fit.n_held or None, "seconds": fit.seconds}
+        return make_run(
+            key, name, "FINISHED", span, tags, params, prefixed(train=fit.train, **{held: fit.held}) | sizes
+        )
+
+    def _trouble(self, error: str | None, trace: str | None) -> dict[str, str]:
+        if not error:
+            return {}
+        trace = discreet(trace[-LONGEST_TRACEBACK:], True) if trace and self.log_rows else None
+        return clean_tags({"mlsel.error": discreet(error, self.log_rows), "mlsel.traceback": trace})
+
+
+def prefixed(**parts: Mapping[str, float]) -> dict[str, Any]:
+    return {f"{prefix}_{name}": value for prefix, scores in parts.items() for name, value in scores.items()}
+
+
+def estimate_metrics(prefix: str, estimates: Mapping[str, Estimate]) -> dict[str, float | None]:
+    return {
+        f"{prefix}_{name}{suffix}": value
+        for name, estimate in estimates.items()
+        for suffix, value in (("", estimate.value), ("_low", estimate.low), ("_high", estimate.high))
+    }
+
+
+def candidate_metrics(found: Conclusions, own: CandidateResult) -> dict[str, float | None]:
+    return {f"val_{found.metric}": own.validation, "wins": own.wins} | estimate_metrics(
+        found.prefix, own.estimates
+    )
+
+
+def study_settings(setup: Setup) -> dict[str, str]:
+    protocol = {"protocol" if key == "kind" else key: value for key, value in setup.protocol.items()}
+    data = {
+        "data": setup.data.name,
+        "rows": setup.data.rows,
+        "features": setup.data.features,
+    } | setup.data.roles
+    budgets = {note.trials for note in setup.candidates.values()}
+    search = {
+        "metric": setup.metrics[0].name,
+        "candidates": ", ".join(setup.candidates),
+        "trials": max(budgets),
+        "sampler": ", ".join(sorted({note.sampler for note in setup.candidates.values()})),
+    }
+    return clean_params(protocol | setup.settings | data | search, "mlsel.")
+
+
+def study_metrics(found: Conclusions) -> dict[str, float | None]:
+    metric = found.metric
+    scores = {f"val_{metric}": found.selected.validation} | estimate_metrics(found.prefix, found.estimates)
+    if found.baseline:
+        scores |= {f"baseline_{metric}": found.baseline.estimate.value, "skill": found.baseline.skill}
+    if found.optimism:
+        scores[f"optimism_{metric}"] = found.optimism.gap
+    if found.oracle:
+        scores |= {f"oracle_{metric}": found.oracle.test, f"regret_{metric}": found.oracle.regret}
+    if found.permutation:
+        scores["permutation_p_value"] = found.permutation.p_value
+    return scores
+
+
+def study_ended(found: Conclusions) -> Run:
+    tags = {
+        "mlsel.warnings": ", ".join(dict.fromkeys(warning.code for warning in found.warnings)) or None,
+        "mlsel.optimistic": str(found.estimate.optimistic).lower(),
+    }
+    params = clean_params(found.selected.params | {"candidate": found.selected.candidate}, "selected.")
+    run = make_run(
+        STUDY_KEY, found.name, "FINISHED", (0, time.time()), clean_tags(tags), params, study_metrics(found)
+    )
+    if found.permutation:
+        name = clean_key(f"null_{found.metric}")
+        run["metrics"] += [
+            (name, v, step) for step, v in enumerate(found.permutation.scores) if v is not None
+        ]
+    return run
+
+
+def study_failed(name: str, error: str) -> Run:
+    return make_run(STUDY_KEY, name, "FAILED", (0, time.time()), clean_tags({"mlsel.error": error}))
+
+
+def _tags(level: str, candidate: str, fold: Fold | None) -> dict[str, str]:
+    return clean_tags({"mlsel.level": level, "mlsel.candidate": candidate, "mlsel.fold": fold})

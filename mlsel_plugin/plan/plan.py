@@ -1,0 +1,100 @@
+"""A checked study: all that the engine and its workers need, and nothing about tracking."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from mlsel_plugin.data.dataset import Dataset
+from mlsel_plugin.metrics.built_in import Metric
+from mlsel_plugin.plan.boosters import EarlyStopping, library
+from mlsel_plugin.plan.jobs import Job
+from mlsel_plugin.plan.spaces import Space
+from mlsel_plugin.splitting.protocols import Protocol
+from mlsel_plugin.splitting.splits import Folding
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """A candidate with every default filled in."""
+
+    model: Any
+    space: Space
+    sampler: Any = "grid"  # "grid", "tpe", "random", or a function of a seed
+    trials: int = 1
+    complexity: tuple[str, ...] = ()
+    preprocess: str | None = None  # the Preprocessor's style
+    fit_params: dict[str, Any] = field(default_factory=dict)
+    early_stopping: EarlyStopping | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    data: Dataset
+    recipes: dict[str, Recipe]
+    protocol: Protocol
+    folding: Folding
+    metrics: list[Metric]  # the first one chooses
+    rule: str
+    final: str
+    seed: int
+    batch: int
+    pruner: Any
+    oracle: bool
+    permutations: int
+    threads: int
+    shortcuts: bool
+    sklearn_config: dict[str, Any]
+
+    @property
+    def metric(self) -> Metric:
+        return self.metrics[0]
+
+    @property
+    def selects_by_test(self) -> bool:
+        return getattr(self.protocol, "select", None) == "outer"
+
+    @property
+    def n_fits(self) -> int:
+        """The inner fits and refits, if no θ is proposed twice or pruned."""
+        inner = sum(map(len, self.folding.inner.values()))
+        return sum(recipe.trials * inner + len(self.folding.inner) for recipe in self.recipes.values())
+
+    def fits_in(self, job: Job) -> int:
+        if job.kind == "permutation":
+            return self.n_fits
+        averaged = job.kind in ("refit", "oracle") and self.final == "average"
+        return len(self.folding.inner[job.fold]) if averaged else 1
+
+
+def configured(model: Any, values: dict[str, Any], seed: int, threads: int) -> Any:
+    """A fresh copy of the model with θ set, and with nothing left to chance."""
+    model = clone(model)
+    if values:
+        model.set_params(**clone(values, safe=False))
+    params = model.get_params()
+    unseeded = [name for name, value in params.items() if value is None and _own_name(name) == "random_state"]
+    for name in unseeded:
+        params.get(name.rpartition("__")[0], model).set_params(random_state=seed)
+    for part in (model, *params.values()):
+        if library(part) in ("xgboost", "lightgbm"):
+            part.set_params(n_jobs=threads)
+            if library(part) == "lightgbm" and not {"verbose", "verbosity"} & set(part.get_params()):
+                part.set_params(verbose=-1)
+        elif hasattr(part, "get_n_splits") and getattr(part, "random_state", 0) is None:
+            part.random_state = seed if getattr(part, "shuffle", True) else None
+    return model
+
+
+def last_step(model: Any) -> tuple[str, Any]:
+    """The estimator at the end of any pipelines, and the prefix of its parameters."""
+    prefix = ""
+    while isinstance(model, Pipeline):
+        name, model = model.steps[-1]
+        prefix += f"{name}__"
+    return prefix, model
+
+
+def _own_name(parameter: str) -> str:
+    return parameter.rpartition("__")[2]

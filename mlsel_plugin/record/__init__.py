@@ -1,0 +1,1 @@
+"""The record of a study: plain data from which every conclusion is drawn."""

@@ -1,0 +1,139 @@
+"""Describe a study before it runs, in plain values."""
+
+import platform
+from dataclasses import asdict
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+import pandas as pd
+
+from mlsel_plugin.config.planning import Study
+from mlsel_plugin.data.dataset import Dataset
+from mlsel_plugin.data.digests import data_digests
+from mlsel_plugin.fingerprints import fingerprint, label
+from mlsel_plugin.models.preprocessing import kind_of
+from mlsel_plugin.plan.boosters import library
+from mlsel_plugin.plan.plan import Recipe, last_step
+from mlsel_plugin.record.summary import CandidateNote, DataNote, MetricNote, Setup
+from mlsel_plugin.splitting.protocols import settings_of
+from mlsel_plugin.version import __version__
+
+LIBRARIES = ("mlflow", "optuna", "scikit-learn", "numpy", "scipy", "pandas")
+RECORDED = {
+    "seed",
+    "batch",
+    "rule",
+    "final",
+    "oracle",
+    "permutations",
+    "margin",
+    "threads",
+    "detail",
+    "log_rows",
+}
+
+
+def describe(study: Study) -> Setup:
+    plan = study.plan
+    boosters = {library(last_step(recipe.model)[1]) for recipe in plan.recipes.values()} & {
+        "xgboost",
+        "lightgbm",
+    }
+    pruner = None if plan.pruner is None else type(plan.pruner).__name__
+    return Setup(
+        data=_data(plan.data),
+        digests=data_digests(plan.data)
+        | plan.folding.digests()
+        | {"pruner": pruner and fingerprint(plan.pruner)},
+        protocol=settings_of(plan.protocol),
+        settings=study.settings.model_dump(include=RECORDED) | {"pruner": pruner},
+        metrics=[
+            MetricNote(name=m.name, greater_is_better=m.greater_is_better, scale=m.scale, source=m.source)
+            for m in plan.metrics
+        ],
+        candidates={name: _candidate(recipe) for name, recipe in plan.recipes.items()},
+        inner_repeats=plan.folding.inner_repeats,
+        assumptions=study.assumptions,
+        versions={"mlsel": __version__, "python": platform.python_version()}
+        | {name: _version(name) for name in LIBRARIES}
+        | {str(name): __import__(str(name)).__version__ for name in boosters},
+    )
+
+
+def differences(before: Setup, now: Setup) -> list[str]:
+    """What differs, of all that decides a result."""
+    changed = [
+        f"the {name.replace('_', ' ')}"
+        for name in before.digests
+        if before.digests[name] != now.digests.get(name) and name != "assessed_splits"
+    ]
+    was, settings = before.protocol | before.settings, now.protocol | now.settings
+    changed += [
+        f"{key} (it was {was[key]}, and is {settings.get(key)})"
+        for key in was
+        if was[key] != settings.get(key)
+    ]
+    if [(m.name, m.greater_is_better) for m in before.metrics] != [
+        (m.name, m.greater_is_better) for m in now.metrics
+    ]:
+        changed.append(f"the metrics (they were {', '.join(metric.name for metric in before.metrics)})")
+    if before.data.positive != now.data.positive:
+        changed.append(f"positive (it was {before.data.positive})")
+    if list(before.candidates) != list(now.candidates):
+        return [*changed, f"the candidates (they were {', '.join(before.candidates)})"]
+    for name, note in before.candidates.items():
+        other = now.candidates[name].model_dump()
+        parts = [
+            key for key, value in note.model_dump().items() if value != other[key] and key != "fingerprint"
+        ]
+        if parts or note.fingerprint != other["fingerprint"]:
+            changed.append(f'the {" and ".join(parts) or "model or space"} of "{name}"')
+    return changed
+
+
+def columns_of(data: Dataset) -> list[dict[str, Any]]:
+    if not hasattr(data.X, "columns"):
+        return []
+    return [
+        {
+            "name": label(name),
+            "kind": kind_of(column),
+            "zone": str(zone) if (zone := getattr(column.dtype, "tz", None)) else None,
+            "categorical": isinstance(column.dtype, pd.CategoricalDtype),
+        }
+        for name, column in data.frame.items()
+    ]
+
+
+@cache
+def _version(distribution: str) -> str:
+    return metadata.version(distribution)
+
+
+def _data(data: Dataset) -> DataNote:
+    shape: Any = getattr(data.X if data.frame is None else data.frame, "shape", ())
+    return DataNote(
+        name=data.names["table"],
+        rows=len(data),
+        features=shape[1] if len(shape) > 1 else None,
+        columns=columns_of(data),
+        roles={role: name for role, name in data.names.items() if role != "table"},
+        groups=None if data.groups is None else int(data.groups.max()) + 1,
+        classes=None if data.classes is None else data.classes.tolist(),
+        positive=data.positive,
+        dropped=list(data.dropped),
+    )
+
+
+def _candidate(recipe: Recipe) -> CandidateNote:
+    return CandidateNote(
+        model=str(label(recipe.model)),
+        space=recipe.space.describe(),
+        sampler=recipe.sampler if isinstance(recipe.sampler, str) else type(recipe.sampler(0)).__name__,
+        trials=recipe.trials,
+        complexity=list(recipe.complexity),
+        preprocess="auto" if recipe.preprocess else "none",
+        early_stopping=asdict(recipe.early_stopping) if recipe.early_stopping else None,
+        fingerprint=fingerprint([recipe.model, recipe.space.branches, recipe.fit_params]),
+    )

@@ -1,0 +1,171 @@
+"""The evidence as tidy tables, in the form in which they are stored."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from optuna.distributions import distribution_to_json
+
+from mlsel_plugin.data.dataset import Dataset, take
+from mlsel_plugin.fingerprints import label
+from mlsel_plugin.models.preprocessing import kind_of
+from mlsel_plugin.plan.jobs import Evidence, Outcome, Search, Trial
+from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.search.searcher import complexity
+from mlsel_plugin.text import discreet
+
+CURVE_POINTS, CURVE_ROWS = 200, 1000
+ROW_TABLES = ("predictions", "rows", "curve")  # these hold the rows' own values
+_distribution_json = lru_cache(1024)(distribution_to_json)
+
+
+def tabulate(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> dict[str, pa.Table]:
+    tables = {"splits": _splits(plan), "predictions": _predictions(plan, evidence)}
+    for name, rows in (("trials", _trial_rows), ("fits", _fit_rows)):
+        parts = [pd.DataFrame(rows(plan, search)) for search in evidence.searches.values()]
+        frame = pd.concat(parts, ignore_index=True)
+        errors = [
+            discreet(each, may_quote_rows) if isinstance(each, str) else None for each in frame["error"]
+        ]
+        whole = {column: "Int64" for column in ("duplicate_of", "split") if column in frame}
+        frame = frame.assign(error=pd.array(errors, dtype="str")).astype(whole)
+        tables[name] = pa.Table.from_pandas(frame, preserve_index=False)
+    data = plan.data
+    roles = {"group": data.groups, "time": data.time}
+    if declared := {name: values for name, values in roles.items() if values is not None}:
+        tables["rows"] = pa.table(declared)
+    with suppress(Exception):  # a model that balks at the points between its rows just gets no curve
+        if (curve := _curve(plan, evidence)) is not None:
+            tables["curve"] = curve
+    return tables
+
+
+def given_positions(rows: int, dropped: Any) -> Any:
+    """For each row of the study, its position in the table as the user gave it."""
+    return np.delete(np.arange(rows + len(dropped), dtype=np.int32), list(dropped))
+
+
+def _scores(plan: Plan, **parts: dict[str, float]) -> dict[str, float]:
+    """The choosing metric under the part's bare name, and the others with their names."""
+    return {
+        part if metric is plan.metric else f"{part}_{metric.name}": scores.get(metric.name, np.nan)
+        for metric in plan.metrics
+        for part, scores in parts.items()
+    }
+
+
+def _trial_rows(plan: Plan, search: Search) -> Iterator[dict[str, Any]]:
+    recipe = plan.recipes[search.candidate]
+    for trial in search.trials:
+        asked = {
+            name: [_distribution_json(kind), kind.to_internal_repr(trial.asked[name])]
+            for name, kind in trial.distributions.items()
+            if _is_plain(kind)
+        }
+        yield _place(search, trial) | {
+            "status": trial.status,
+            **_scores(plan, train=trial.train, validation=trial.validation),
+            "chosen": trial is search.chosen,
+            "duplicate_of": trial.duplicate_of,
+            "oracle_test": search.oracle.get(trial.number, Outcome()).held.get(plan.metric.name, np.nan),
+            "seconds": 0.0 if trial.duplicate_of is not None else sum(fit.seconds for fit in trial.fits),
+            "error": trial.error,
+            "complexity": json.dumps(complexity(recipe, trial.theta)),
+            "asked": json.dumps(asked),
+        }
+
+
+def _is_plain(distribution: Any) -> bool:
+    return all(label(choice) is choice for choice in getattr(distribution, "choices", ()))
+
+
+def _fit_rows(plan: Plan, search: Search) -> Iterator[dict[str, Any]]:
+    def row(place: dict[str, Any], split: int | None, fit: Outcome) -> dict[str, Any]:
+        validation, test = ({}, fit.held) if split is None else (fit.held, {})
+        return place | {
+            "split": split,
+            "kind": "refit" if split is None else "inner",
+            "status": "failed" if fit.error else "complete",
+            **_scores(plan, train=fit.train, validation=validation, test=test),
+            "n_train": fit.n_train,
+            "n_held": fit.n_held,
+            "seconds": fit.seconds,
+            "error": fit.error,
+        }
+
+    for trial in search.trials:
+        if trial.duplicate_of is None:
+            place = _place(search, trial)
+            yield from (row(place, split, fit) for split, fit in enumerate(trial.fits))
+    if search.chosen and search.refit:
+        yield row(_place(search, search.chosen), None, search.refit)
+
+
+def _place(search: Search, trial: Trial) -> dict[str, Any]:
+    params = json.dumps(trial.theta.plain)
+    return {"candidate": search.candidate, "fold": str(search.fold), "trial": trial.number, "params": params}
+
+
+def _splits(plan: Plan) -> pa.Table:
+    """Training rows are listed only where they are not simply the rest."""
+    folds, numbers, splits = zip(*plan.folding, strict=True)
+    return pa.table({
+        "fold": list(map(str, folds)),
+        "split": pa.array(numbers, pa.int32()),
+        "held": pa.array([split.held for split in splits], pa.large_list(pa.int32())),
+        "train": pa.array([split.listed_train for split in splits], pa.large_list(pa.int32())),
+    })  # fmt: skip
+
+
+def _predictions(plan: Plan, evidence: Evidence) -> pa.Table:
+    data, parts = plan.data, []
+    positions = given_positions(len(data), data.dropped)
+    for index, (fold, split) in enumerate(plan.folding.assessed):
+        rows = plan.folding.at(fold, split).held
+        for name in plan.recipes:
+            search = evidence.searches[name, fold]
+            if name not in evidence.assessed and (split is not None or search.error):
+                continue
+            constants = {"fold": str(fold), "candidate": name, "winner": name == evidence.winners[index]}
+            constants |= {} if split is None else {"split": split}
+            columns = {"row": positions[rows]} | {
+                key: pa.repeat(v, len(rows)) for key, v in constants.items()
+            }
+            weights = {} if data.weights is None else {"weight": data.weights[rows]}
+            for kind, values in (
+                {"y": data.y[rows]} | evidence.outcome(name, index).responses | weights
+            ).items():
+                columns |= _spread(data, kind, values)
+            parts.append(pa.table(columns))
+    return pa.concat_tables(parts, promote_options="permissive")
+
+
+def _spread(data: Dataset, kind: str, values: Any) -> dict[str, Any]:
+    if kind == "prediction" and data.classes is not None and data.y.dtype.kind != "U":
+        values = values.astype(data.y.dtype)
+    if values.ndim == 1:
+        return {kind: values}
+    names = range(values.shape[1]) if data.classes is None else data.classes.tolist()
+    return {f"{kind}_{name}": values[:, column] for column, name in enumerate(names)}
+
+
+def _curve(plan: Plan, evidence: Evidence) -> pa.Table | None:
+    """With one numeric feature: a sample of the rows, and the delivered model along it."""
+    data, frame = plan.data, plan.data.frame
+    if data.task != "regression" or data.y.ndim > 1 or frame is None or frame.shape[1] != 1:
+        return None
+    if kind_of(column := frame.iloc[:, 0]) != "number":
+        return None
+    grid = np.linspace(column.min(), column.max(), CURVE_POINTS)
+    points = pd.DataFrame({column.name: grid}) if hasattr(data.X, "columns") else grid[:, None]
+    shown = np.random.default_rng(0).permutation(len(data))[:CURVE_ROWS]
+    return pa.table({
+        "kind": ["row"] * len(shown) + ["model"] * len(grid),
+        "x": np.concatenate([take(frame, shown).to_numpy(dtype=float, na_value=np.nan)[:, 0], grid]),
+        "y": np.concatenate([data.y[shown], np.ravel(evidence.model.predict(points))]).astype(float),
+    })  # fmt: skip

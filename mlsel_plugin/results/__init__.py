@@ -1,1 +1,0 @@
-"""The record of a study, and what is concluded from it."""

@@ -1,0 +1,1 @@
+"""Run a study, with tracking or without."""

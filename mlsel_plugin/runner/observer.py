@@ -1,0 +1,90 @@
+"""Follow the engine: keep each fit in the journal, queue its runs, and tell the user."""
+
+from collections import defaultdict
+from statistics import fmean
+
+from mlsel_plugin.config.planning import Study
+from mlsel_plugin.journal.journal import Journal
+from mlsel_plugin.layout.tree import Tree
+from mlsel_plugin.plan.jobs import Job, Outcome, Search, Trial
+from mlsel_plugin.record.record import Record
+from mlsel_plugin.search.engine import Observer
+from mlsel_plugin.splitting.splits import Fold
+from mlsel_plugin.text import duration
+
+FITS_TIMED = 10
+
+
+class ProgressListener:
+    """Whoever waits for the study."""
+
+    def note(self, message: str) -> None:
+        pass
+
+    def started(self, study: Study, run_id: str, url: str) -> None:
+        pass
+
+    def fitted(self, done: int, total: int) -> None:
+        pass
+
+    def concluded(self, record: Record) -> None:
+        pass
+
+    def uploading(self, left: int) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class JournalObserver(Observer):
+    def __init__(self, study: Study, journal: Journal, listener: ProgressListener) -> None:
+        self.plan, self.journal, self.listener = study.plan, journal, listener
+        self.tree = Tree(study)
+        self.done, self.total = 0, self.plan.n_fits * (1 + self.plan.permutations)
+        self.slow_upload: tuple[float, int] | None = None  # the seconds that a run takes, and the workers
+        self.seconds: dict[str, list[float]] = defaultdict(list)
+
+    def recall(self, job: Job) -> Outcome | None:
+        if (outcome := self.journal.recall(job)) is not None:
+            self.total -= self._fits(job)  # so that the time left is judged from real fits alone
+        return outcome
+
+    def jobs_ended(self, ended: list[tuple[Job, Outcome]]) -> None:
+        if ended:
+            self.journal.keep(ended)
+            self.done += sum(self._fits(job) for job, _ in ended)
+            if self.slow_upload:
+                self._weigh_upload(ended, *self.slow_upload)
+        self.listener.fitted(self.done, self.total)
+
+    def search_started(self, candidate: str, fold: Fold) -> None:
+        self.journal.post(self.tree.search_started(candidate, fold))
+
+    def trial_ended(self, candidate: str, fold: Fold, trial: Trial) -> None:
+        self.total -= len(self.plan.folding.inner[fold]) - (
+            len(trial.fits) if trial.duplicate_of is None else 0
+        )
+        self.journal.post(list(self.tree.trial_ended(candidate, fold, trial)))
+
+    def search_ended(self, search: Search) -> None:
+        self.journal.post(list(self.tree.search_ended(search)))
+
+    def _fits(self, job: Job) -> int:
+        return self.plan.n_fits if job.kind == "permutation" else int(job.kind in ("fit", "refit"))
+
+    def _weigh_upload(self, ended: list[tuple[Job, Outcome]], run_seconds: float, slots: int) -> None:
+        for job, outcome in ended:
+            self.seconds[job.candidate].append(outcome.seconds)
+        recipes = self.plan.recipes
+        if self.done >= FITS_TIMED and all(name in self.seconds for name in recipes):
+            self.slow_upload = None
+            each = fmean([min(self.seconds[name]) for name in recipes], [r.trials for r in recipes.values()])
+            fitting, uploading = each * self.total / slots, run_seconds * self.tree.size()
+            if uploading > max(10, 3 * fitting):
+                self.listener.note(
+                    f"Uploading up to {self.tree.size():,} runs one by one will take about "
+                    f"{duration(uploading)}, and fitting about {duration(max(fitting, 1))}. Set detail to "
+                    '"trial" or "fold", or '
+                    "start the server with mlsel's app: mlflow server --app-name mlsel (or mlsel-basic-auth)."
+                )

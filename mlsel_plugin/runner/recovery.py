@@ -1,0 +1,67 @@
+"""Find the journals that studies left behind, and send what they hold."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+
+from mlsel_plugin.errors import MlselError
+from mlsel_plugin.journal.journal import Journal
+
+Note = Callable[[str], None]
+
+
+def find_journal(run_id: str, tracking_uri: str | None) -> Journal | None:
+    """The journal of a study that can go on, or None if the study is complete."""
+    journals = list(Journal.all())
+    found = [each for each in journals if len(run_id) >= 6 and (each.run_id or "").startswith(run_id)]
+    if len(found) != 1:
+        from mlsel_plugin.tracking.opening import place_of
+        from mlsel_plugin.tracking.reading import Store
+
+        run = Store(tracking_uri).study_run(run_id)
+        found = [each for each in journals if each.token == run.data.tags.get("mlsel.journal")]
+        if not found:
+            if run.info.status == "FINISHED" or "mlsel.error" in run.data.tags:
+                return None
+            raise MlselError(
+                f"The study {run_id} is {run.info.status}, and its journal is not here. If it is not still "
+                "running, resume it on the machine that started it, as the same user and with the same "
+                "MLSEL_HOME."
+            )
+        with found[0].held():  # it was killed between making its run and noting that
+            found[0].note(place=asdict(place_of(run)))
+    found[0].check_format()
+    if found[0].is_held():
+        raise MlselError(f"The study {found[0].run_id} is still running. Wait for it, or stop it first.")
+    return found[0]
+
+
+def sync(journal: Journal, tracking_uri: str | None, note: Note, progress: Callable[[int], None]) -> str:
+    """Upload what the journal holds. Returns the store's URI."""
+    from mlsel_plugin.runner.tracked import reconnect
+    from mlsel_plugin.tracking.connection import explained, quiet_mlflow, retry
+    from mlsel_plugin.tracking.finishing import patience, publish
+    from mlsel_plugin.tracking.opening import place_of
+    from mlsel_plugin.tracking.reading import Store
+    from mlsel_plugin.tracking.uploader import Uploader
+
+    with quiet_mlflow(), journal.held():
+        client = reconnect(journal, tracking_uri)
+        uri = str(client.tracking_uri)
+        if journal.run_id is None:
+            own = [run for run in Store(uri).studies() if run.data.tags.get("mlsel.journal") == journal.token]
+            if not own:  # it was killed before it had a run
+                journal.discard()
+                return uri
+            journal.note(place=asdict(place_of(own[0])))
+        uploader = Uploader(client, journal, note, is_new=False)
+        with explained(uri):
+            if retry(lambda: client.get_run(uploader.place.study), 2).info.lifecycle_stage != "active":
+                raise MlselError(
+                    f"It is deleted. Restore it, or drop its journal: mlsel delete {journal.run_id}"
+                )
+            if "ending" in journal.facts:
+                publish(uploader, progress)
+            else:
+                uploader.drain(patience(), progress)
+                retry(uploader.mark_killed, patience())
+    return uri

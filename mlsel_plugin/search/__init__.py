@@ -1,0 +1,1 @@
+"""Propose θ, score each, and choose. `procedure.study` is the one algorithm."""

@@ -1,0 +1,116 @@
+"""Run routines against an executor.
+
+A routine is a generator. It yields a list of jobs or of other routines, and is sent their results in
+that order, so its course cannot depend on which job ends first.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from mlsel_plugin.plan.jobs import Job, Outcome, Search, Trial
+from mlsel_plugin.splitting.splits import Fold
+
+T = TypeVar("T")
+Routine = Generator[Sequence[Any], list[Any], T]
+
+
+class Executor(Protocol):
+    def submit(self, jobs: Sequence[Job]) -> None: ...
+
+    def collect(self, wait: bool) -> list[tuple[Job, Outcome]]:
+        """The jobs that have ended since the last call. With `wait`, it may block for a moment."""
+
+
+class Observer:
+    """Hears of a study's progress, and may know a job's outcome already."""
+
+    def recall(self, job: Job) -> Outcome | None:
+        return None
+
+    def jobs_ended(self, ended: list[tuple[Job, Outcome]]) -> None:
+        pass
+
+    def search_started(self, candidate: str, fold: Fold) -> None:
+        pass
+
+    def trial_ended(self, candidate: str, fold: Fold, trial: Trial) -> None:
+        pass
+
+    def search_ended(self, search: Search) -> None:
+        pass
+
+
+class Serial:
+    """The simplest executor: one job at a time, in the caller's thread."""
+
+    def __init__(self, run: Callable[[Job], Outcome]) -> None:
+        self.run = run
+        self.queue: deque[Job] = deque()
+
+    def submit(self, jobs: Sequence[Job]) -> None:
+        self.queue.extend(jobs)
+
+    def collect(self, wait: bool) -> list[tuple[Job, Outcome]]:
+        return [(job := self.queue.popleft(), self.run(job))] if wait else []
+
+
+@dataclass(eq=False)
+class _Task:
+    routine: Routine[Any]
+    waiter: "tuple[_Task, int] | None"
+    results: Any = None
+    missing: int = 0
+
+
+@dataclass
+class _Driver:
+    executor: Executor
+    observer: Observer
+    ready: deque[_Task] = field(default_factory=deque)
+    waiters: dict[Job, tuple[_Task, int]] = field(default_factory=dict)
+
+    def run(self, routine: Routine[T]) -> T:
+        self.ready.append(_Task(routine, None))
+        while True:
+            if self.ready:
+                task = self.ready.popleft()
+                try:
+                    self._start(task, task.routine.send(task.results))
+                except StopIteration as stop:
+                    if task.waiter is None:
+                        result: T = stop.value
+                        return result
+                    self._answer(*task.waiter, stop.value)
+            if self.waiters:
+                ended = self.executor.collect(wait=not self.ready)
+                self.observer.jobs_ended(ended)
+                for job, outcome in ended:
+                    self._answer(*self.waiters.pop(job), outcome)
+
+    def _start(self, task: _Task, wanted: Sequence[Any]) -> None:
+        task.results, task.missing = [None] * len(wanted), len(wanted)
+        if not wanted:
+            self.ready.append(task)
+        jobs, routines = [], []
+        for slot, item in enumerate(wanted):
+            if not isinstance(item, Job):
+                routines.append(_Task(item, (task, slot)))
+            elif (outcome := self.observer.recall(item)) is not None:
+                self._answer(task, slot, outcome)
+            else:
+                self.waiters[item] = task, slot
+                jobs.append(item)
+        self.ready.extendleft(reversed(routines))  # depth first, so that workers get jobs early
+        self.executor.submit(jobs)
+
+    def _answer(self, task: _Task, slot: int, result: Any) -> None:
+        task.results[slot] = result
+        task.missing -= 1
+        if not task.missing:
+            self.ready.append(task)
+
+
+def drive(routine: Routine[T], executor: Executor, observer: Observer) -> T:
+    return _Driver(executor, observer).run(routine)

@@ -1,0 +1,110 @@
+"""The one algorithm behind every protocol."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from mlsel_plugin.errors import StudyFailed
+from mlsel_plugin.plan.jobs import Evidence, Job, Outcome, Search, Trial
+from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.search.engine import Observer, Routine
+from mlsel_plugin.search.searcher import Searcher, losses
+from mlsel_plugin.splitting.splits import FINAL, Fold
+from mlsel_plugin.text import shorten
+
+Searches = dict[tuple[str, Fold], Search]
+
+
+def study(plan: Plan, observer: Observer) -> Routine[Evidence]:
+    folding = plan.folding
+    done = yield [
+        _search_and_refit(plan, name, fold, observer) for fold in folding.folds for name in plan.recipes
+    ]
+    searches = {(search.candidate, search.fold): search for search in done}
+    winners = favourites = [_winner(plan, searches, fold, plan.recipes) for fold, _ in folding.assessed]
+    assessed = yield from _assess(plan, searches, winners)
+    if plan.selects_by_test:
+        delivered = min(assessed, key=lambda name: plan.metric.loss(mean_score(plan, assessed[name])))
+        winners = [delivered] * len(winners)
+    else:
+        delivered = winners[0] if len(folding.folds) == 1 else _final_winner(plan, searches, assessed)
+    if error := searches[delivered, folding.delivering].error:
+        raise StudyFailed(f'"{delivered}" was selected, but could not be fitted on all rows: {error}')
+    baseline = yield [Job("baseline", fold=fold, split=split) for fold, split in folding.assessed]
+    permutations = yield [Job("permutation", trial=number) for number in range(plan.permutations)]
+    return Evidence(searches, assessed, winners, favourites, delivered, baseline, permutations)
+
+
+def mean_score(plan: Plan, outcomes: Iterable[Outcome]) -> float:
+    return float(np.mean([outcome.held[plan.metric.name] for outcome in outcomes]))
+
+
+def _search_and_refit(plan: Plan, candidate: str, fold: Fold, observer: Observer) -> Routine[Search]:
+    def refit_job(trial: Trial) -> Job:
+        split = int(np.argmin(losses(plan, trial))) if plan.final == "best_fold" else None
+        return Job("refit", candidate, fold, split, trial.number, trial.theta)
+
+    observer.search_started(candidate, fold)
+    search = yield from Searcher(plan, candidate, fold, observer).run()
+    if search.chosen:
+        (refit,) = yield [replace(refit_job(search.chosen), deliver=fold == plan.folding.delivering)]
+        search = replace(search, refit=refit)
+    if plan.oracle and fold != FINAL:
+        trials = [
+            trial for trial in search.trials if trial.status == "complete" and trial.duplicate_of is None
+        ]
+        tested = yield [replace(refit_job(trial), kind="oracle") for trial in trials]
+        search = replace(search, oracle={trial.number: t for trial, t in zip(trials, tested, strict=True)})
+    observer.search_ended(search)
+    return search
+
+
+def _winner(plan: Plan, searches: Searches, fold: Fold, among: Iterable[str]) -> str:
+    """The best on validation. Its failure is the study's, as any way round it would flatter."""
+    chosen = {name: trial for name in among if (trial := searches[name, fold].chosen)}
+    if not chosen:
+        raise StudyFailed(f"Every candidate failed in fold {fold}. {_distinct_errors(searches.values())}")
+    winner = min(chosen, key=lambda name: plan.metric.loss(chosen[name].validation[plan.metric.name]))
+    if error := searches[winner, fold].error:
+        raise StudyFailed(
+            f'"{winner}" won fold {fold}, but could not be refitted and scored there: {error} '
+            "Leaving the fold out would flatter the estimate, so mend or remove that candidate."
+        )
+    return winner
+
+
+def _final_winner(plan: Plan, searches: Searches, assessed: Iterable[str]) -> str:
+    return _winner(plan, searches, FINAL, assessed) if FINAL in plan.folding.folds else next(iter(assessed))
+
+
+def _assess(plan: Plan, searches: Searches, winners: list[str]) -> Routine[dict[str, list[Outcome]]]:
+    """Each candidate's outcomes on the assessed splits, if it has them all."""
+    assessed = {}
+    for name in plan.recipes:
+        own = [searches[name, fold] for fold, _ in plan.folding.assessed]
+        if any(search.error for search in own):
+            continue
+        if plan.folding.outer:
+            outcomes = [search.refit for search in own if search.refit]
+        else:
+            chosen = own[0].chosen
+            assert chosen is not None
+            outcomes = yield [
+                Job("replay", name, FINAL, k, chosen.number, chosen.theta) for k in range(len(own))
+            ]
+        if not (error := next((outcome.error for outcome in outcomes if outcome.error), None)):
+            assessed[name] = outcomes
+        elif name in winners:
+            raise StudyFailed(f'"{name}" won, but failed when it was asked for its predictions: {error}')
+    if not assessed:
+        raise StudyFailed(f"No candidate worked in every fold. {_distinct_errors(searches.values())}")
+    return assessed
+
+
+def _distinct_errors(searches: Iterable[Search]) -> str:
+    errors = Counter(f"{s.candidate}: {trial.error}" for s in searches for trial in s.trials if trial.error)
+    listed = "".join(f"\n  {times} x {shorten(error, 400)}" for error, times in errors.most_common(5))
+    met_raw_rows = any(words in listed for words in ("could not convert string", "contains NaN"))
+    return listed + '\nFor text or gaps in the features, give the candidate preprocess="auto".' * met_raw_rows

@@ -1,0 +1,67 @@
+"""Choose a trial from validation scores alone."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from mlsel_plugin.fingerprints import fingerprint
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A complete trial. Its losses are its fold scores, turned so that less is better."""
+
+    number: int
+    losses: Sequence[float]
+    complexity: Sequence[float]
+
+    @property
+    def loss(self) -> float:
+        return float(np.mean(self.losses))
+
+
+def choose(contenders: Sequence[Contender], rule: str, repeats: int) -> int | None:
+    """The chosen trial's number. Ties go to the earliest."""
+    best = min(contenders, key=lambda contender: contender.loss, default=None)
+    if best is None or rule == "best":
+        return None if best is None else best.number
+    bound = best.loss + np.std(best.losses, ddof=1) / math.sqrt(len(best.losses) / repeats)
+    return min((c for c in contenders if c.loss <= bound), key=lambda c: (*c.complexity, c.loss)).number
+
+
+def complexity_of(
+    values: Mapping[str, Any], order: Sequence[str], listed: Mapping[str, list[Any]]
+) -> list[float]:
+    """θ's place in the complexity order. None is no limit, and other non-numbers rank as they are listed."""
+    places = []
+    for entry in order:
+        name = entry.removeprefix("-")
+        if name not in values:
+            places.append(-math.inf)
+            continue
+        place = _place(values[name], listed.get(name, []))
+        places.append(-place if entry.startswith("-") else place)
+    return places
+
+
+def is_size(value: Any) -> bool:
+    return (
+        value is None
+        or isinstance(value, Real)
+        or (isinstance(value, tuple | list) and all(isinstance(v, Real) for v in value))
+    )
+
+
+def are_numbers(choices: Sequence[Any]) -> bool:
+    """Such choices are ordered by value, and any others as they are listed."""
+    return all(choice is None or isinstance(choice, Real) for choice in choices)
+
+
+def _place(value: Any, choices: list[Any]) -> float:
+    if not are_numbers(choices):
+        return float(list(map(fingerprint, choices)).index(fingerprint(value)))
+    return float(np.sum(value)) if value is not None and is_size(value) else math.inf

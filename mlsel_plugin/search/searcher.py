@@ -1,0 +1,138 @@
+"""One search: Optuna proposes θ in rounds, and the inner splits score each."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from mlsel_plugin.errors import one_line
+from mlsel_plugin.plan.jobs import Job, Outcome, Search, Status, Theta, Trial
+from mlsel_plugin.plan.plan import Plan, Recipe
+from mlsel_plugin.search.engine import Observer, Routine
+from mlsel_plugin.search.pruning import PrunerAdapter
+from mlsel_plugin.search.rules import Contender, choose, complexity_of
+from mlsel_plugin.search.samplers import AskedStudy, make_sampler
+from mlsel_plugin.splitting.splits import Fold
+
+STATES = {"complete": TrialState.COMPLETE, "failed": TrialState.FAIL, "pruned": TrialState.PRUNED}
+WIDEST_ROUND = 64
+
+
+class Searcher:
+    def __init__(self, plan: Plan, candidate: str, fold: Fold, observer: Observer) -> None:
+        self.plan, self.candidate, self.fold, self.observer = plan, candidate, fold, observer
+        self.recipe = plan.recipes[candidate]
+        self.n_splits = len(plan.folding.inner[fold])
+        self.trials: list[Trial] = []
+        self.first_with: dict[str, int] = {}
+        self.earlier_trials: list[FrozenTrial] = []
+
+    def run(self) -> Routine[Search]:
+        plan, recipe = self.plan, self.recipe
+        sampler = make_sampler(recipe.sampler, recipe.space, plan.seed, f"{self.candidate}/{self.fold}")
+        study = AskedStudy(sampler, plan.metric.greater_is_better)
+        width = plan.batch
+        if recipe.sampler in ("grid", "random") and plan.pruner is None:
+            # These learn nothing from a round, so a wider one changes no θ and keeps more workers busy.
+            width = max(width, min(WIDEST_ROUND, 2000 // self.n_splits))
+        while len(self.trials) < recipe.trials and not study.exhausted:
+            yield from self._round(study, min(width, recipe.trials - len(self.trials)))
+        stopped = "space exhausted" if recipe.sampler == "grid" or study.exhausted else "trial budget"
+        name = recipe.sampler if isinstance(recipe.sampler, str) else type(sampler).__name__
+        return Search(self.candidate, self.fold, name, stopped, tuple(self.trials), self._choice())
+
+    def _round(self, study: AskedStudy, width: int) -> Routine[None]:
+        asked = [self._propose(study.ask()) for _ in range(width)]
+        fresh = [(live, trial) for live, trial in asked if trial.duplicate_of is None and not trial.error]
+        scored = yield [self._score(live, trial) for live, trial in fresh]
+        by_number = {trial.number: trial for trial, _ in scored}
+        self.earlier_trials += [verdict for _, verdict in scored if verdict]
+        for live, trial in asked:
+            if trial.duplicate_of is not None:
+                original = self.trials[trial.duplicate_of]
+                trial = replace(
+                    original, number=trial.number, asked=trial.asked, duplicate_of=original.number
+                )
+            if trial.number not in by_number:
+                self.observer.trial_ended(self.candidate, self.fold, trial)
+            self.trials.append(trial := by_number.get(trial.number, trial))
+            study.tell(live, self._value(trial), STATES[trial.status])
+
+    def _propose(self, live: optuna.Trial) -> tuple[optuna.Trial, Trial]:
+        blank = Trial(live.number, Theta.of({}), "failed", (), {}, {}, {}, {})
+        try:
+            theta = Theta.of(self.recipe.space.propose(live))
+        except Exception as error:
+            status: Status = "pruned" if isinstance(error, optuna.TrialPruned) else "failed"
+            return live, replace(blank, status=status, error=f"No θ was proposed. {one_line(error)}")
+        first = self.first_with.setdefault(theta.key, live.number)
+        return live, replace(
+            blank,
+            theta=theta,
+            asked=live.params,
+            distributions=live.distributions,
+            duplicate_of=None if first == live.number else first,
+        )
+
+    def _score(self, live: optuna.Trial, trial: Trial) -> Routine[tuple[Trial, FrozenTrial | None]]:
+        jobs = [
+            Job("fit", self.candidate, self.fold, k, trial.number, trial.theta) for k in range(self.n_splits)
+        ]
+        metric = self.plan.metric
+        pruner = (
+            PrunerAdapter(self.plan.pruner, self.earlier_trials, metric.greater_is_better)
+            if self.plan.pruner
+            else None
+        )
+        fits: list[Outcome] = []
+        if pruner is None:
+            fits = yield jobs
+        else:
+            for job in jobs:
+                fits += yield [job]
+                if fits[-1].error:
+                    break
+                scores = [fit.held[metric.name] for fit in fits]
+                live.report(float(np.mean(scores)), len(scores) - 1)
+                if pruner.is_hopeless(scores):
+                    break
+        trial = replace(trial, fits=tuple(fits), error=next((fit.error for fit in fits if fit.error), None))
+        if not trial.error:
+            trial = replace(
+                trial,
+                status="complete" if len(fits) == len(jobs) else "pruned",
+                train=_means([fit.train for fit in fits]),
+                validation=_means([fit.held for fit in fits]),
+            )
+        self.observer.trial_ended(self.candidate, self.fold, trial)
+        return trial, pruner.close(STATES[trial.status], self._value(trial)) if pruner else None
+
+    def _value(self, trial: Trial) -> float | None:
+        return trial.validation[self.plan.metric.name] if trial.status == "complete" else None
+
+    def _choice(self) -> Trial | None:
+        contenders = [
+            Contender(trial.number, losses(self.plan, trial), complexity(self.recipe, trial.theta))
+            for trial in self.trials
+            if trial.status == "complete" and trial.duplicate_of is None
+        ]
+        number = choose(contenders, self.plan.rule, self.plan.folding.inner_repeats)
+        return None if number is None else self.trials[number]
+
+
+def losses(plan: Plan, trial: Trial) -> list[float]:
+    return [plan.metric.loss(fit.held[plan.metric.name]) for fit in trial.fits]
+
+
+def complexity(recipe: Recipe, theta: Theta) -> list[float]:
+    names = [entry.removeprefix("-") for entry in recipe.complexity]
+    listed: dict[str, list[Any]] = {
+        n: [v for d in recipe.space.dimensions(n) for v in d.values] for n in names
+    }
+    return complexity_of(theta.values, recipe.complexity, listed)
+
+
+def _means(scores: list[dict[str, float]]) -> dict[str, float]:
+    return {name: float(np.add.reduce([score[name] for score in scores]) / len(scores)) for name in scores[0]}

@@ -1,1 +1,0 @@
-"""Where the core and the tracking meet: one study, from its plan to its last upload."""

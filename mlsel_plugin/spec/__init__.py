@@ -1,1 +1,0 @@
-"""What the user asked for, and the checked plan made from it."""

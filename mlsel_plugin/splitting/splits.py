@@ -1,0 +1,108 @@
+"""Drawn splits, as row positions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from mlsel_plugin.data.dataset import Rows
+from mlsel_plugin.data.digests import digest
+
+FINAL = "final"
+Fold = int | str  # an outer split's number, or FINAL
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Training rows and held-out rows. Where the first are simply the rest, they are not stored."""
+
+    held: Rows
+    listed_train: Rows | None
+    size: int  # of the whole table
+    parent: "Split | None" = None  # the outer split whose training rows this one divides
+
+    @classmethod
+    def of(cls, train: Rows, held: Rows, size: int, parent: "Split | None" = None) -> Self:
+        rest = cls(held.astype(np.int32), None, size, parent)
+        return (
+            rest
+            if np.array_equal(rest.train, train)
+            else cls(rest.held, train.astype(np.int32), size, parent)
+        )
+
+    @property
+    def pool(self) -> Rows:
+        return np.arange(self.size, dtype=np.int32) if self.parent is None else self.parent.train
+
+    @property
+    def train(self) -> Rows:
+        if self.listed_train is not None:
+            return self.listed_train
+        kept = np.ones(self.size, dtype=bool)
+        kept[self.held] = False
+        pool = self.pool
+        rest: Rows = pool[kept[pool]]
+        return rest
+
+    @property
+    def n_train(self) -> int:
+        if self.listed_train is not None:
+            return len(self.listed_train)
+        return (self.size if self.parent is None else self.parent.n_train) - len(self.held)
+
+
+@dataclass(frozen=True, eq=False)
+class Folding:
+    """Every split of a study."""
+
+    outer: list[Split]
+    inner: dict[Fold, list[Split]]
+    inner_repeats: int = 1
+
+    @property
+    def folds(self) -> list[Fold]:
+        return list(self.inner)
+
+    @property
+    def delivering(self) -> Fold:
+        """The fold whose model is delivered."""
+        return self.folds[-1]
+
+    @property
+    def assessed(self) -> list[tuple[Fold, int | None]]:
+        """The splits that give the estimate: the outer ones or, with no test rows, the final search's."""
+        if self.outer:
+            return [(fold, None) for fold in range(len(self.outer))]
+        return [(FINAL, split) for split in range(len(self.inner[FINAL]))]
+
+    @property
+    def assessed_splits(self) -> list[Split]:
+        return self.outer or self.inner[FINAL]
+
+    def at(self, fold: Fold, split: int | None) -> Split:
+        if split is not None:
+            return self.inner[fold][split]
+        if isinstance(fold, int):
+            return self.outer[fold]
+        return Split(np.empty(0, dtype=np.int32), None, self.inner[fold][0].size)
+
+    def __iter__(self) -> Iterator[tuple[Fold, int | None, Split]]:
+        for fold, inner in self.inner.items():
+            if isinstance(fold, int):
+                yield fold, None, self.outer[fold]
+            for number, split in enumerate(inner):
+                yield fold, number, split
+
+    def digests(self) -> dict[str, str]:
+        return {
+            "splits": _digest([split for _, _, split in self]),
+            "assessed_splits": _digest(self.assessed_splits),
+        }
+
+
+def _digest(splits: list[Split]) -> str:
+    none = np.empty(0)
+    return digest(
+        rows for s in splits for rows in (s.held, none if s.listed_train is None else s.listed_train)
+    )

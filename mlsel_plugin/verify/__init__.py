@@ -1,0 +1,1 @@
+"""Check a logged study against itself, its runs and its data."""

@@ -1,0 +1,102 @@
+"""No split leaks, every planned fit is there, and each choice follows from the validation scores."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlsel_plugin.layout.runs import STUDY_KEY, key_of
+from mlsel_plugin.record.record import Record
+from mlsel_plugin.search.rules import Contender, choose
+from mlsel_plugin.splitting.splits import FINAL, Fold
+from mlsel_plugin.verify.rebuilding import Problem, agree
+
+
+def check_splits(record: Record) -> Iterator[Problem]:
+    if record.folding.digests()["splits"] != record.setup.digests["splits"]:
+        yield Problem(STUDY_KEY, "The splits are not the ones whose digest was logged.")
+    rows = record.frame("rows")
+    roles = {} if rows is None else {name: values.to_numpy() for name, values in rows.items()}
+    for fold, number, split in record.folding:
+        train, held = split.train, split.held
+        leaks = {
+            "has a row on both sides": np.isin(held, train).any(),
+            "uses a test row": split.parent
+            and np.isin(np.concatenate([train, held]), split.parent.held).any(),
+            "cuts a group": "group" in roles and np.isin(roles["group"][held], roles["group"][train]).any(),
+            "trains on the future": "time" in roles
+            and roles["time"][train].max() >= roles["time"][held].min(),
+        }
+        name = f"Fold {fold}" if number is None else f"Split {number} of fold {fold}"
+        yield from (Problem(STUDY_KEY, f"{name} {leak}.") for leak, is_found in leaks.items() if is_found)
+
+
+def check_choices(record: Record) -> Iterator[Problem]:
+    trials = dict(list(record.trials.groupby(["candidate", "fold"], sort=False)))
+    fits = dict(list(record.fits.groupby(["candidate", "fold"], sort=False)))
+    notes = {(note.candidate, note.fold): note for note in record.summary.searches}
+    chosen: dict[tuple[str, Fold], Any] = {}
+    for name, candidate in record.setup.candidates.items():
+        for fold in record.folding.folds:
+            note, own = notes.get((name, fold)), trials.get((name, fold))
+            planned = note.trials if note and note.stopped == "space exhausted" else candidate.trials
+            if own is None or list(own["trial"]) != list(range(planned)):
+                yield Problem(key_of(name, fold), f"The search does not have its {planned} trials.")
+                continue
+            yield from _check_search(record, name, fold, own, fits.get((name, fold), record.fits.head(0)))
+            for trial in own[own["chosen"]].itertuples():
+                chosen[name, fold] = trial
+    yield from _check_winners(record, chosen)
+
+
+def _check_search(record: Record, name: str, fold: Fold, trials: Any, fits: Any) -> Iterator[Problem]:
+    sign, splits = -1 if record.conclusions.greater_is_better else 1, len(record.folding.inner[fold])
+    inner = dict(list(fits[fits["kind"] == "inner"].groupby("trial")))
+    contenders = []
+    for trial in trials[trials["status"] == "complete"].itertuples():
+        is_original = pd.isna(trial.duplicate_of)
+        own, key = (
+            inner.get(trial.trial if is_original else trial.duplicate_of),
+            key_of(name, fold, trial.trial),
+        )
+        if own is None or list(own["split"]) != list(range(splits)):
+            yield Problem(key, f"The trial does not have its {splits} fits.")
+        elif not agree(own["validation"].to_numpy().mean(), trial.validation):
+            yield Problem(key, "The trial's validation score is not the mean of its fits'.")
+        elif is_original:
+            contenders.append(
+                Contender(trial.trial, list(sign * own["validation"]), json.loads(trial.complexity))
+            )
+    due = choose(contenders, record.setup.settings["rule"], record.setup.inner_repeats)
+    logged = [list(trials["trial"][trials["chosen"]]), list(fits["trial"][fits["kind"] == "refit"])]
+    logged += [
+        [f.trial] for f in record.conclusions.candidates[name].folds if f.fold == fold and f.trial is not None
+    ]
+    if any(numbers != ([] if due is None else [due]) for numbers in logged):
+        yield Problem(
+            key_of(name, fold), f"The validation scores choose trial {due}, which is not the one refitted."
+        )
+
+
+def _check_winners(record: Record, chosen: dict[tuple[str, Fold], Any]) -> Iterator[Problem]:
+    found, folding = record.conclusions, record.folding
+    best: Any = max if found.greater_is_better else min
+    assessed = {name: own.estimate.value for name, own in found.candidates.items() if own.estimate}
+
+    def winner(fold: Fold, among: Any) -> Any:
+        scores = {name: chosen[name, fold].validation for name in among if (name, fold) in chosen}
+        return best(scores, key=scores.get, default=None)
+
+    winners = [winner(fold, found.candidates) for fold, _ in folding.assessed]
+    if record.setup.protocol.get("select") == "outer":
+        winners = [best(assessed, key=assessed.get)] * len(winners)
+    is_apart = len(folding.folds) > 1 and record.setup.protocol.get("select") != "outer"
+    delivered = winner(FINAL, assessed) if is_apart else winners[0]
+    if winners != record.summary.assessment.winners:
+        yield Problem(STUDY_KEY, "The winners of the folds do not follow from the validation scores.")
+    trial, selected = chosen.get((delivered, folding.delivering)), found.selected
+    is_same = trial and (delivered, trial.params) == (selected.candidate, selected.params)
+    if not (trial and is_same and agree(trial.validation, selected.validation)):
+        yield Problem(STUDY_KEY, "The selected model does not follow from the validation scores.")

@@ -1,0 +1,90 @@
+"""Given the data: it is the study's data, and a sample of the fits comes out the same again."""
+
+import pickle
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mlsel_plugin.config.schema import DataSection
+from mlsel_plugin.config.settings import checked
+from mlsel_plugin.config.sources import read_inputs
+from mlsel_plugin.config.studyfile import Origin
+from mlsel_plugin.data.dataset import Dataset, make_dataset
+from mlsel_plugin.data.digests import data_digests
+from mlsel_plugin.execution.inline import Inline
+from mlsel_plugin.layout.runs import STUDY_KEY, key_of
+from mlsel_plugin.metrics.scorers import make_metric
+from mlsel_plugin.plan.boosters import EarlyStopping
+from mlsel_plugin.plan.jobs import Job, Theta
+from mlsel_plugin.plan.plan import Recipe
+from mlsel_plugin.plan.spaces import Space
+from mlsel_plugin.record.record import Record
+from mlsel_plugin.verify.rebuilding import Problem, agree, plan_of
+
+TOLERANCE = 1e-6  # another machine's BLAS rounds differently
+
+
+def read_data(record: Record, origin: Origin) -> Dataset:
+    """From a study file, or from a table whose columns take the roles that they had in the study."""
+    note = record.setup.data
+    if origin.is_table:
+        keys = {"y": "target", "groups": "groups", "time": "time", "sample_weight": "weight"}
+        guessed: dict[str, Any] = {keys[role]: name for role, name in note.roles.items()}
+        if note.columns:
+            guessed["features"] = [column["name"] for column in note.columns]
+        target = {"target": origin.target} if origin.target else {}
+        section = checked(DataSection, (record.summary.source or guessed) | {"path": origin.source} | target)
+    else:
+        with origin.place():
+            section = origin.read().data
+    inputs = read_inputs(section, origin.folder)
+    if not note.columns and inputs.X.shape[1] == note.features:
+        inputs = replace(inputs, X=inputs.X.to_numpy())
+    return make_dataset(inputs, record.conclusions.task, None, bool(note.dropped))
+
+
+def check_data(record: Record, data: Dataset) -> Iterator[Problem]:
+    for name, digest in data_digests(data).items():
+        if digest != record.setup.digests[name]:
+            yield Problem(STUDY_KEY, f"The data is not the study's: the digest of the {name} differs.")
+
+
+def sample_fits(record: Record, size: int) -> Any:
+    """Half of them tested refits, where those are fits of their own."""
+    fits = record.fits[record.fits["status"] == "complete"]
+    tested = fits[fits["test"].notna() & (record.setup.settings["final"] != "best_fold")]
+    tested, inner = tested.sample(min(len(tested), size // 2)), fits[fits["kind"] == "inner"]
+    return pd.concat([tested, inner.sample(min(len(inner), size - len(tested)))])
+
+
+def check_fits(record: Record, data: Dataset, candidates: Path, fits: Any) -> Iterator[Problem]:
+    """This runs the candidates' code, which was logged with the study."""
+    kept, recipes = pickle.loads(candidates.read_bytes()), {}
+    for name, parts in kept["candidates"].items():
+        stopping = record.setup.candidates[name].early_stopping
+        recipes[name] = Recipe(
+            **parts, space=Space.of(None), early_stopping=EarlyStopping(**stopping) if stopping else None
+        )
+    metric = make_metric(kept["metric"], record.conclusions.metric, data.y.ndim > 1)
+    data = replace(data, positive=record.setup.data.positive)
+    with closing(Inline(plan_of(record, data, [metric], recipes))) as worker:
+        for fit in fits.itertuples():
+            theta = Theta.of(kept["thetas"].get((fit.candidate, fit.fold, fit.trial), fit.params))
+            if fit.kind == "inner":
+                job, due = Job("fit", fit.candidate, fit.fold, fit.split, fit.trial, theta), fit.validation
+                key = key_of(fit.candidate, fit.fold, fit.trial, fit.split)
+            else:
+                job, due = Job("oracle", fit.candidate, fit.fold, None, fit.trial, theta), fit.test
+                key = key_of(fit.candidate, fit.fold)
+            worker.submit([job])
+            while not (ended := worker.collect(wait=True)):
+                pass
+            outcome = ended[0][1]
+            if not agree(score := outcome.held.get(metric.name), due, TOLERANCE):
+                yield Problem(
+                    key, f"Fitted again it gives {outcome.error or score}, but the record has {due}."
+                )

@@ -1,0 +1,85 @@
+"""MLflow's runs say what the record says."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from mlsel_plugin.layout.runs import STUDY_KEY, clean_key, clean_params, key_of, parent_of
+from mlsel_plugin.layout.tree import candidate_metrics, study_metrics
+from mlsel_plugin.record.record import Record
+from mlsel_plugin.verify.rebuilding import Problem, agree, column
+
+Expected = tuple[str, dict[str, Any], dict[str, str]]  # a run's key, metrics and params
+
+
+def check_runs(record: Record, runs: list[Any]) -> Iterator[Problem]:
+    """`runs` holds the study's deleted runs too, so that they can be named."""
+    found: dict[str, Any] = {}
+    for run in sorted(runs, key=lambda run: run.info.lifecycle_stage):
+        key = run.data.tags.get("mlsel.key", "")
+        if found.setdefault(key, run) is not run and run.info.lifecycle_stage == "active":
+            yield Problem(key, "The run is there twice.", run.info.run_id)
+    unexpected = dict(found)
+    for key, metrics, params in _expected(record):
+        run, parent = unexpected.pop(key, None), found.get(parent_of(key))
+        if run is None or run.info.lifecycle_stage != "active":
+            yield Problem(key, "The run is missing." if run is None else "The run was deleted.")
+            continue
+        if key != STUDY_KEY and parent and run.data.tags.get("mlflow.parentRunId") != parent.info.run_id:
+            yield Problem(key, "The run has the wrong parent.")
+        for name, value in metrics.items():
+            if not agree(logged := run.data.metrics.get(clean_key(name)), value):
+                yield Problem(key, f"Its metric {name} is {logged}, but the record gives {value}.")
+        for name, text in params.items():
+            if (logged := run.data.params.get(name)) != text:
+                yield Problem(key, f"Its param {name} is {logged}, but the record gives {text}.")
+    for key, run in unexpected.items():
+        if run.info.lifecycle_stage == "active":
+            yield Problem(key, "The record has no such run.")
+
+
+def with_run_ids(problems: list[Problem], runs: list[Any]) -> list[Problem]:
+    ordered = sorted(runs, key=lambda run: run.info.lifecycle_stage == "active")
+    ids = {run.data.tags.get("mlsel.key"): run.info.run_id for run in ordered}
+    return [replace(problem, run_id=problem.run_id or ids.get(problem.key)) for problem in problems]
+
+
+def _expected(record: Record) -> Iterator[Expected]:
+    found, detail = record.conclusions, record.setup.settings["detail"]
+    names = [metric.name for metric in record.setup.metrics]
+
+    def scores(row: dict[str, Any], **parts: str) -> dict[str, Any]:
+        return {
+            f"{prefix}_{m}": row.get(column(record, part, m)) for prefix, part in parts.items() for m in names
+        }
+
+    choice = found.selected.params | {"candidate": found.selected.candidate}
+    yield STUDY_KEY, study_metrics(found), clean_params(choice, "selected.")
+    for name, own in found.candidates.items():
+        yield key_of(name), candidate_metrics(found, own), clean_params(own.params or {})
+    chosen: dict[Any, Any] = {}
+    refits: dict[Any, Any] = {}
+    for trial in record.trials.to_dict("records"):
+        place = trial["candidate"], trial["fold"]
+        chosen |= {place: trial} if trial["chosen"] else {}
+        if detail != "fold":
+            yield (
+                key_of(*place, trial["trial"]),
+                scores(trial, train="train", val="validation"),
+                clean_params(trial["params"]),
+            )
+    for fit in record.fits.to_dict("records"):
+        place = fit["candidate"], fit["fold"]
+        refits |= {place: fit} if fit["kind"] == "refit" else {}
+        if detail == "fit":
+            key = (
+                f"{key_of(*place)}/refit"
+                if fit["kind"] == "refit"
+                else key_of(*place, fit["trial"], fit["split"])
+            )
+            yield key, scores(fit, train="train", val="validation", test="test"), clean_params(fit["params"])
+    for search in record.summary.searches:
+        place = search.candidate, search.fold
+        trial = chosen.get(place, {})
+        metrics = scores(refits.get(place, {}), train="train", test="test") | scores(trial, val="validation")
+        yield key_of(*place), metrics, clean_params(trial.get("params", {}))

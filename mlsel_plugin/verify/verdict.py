@@ -1,0 +1,52 @@
+"""All the checks of `mlsel verify`."""
+
+from dataclasses import dataclass, field
+
+from mlflow.entities import ViewType
+
+from mlsel_plugin.config.studyfile import Origin
+from mlsel_plugin.layout.runs import STUDY_KEY
+from mlsel_plugin.tracking.connection import quiet_mlflow
+from mlsel_plugin.tracking.finishing import CANDIDATES_FILE
+from mlsel_plugin.tracking.reading import LoggedStudy
+from mlsel_plugin.verify.choices import check_choices, check_splits
+from mlsel_plugin.verify.rebuilding import Problem
+from mlsel_plugin.verify.refits import check_data, check_fits, read_data, sample_fits
+from mlsel_plugin.verify.runs import check_runs, with_run_ids
+from mlsel_plugin.verify.scores import check_scores
+
+
+@dataclass
+class Verdict:
+    run_id: str
+    runs: int = 0
+    fits_repeated: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+
+def verify(study: LoggedStudy, source: Origin | None, sample: int) -> Verdict:
+    record, runs = study.record, study.runs(ViewType.ALL)
+    verdict = Verdict(study.place.study, sum(run.info.lifecycle_stage == "active" for run in runs))
+    if lost := [name for name in ("splits", "trials", "fits") if record.table(name) is None]:
+        verdict.problems = [
+            Problem(STUDY_KEY, f"The table of {name} is missing.", verdict.run_id) for name in lost
+        ]
+        return verdict
+    problems = [*check_splits(record), *check_choices(record), *check_scores(record, verdict.skipped.append)]
+    problems += check_runs(record, runs)
+    if record.setup.settings["log_rows"] and record.predictions is None:
+        problems.append(Problem(STUDY_KEY, "The table of predictions is missing."))
+    if source:
+        data = read_data(record, source)
+        if differences := list(check_data(record, data)):
+            problems += differences
+        elif (candidates := study.file(CANDIDATES_FILE)) is None:
+            verdict.skipped.append("No fit was repeated: the study did not log its candidates.")
+        else:
+            fits = sample_fits(record, sample)
+            with quiet_mlflow():
+                problems += check_fits(record, data, candidates, fits)
+            verdict.fits_repeated = len(fits)
+    verdict.problems = with_run_ids(problems, runs)
+    return verdict

@@ -1,0 +1,333 @@
+import re
+import subprocess
+import sys
+from collections import Counter
+from html.parser import HTMLParser
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from optuna.distributions import FloatDistribution
+from sklearn.datasets import load_iris
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
+from sklearn.metrics import confusion_matrix, roc_auc_score
+from sklearn.model_selection import ShuffleSplit
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+from mlsel_plugin import Candidate, Holdout, KFoldCV, NestedCV
+from mlsel_plugin.record.record import Record
+from mlsel_plugin.report import drawing, wording
+from mlsel_plugin.report.diagnostics import diagnostics
+from mlsel_plugin.report.folds import splits
+from mlsel_plugin.report.methods import methods
+from mlsel_plugin.report.overfitting import overfitting_curve
+from mlsel_plugin.report.page import render
+from mlsel_plugin.report.progress import progress
+from mlsel_plugin.report.standings import Standings
+from mlsel_plugin.text import number
+from tests.support import record_of
+
+RANDOM = np.random.default_rng(0)
+X = pd.DataFrame({"power": RANDOM.uniform(-2, 2, 90)})
+Y = pd.Series(np.sin(2 * X["power"]) + RANDOM.normal(0, 0.3, 90), name="speed")
+LABELS = np.where(Y > 0, "yes", "no")
+GROUPS = np.arange(90) % 15
+POLYNOMIAL = {"polynomial": Candidate("polynomial", {"degree": [1, 3, 5, 7]})}
+RIVALS = POLYNOMIAL | {"line": LinearRegression()}
+BAYES = {"bayes": GaussianNB()}
+ODD_NAMES = ["<script>alert(1)</script>", "$x^2$", '_hidden id="a" 日本']
+
+
+class Page(HTMLParser):
+    """A rendered report, checked for what every report must hold."""
+
+    def __init__(self, record):
+        super().__init__()
+        self.html, self.tags, self.attributes = render(record), Counter(), []
+        self.sections, self.section = {}, None
+        self.feed(self.html)
+        assert len(self.html.encode()) < 2_000_000
+        assert not self.tags.keys() & {"script", "link", "img", "image", "iframe", "object"}
+        assert not re.search(r"https?:|@import|url\((?!#)", self.html)
+        ids = [value for name, value in self.attributes if name == "id"]
+        assert len(ids) == len(set(ids))
+        assert set(re.findall(r'(?:href="|url\()#(\w+)', self.html)) <= set(ids)
+        assert not re.search(r"\bnan\b|mathdefault", self.html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags[tag] += 1
+        self.attributes += attributes
+        if tag in ("header", "section"):
+            self.section = dict(attributes)["id"]
+
+    def handle_data(self, data):
+        if self.section:
+            self.sections[self.section] = " ".join(f"{self.sections.get(self.section, '')} {data}".split())
+
+
+@pytest.fixture(scope="module")
+def nested():
+    candidates = POLYNOMIAL | {
+        "line": LinearRegression(),
+        "tree": Candidate(DecisionTreeRegressor(), {"max_depth": [None, 1, 3]}),
+    }
+    return record_of(X, Y, candidates=candidates, protocol=NestedCV(3, 3), oracle=True, permutations=1)
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The axes of each chart, in the order in which they were drawn."""
+    seen, to_svg = [], drawing.to_svg
+    monkeypatch.setattr(drawing, "to_svg", lambda axes, name: seen.append(axes) or to_svg(axes, name))
+    with drawing.house_style():
+        yield seen
+
+
+def points(axes, color):
+    return np.concatenate([line.get_xydata() for line in axes.lines if line.get_color() == color])
+
+
+def test_the_answer_comes_first(nested):
+    page, found = Page(nested), nested.conclusions
+    assert list(page.sections) == [
+        "answer", "candidates", "overfitting", "search", "folds", "splits", "diagnostics", "curve", "methods",
+    ]  # fmt: skip
+    for expected in (
+        f"Selected {found.selected.candidate}",
+        f"Test RMSE · lower is better {number(found.estimate.value)}",
+        f"95% interval {wording.interval(found.estimate)}",
+        *wording.verdicts(found)[:2],
+        "Oracle",
+        "Permutation",
+        *(warning.message for warning in found.warnings),
+    ):
+        assert expected in page.sections["answer"]
+    for own in found.candidates.values():
+        assert wording.interval(own.estimate) in page.sections["candidates"]
+        assert "test " + " ".join(number(fold.test) for fold in own.folds) in page.sections["folds"]
+
+
+def test_the_page_depends_on_the_record_alone(nested, tmp_path):
+    nested.save(tmp_path)
+    reopened = Record.open(lambda name: tmp_path / name if (tmp_path / name).exists() else None)
+    with matplotlib.rc_context({"text.usetex": True, "axes.facecolor": "black", "font.size": 30}):
+        before = matplotlib.rcParams.copy()
+        page = render(reopened)
+        assert matplotlib.rcParams.copy() == before
+    assert page == render(nested)
+
+
+def test_it_imports_neither_mlflow_nor_pyplot():
+    code = (
+        "import sys, mlsel_plugin.report.page; assert not {'mlflow', 'matplotlib.pyplot'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_overfitting_curve_draws_the_recorded_scores(nested, drawn):
+    overfitting_curve(nested, "polynomial")
+    trials = nested.trials.query("candidate == 'polynomial'")
+    final, selected = trials.query("fold == 'final'"), nested.conclusions.selected
+    tests = trials.groupby("param_degree")["oracle_test"].mean().reset_index()
+    for color, expected in (
+        (drawing.TRAINING, final[["param_degree", "train"]]),
+        (drawing.VALIDATION, final[["param_degree", "validation"]]),
+        (drawing.TEST, tests),
+        (drawing.INK, [[selected.params["degree"], selected.validation]]),
+    ):
+        np.testing.assert_allclose(points(drawn[0], color), expected)
+
+
+def test_without_an_oracle_only_the_choices_have_test_scores(drawn):
+    ridge = Candidate(Ridge(), {"alpha": FloatDistribution(1e-3, 1e3, log=True)}, complexity=["-alpha"])
+    record = record_of(X, Y, candidates={"ridge": ridge}, protocol=NestedCV(3, 2), trials=8)
+    overfitting_curve(record, "ridge")
+    expected = [(fold.params["alpha"], fold.test) for fold in record.conclusions.candidates["ridge"].folds]
+    np.testing.assert_allclose(points(drawn[0], drawing.TEST), expected)
+    assert drawn[0].get_xscale() == "log"
+    assert drawn[0].xaxis_inverted()
+
+
+def test_no_limit_is_the_last_step_of_a_curve(nested, drawn):
+    assert overfitting_curve(nested, "line") is None
+    overfitting_curve(nested, "tree")
+    assert [label.get_text() for label in drawn[0].get_xticklabels()] == ["1", "3", "None"]
+
+
+def test_importances_find_the_parameter_that_matters(drawn):
+    def space(trial):
+        return {"tol": trial.suggest_float("tol", 1e-5, 1e-4), "alpha": trial.suggest_float("alpha", 0, 500)}
+
+    candidates = {"ridge": Candidate(Ridge(), space)}
+    record = record_of(X, X["power"], candidates=candidates, protocol=Holdout(), sampler="random", trials=40)
+    (first, share), (_, rest) = progress(record, "ridge").importances
+    assert (first, share + rest) == ("alpha", pytest.approx(1))
+    assert share > 0.7
+
+
+def test_a_pair_that_is_turned_round_keeps_its_meaning(nested):
+    found = nested.conclusions
+    pairs = Standings.of(found).pairs
+    assert ("tree", "line") in [(pair.a, pair.b) for pair in pairs]
+    for pair in pairs:
+        a, b = (found.candidates[name].estimate.value for name in (pair.a, pair.b))
+        assert pair.low < pair.difference == pytest.approx(a - b)
+        assert (pair.p_better > pair.p_worse) == (a < b)
+
+
+@pytest.mark.parametrize("protocol", [KFoldCV(3), KFoldCV("loo"), Holdout(test=0)])
+def test_a_validation_score_is_never_called_a_test_score(protocol):
+    page = Page(record_of(X, Y, candidates=RIVALS, protocol=protocol))
+    assert "optimistic" in page.sections.pop("answer").partition("95% interval")[0]
+    assert not re.search(r"(?i)(?<!t-)\btest", " ".join(page.sections.values()))
+
+
+def test_odd_names_stay_text_and_failures_are_shown():
+    features, codes = load_iris(return_X_y=True)
+    candidates = {
+        ODD_NAMES[0]: Candidate(DecisionTreeClassifier(), {"max_depth": [3, 2, 4, 5, 1, -1]}),
+        ODD_NAMES[1]: Candidate(KNeighborsClassifier(), {"n_neighbors": [5, 7, 9, 11, 60]}),
+        ODD_NAMES[2]: GaussianNB(),
+        "broken\u202e": Candidate(KNeighborsClassifier(), {"n_neighbors": [400, 500]}),
+        "long" * 500 + "end": RidgeClassifier(),
+    }
+    labels = np.array(ODD_NAMES)[codes]
+    record = record_of(features, labels, candidates=candidates, protocol=NestedCV(2, 4), pruner="median")
+    page = Page(record)
+    for name in ODD_NAMES:
+        assert name in page.sections["candidates"]
+        assert name in page.sections["diagnostics"]
+    assert "longend" in page.sections["candidates"]
+    assert "\u202e" not in page.html
+    assert "failed ValueError: Expected n_neighbors" in page.sections["candidates"]
+    assert "| pruned" in page.sections["search"]
+    assert "\u00d7 failed" in page.sections["search"]
+    assert "there is no estimate for broken" in page.sections["methods"]
+
+
+@pytest.mark.parametrize("name", ODD_NAMES)
+def test_odd_names_stay_text_inside_a_chart(name):
+    record = record_of(X.set_axis([name], axis=1), Y, candidates={"line": Ridge()}, protocol=Holdout())
+    assert name in Page(record).sections["curve"]
+
+
+@pytest.mark.parametrize("model", [LogisticRegression(), RidgeClassifier()])
+def test_classification_diagnostics_agree_with_scikit_learn(model, drawn):
+    record = record_of(X, LABELS, candidates={"linear": model}, protocol=NestedCV(3, 2), positive="no")
+    found, rows = diagnostics(record), record.predictions
+    assert found.confusions[0].counts == confusion_matrix(rows["y"], rows["prediction"]).tolist()
+    roc, calibration = found.charts
+    area = roc_auc_score(rows["y"] == "no", rows["proba_no" if "proba_no" in rows else "score"])
+    assert roc.key[0][2] == f'"no": AUC {area:.3f}'
+    assert (calibration.svg is not None) == hasattr(model, "predict_proba")
+
+
+@pytest.mark.parametrize(
+    ("model", "targets", "title"),
+    [
+        (DecisionTreeRegressor(), np.c_[Y, -Y], "Residuals: target 1"),
+        (DecisionTreeClassifier(), np.c_[Y > 0, Y > 0.5].astype(int), "Confusion matrix: target 1"),
+    ],
+)
+def test_several_targets(model, targets, title):
+    page = Page(record_of(X, targets, candidates={"tree": model}, protocol=NestedCV(2, 2)))
+    assert title in page.sections["diagnostics"]
+
+
+def test_no_rows_values_appear_if_they_may_not_be_logged():
+    page = Page(record_of(X, Y, candidates=POLYNOMIAL, protocol=Holdout(), groups=GROUPS, log_rows=False))
+    assert "log_rows=False" in page.sections["diagnostics"]
+    assert "Residuals" not in page.html
+    assert "curve" not in page.sections
+
+
+def test_splits_in_time_are_drawn_in_the_order_of_time():
+    record = record_of(X, Y, candidates=POLYNOMIAL, protocol=KFoldCV(2), time=RANDOM.permutation(90))
+    assert re.findall(r'class="(\w+)" style="flex:(\d+)"', Page(record).html) == [
+        ("training", "30"), ("validation", "30"), ("unused", "30"), ("training", "60"), ("validation", "30"),
+    ]  # fmt: skip
+
+
+def test_every_strip_shows_its_held_out_row():
+    features = RANDOM.normal(size=(300, 1))
+    candidates = {"line": Candidate("polynomial", {"degree": [1]})}
+    record = record_of(features, features[:, 0] ** 2, candidates=candidates, protocol=KFoldCV("loo"))
+    (loop,) = splits(record).loops
+    assert (loop.size, len(loop.strips)) == (300, 10)
+    assert all(("validation", 1) in strip.runs for strip in loop.strips)
+
+
+@pytest.mark.parametrize(
+    ("settings", "said", "unsaid"),
+    [
+        (
+            {"protocol": NestedCV(3, 2, repeats=2), "rule": "one_se", "final": "average"},
+            ["3 shuffled folds, repeated 2 times", "one standard error", "averaged", "log scale with Nadeau"],
+            ["stratified", "refitted", "optimistic"],
+        ),
+        (
+            {"y": LABELS, "candidates": BAYES, "metric": "accuracy", "groups": GROUPS},
+            ["whole groups (stratified", "not tuned", "Wilson interval with a t quantile"],
+            ["log scale"],
+        ),
+        (
+            {"protocol": NestedCV(3, 2, gap=1), "time": np.arange(90), "metric": "r2"},
+            ["3 forward-chaining folds", "gap of 1 time", "approximate", "a t interval with Nadeau"],
+            ["shuffled"],
+        ),
+        (
+            {"protocol": NestedCV(ShuffleSplit(2), 2, select="outer"), "candidates": RIVALS},
+            ["the splitter ShuffleSplit(", "ranked by their mean test score", "optimistic", "paired t-tests"],
+            ["Holm"],
+        ),
+        (
+            {"protocol": Holdout(), "final": "best_fold", "sampler": "random", "trials": 3},
+            ["20% as a test", "a random 25%", "3 trials by random search", "losses of the held-out rows"],
+            ["Nadeau", "refitted", "once more"],
+        ),
+        ({"protocol": Holdout(), "groups": GROUPS}, ["1,000 resamples of the held-out groups"], ["Wilson"]),
+        ({"protocol": Holdout(), "metric": "r2"}, ["resamples of the held-out rows"], ["groups"]),
+        (
+            {"y": LABELS, "candidates": BAYES, "metric": "accuracy", "protocol": KFoldCV(3, test=0.3)},
+            ["30% (stratified by class)", "on the remaining rows", "Wilson interval over the held-out rows"],
+            ["Nadeau"],
+        ),
+        ({"protocol": KFoldCV("loo"), "groups": GROUPS}, ["leave-one-group-out", "optimistic"], ["test"]),
+    ],
+)  # fmt: skip
+def test_the_methods_are_those_of_the_study(settings, said, unsaid):
+    record = record_of(X, **{"y": Y, "candidates": POLYNOMIAL, "protocol": NestedCV(3, 2)} | settings)
+    paragraph = " ".join(methods(record.summary))
+    assert [phrase for phrase in said if phrase not in paragraph] == []
+    assert [phrase for phrase in unsaid if phrase in paragraph] == []
+    assert f"Optuna {record.setup.versions['optuna']}" in paragraph
+
+
+def test_many_candidates_and_classes_are_cut_short():
+    labels = np.arange(400) % 50
+    features = labels[:, None] + RANDOM.normal(0, 0.5, (400, 1))
+    candidates = {f"{k} {'<' * 3000}": GaussianNB(var_smoothing=k / 1e4) for k in range(45)}
+    page = Page(record_of(features, labels, candidates=candidates, protocol=KFoldCV(2)))
+    assert "leading 40 of 45 candidates" in page.sections["candidates"]
+    assert "39 others" in page.sections["diagnostics"]
+    assert len(page.html) < 300_000
+
+
+def test_the_page_does_not_grow_with_trials_and_rows(nested):
+    def repeated(name, size, noisy):
+        frame = nested.table(name).to_pandas()
+        frame = frame.iloc[np.arange(size) % len(frame)].reset_index(drop=True)
+        return frame.assign(**{column: frame[column] + RANDOM.random(size) for column in noisy})
+
+    trials = repeated("trials", 30_000, ["train", "validation", "oracle_test"])
+    trials["trial"] = trials.groupby(["candidate", "fold"]).cumcount()
+    trials["chosen"] = trials["trial"] == 0
+    frames = {"trials": trials, "predictions": repeated("predictions", 1_000_000, ["y", "prediction"])}
+    tables = {name: pa.Table.from_pandas(frame) for name, frame in frames.items()}
+    page = Page(Record(nested.summary, lambda name: tables.get(name, nested.table(name))))
+    assert len(page.html) < 500_000
+    assert "the worst among them" in page.sections["diagnostics"]
