@@ -29,6 +29,18 @@ class Inputs:
     sample_weight: Any = None
     name: str = "data"
     unused: Any = None  # a table's other columns, searched for undeclared groups
+    ids: Any = None  # never a feature, and given back with the predictions
+
+    @property
+    def roles(self) -> dict[str, Any]:
+        """The inputs that are no features, by their keywords in `mlsel.run`."""
+        return {
+            "y": self.y,
+            "groups": self.groups,
+            "time": self.time,
+            "sample_weight": self.sample_weight,
+            "id": self.ids,
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +55,8 @@ class Dataset:
     positive: Any = None
     names: dict[str, str] = field(default_factory=dict)  # of the table, and of the columns with a role
     dropped: tuple[int, ...] = ()  # the positions of the rows that had no target
+    ids: NDArray[Any] | None = None  # as the user gave them; they may repeat or be missing
+    group_labels: NDArray[Any] | None = None  # the user's label for each number in `groups`
 
     def __len__(self) -> int:
         return len(self.y)
@@ -113,24 +127,32 @@ def make_dataset(inputs: Inputs, task: str | None, positive: Any, drop_missing_t
     if len(columns["y"]) < 2:
         raise MlselError(f"The data has {count(len(columns['y']), 'row')}. A study needs more.")
     for role, column in columns.items():
-        if (gaps := column.isna().any(axis=1).to_numpy()).any():
-            raise MlselError(
-                f'{role}: "{names[role]}" is missing in data row {gaps.argmax() + 1}. Fill it in.'
-            )
+        if role != "id" and (gaps := column.isna().any(axis=1).to_numpy()).any():
+            row = np.flatnonzero(~missing)[gaps.argmax()] + 1
+            raise MlselError(f'{role}: "{names[role]}" is missing in data row {row}. Fill it in.')
     single = {role: column.iloc[:, 0] for role, column in columns.items()}
     y, task, classes = _target(columns["y"], task, names["y"])
+    groups, labels = pd.factorize(single["groups"], sort=True) if "groups" in single else (None, None)
     return Dataset(
         X,
         y,
         task,
-        groups=pd.factorize(single["groups"], sort=True)[0] if "groups" in single else None,
+        groups=groups,
         time=_time_ranks(single["time"]) if "time" in single else None,
         weights=_weights(single["sample_weight"]) if "sample_weight" in single else None,
         classes=classes,
         positive=_positive(classes, positive),
         names=names,
         dropped=tuple(np.flatnonzero(missing).tolist()),
+        ids=_unchanged(single["id"]) if "id" in single else None,
+        group_labels=None if labels is None else _unchanged(labels),
     )
+
+
+def _unchanged(values: pd.Series | pd.Index) -> NDArray[Any]:
+    """Return the values as an array. Whole numbers stay whole, even beside a missing value."""
+    array: NDArray[Any] = (values if isinstance(values.dtype, np.dtype) else values.astype(object)).to_numpy()
+    return array
 
 
 def _split_roles(inputs: Inputs) -> tuple[Any, dict[str, Any]]:
@@ -145,8 +167,7 @@ def _split_roles(inputs: Inputs) -> tuple[Any, dict[str, Any]]:
     if inputs.y is None:
         raise MlselError("y is None. Give the target of each row.")
     columns, named = {}, set()
-    for role in ("y", "groups", "time", "sample_weight"):
-        value = getattr(inputs, role)
+    for role, value in inputs.roles.items():
         if isinstance(value, str):
             if value not in (known := list(getattr(X, "columns", []))):
                 raise MlselError(f'{role}: X has no column "{value}". {suggest(value, known)}')

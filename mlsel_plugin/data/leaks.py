@@ -60,8 +60,8 @@ def find_leaks(data: Dataset, unused: Any, splits: Sequence[tuple[Rows, Rows]]) 
 
 
 def misaligned(inputs: Inputs) -> Iterator[Finding]:
-    for role in ("y", "groups", "time", "sample_weight"):
-        pair = inputs.X, getattr(inputs, role)
+    for role, values in inputs.roles.items():
+        pair = inputs.X, values
         if all(isinstance(each, pd.Series | pd.DataFrame) for each in pair):
             own, other = (each.index for each in pair)
             if own.is_unique and not own.equals(other) and own.symmetric_difference(other, sort=False).empty:
