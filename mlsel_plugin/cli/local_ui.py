@@ -9,6 +9,7 @@ import time
 import requests
 
 from mlsel_plugin.cli.common import say
+from mlsel_plugin.compat import quiet_server_options
 from mlsel_plugin.errors import MlselError, StudyFailed
 from mlsel_plugin.layout.place import link
 from mlsel_plugin.layout.views import STUDIES_VIEW, TAG
@@ -49,9 +50,7 @@ def serve(uri: str, port: int, fragment: str) -> None:
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with (
         interruptible(),
-        subprocess.Popen(
-            [*command, "--uvicorn-opts", "--log-level warning"], env=os.environ | settings
-        ) as server,
+        subprocess.Popen([*command, *quiet_server_options()], env=os.environ | settings) as server,
     ):
         try:
             while server.poll() is None and not _is_up(port):

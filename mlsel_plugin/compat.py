@@ -1,0 +1,48 @@
+"""The differences between the library versions that mlsel supports.
+
+Libraries are imported on first use, so that any part of mlsel may import this module.
+"""
+
+import re
+from collections.abc import Sequence
+from importlib import metadata
+from inspect import signature
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import optuna
+
+
+def is_at_least(package: str, version: str) -> bool:
+    """Return whether the installed package has this version, such as "3.18", or a later one."""
+    installed, wanted = (
+        [int(part) for part in re.findall(r"\d+", text)[:2]] for text in (metadata.version(package), version)
+    )
+    return installed >= wanted
+
+
+def text_dtype() -> str:
+    """Return the pandas dtype for text with gaps. Before pandas 3, "str" turns a gap into the text "None"."""
+    return "str" if is_at_least("pandas", "3.0") else "object"
+
+
+def parameter_importances(study: "optuna.Study", names: Sequence[str], quantile: float) -> dict[str, float]:
+    """Return how much each parameter matters for reaching the best `quantile` of the trials, by PED-ANOVA.
+
+    Before Optuna 5, only the parameters that every trial has are ranked.
+    """
+    from optuna.importance import PedAnovaImportanceEvaluator
+    from optuna.search_space import intersection_search_space
+
+    known = signature(PedAnovaImportanceEvaluator.__init__).parameters
+    keyword = "target_quantile" if "target_quantile" in known else "baseline_quantile"
+    if not is_at_least("optuna", "5.0"):
+        shared = intersection_search_space(study.trials)
+        names = [name for name in names if name in shared]
+    evaluator = PedAnovaImportanceEvaluator(**{keyword: quantile})  # type: ignore[arg-type]
+    return evaluator.evaluate(study, list(names)) if names else {}
+
+
+def quiet_server_options() -> list[str]:
+    """Return the options of `mlflow server` that hide its request log. It runs on uvicorn from MLflow 3.3."""
+    return ["--uvicorn-opts", "--log-level warning"] if is_at_least("mlflow", "3.3") else []
