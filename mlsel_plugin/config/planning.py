@@ -20,7 +20,7 @@ from mlsel_plugin.metrics.built_in import Metric
 from mlsel_plugin.metrics.scorers import make_metric
 from mlsel_plugin.models.preprocessing import encoded_width
 from mlsel_plugin.plan.plan import Plan
-from mlsel_plugin.search.samplers import quiet_optuna
+from mlsel_plugin.search.samplers import check_packages, quiet_optuna
 from mlsel_plugin.splitting.protocols import NestedCV, Protocol, draw, least_splits
 from mlsel_plugin.splitting.splits import Folding
 
@@ -148,6 +148,7 @@ def _check_sampler(sampler: Any) -> None:
         raise MlselError(f"sampler: It makes no sampler from a seed ({one_line(error)}). {remedy}") from None
     if not isinstance(made, optuna.samplers.BaseSampler):
         raise MlselError(f"sampler: It returns no Optuna sampler. {remedy}")
+    check_packages(made)
 
 
 def _pruner(given: Any) -> Any:

@@ -1,32 +1,86 @@
-"""Ask an Optuna pruner about one trial, showing it only the trials of earlier rounds."""
+"""Ask an Optuna pruner whether a trial should stop early.
+
+The trials of one round run side by side, and which one is ahead depends on the workers. So a pruner is
+shown only its own trial and the trials of earlier rounds.
+"""
 
 import copy
-from typing import Any
+from collections.abc import Container
 
 import numpy as np
 import optuna
+from optuna.pruners import BasePruner, WilcoxonPruner
+from optuna.samplers import RandomSampler
+from optuna.storages import InMemoryStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from mlsel_plugin.search.samplers import direction
+from mlsel_plugin.search.samplers import STUDY_NAME, direction
+
+
+class SearchPruner:
+    """The pruner of one search, with the trials of the rounds that have ended."""
+
+    def __init__(self, pruner: BasePruner, maximize: bool) -> None:
+        self.pruner = pruner
+        self.history = optuna.create_study(direction=direction(maximize), sampler=RandomSampler(0))
+        self.round: list[PrunerAdapter] = []
+        self.started = 0
+
+    def start_trial(self) -> "PrunerAdapter":
+        """Add a trial to this round. Call it in the order of the trials: that order gives their numbers."""
+        self.round.append(PrunerAdapter(self.pruner, self.history, self.started))
+        self.started += 1
+        return self.round[-1]
+
+    def end_round(self) -> None:
+        """Make this round's trials visible to later ones."""
+        self.history.add_trials(adapter.frozen_trial for adapter in self.round)
+        self.round.clear()
 
 
 class PrunerAdapter:
-    """It has a study of its own, since some pruners look at running trials, whose progress is a race."""
+    """Asks the pruner about one trial. It has its own copy of the pruner, as some pruners keep state."""
 
-    def __init__(self, pruner: Any, earlier: list[FrozenTrial], maximize: bool) -> None:
+    frozen_trial: FrozenTrial  # set by `end`
+
+    def __init__(self, pruner: BasePruner, history: optuna.Study, number: int) -> None:
+
         self.study = optuna.create_study(
-            study_name="search",
-            direction=direction(maximize),
+            storage=_TrialStorage(history, number),
+            study_name=STUDY_NAME,  # Hyperband picks a bracket by this name and the trial's number
+            direction=history.direction,
             pruner=copy.deepcopy(pruner),
-            sampler=optuna.samplers.RandomSampler(0),
+            sampler=history.sampler,
         )
-        self.study.add_trials(earlier)
         self.trial = self.study.ask()
-        self.is_paired = isinstance(pruner, optuna.pruners.WilcoxonPruner)
+        self.is_paired = isinstance(pruner, WilcoxonPruner)
 
-    def is_hopeless(self, scores: list[float]) -> bool:
+    def should_prune(self, scores: list[float]) -> bool:
+        """Return whether the trial should stop, given its score on each inner split so far."""
         self.trial.report(scores[-1] if self.is_paired else float(np.mean(scores)), len(scores) - 1)
         return self.trial.should_prune()
 
-    def close(self, state: TrialState, value: float | None) -> FrozenTrial:
-        return self.study.tell(self.trial, value, state)
+    def end(self, state: TrialState, value: float | None) -> None:
+        """Record how the trial ended."""
+        self.frozen_trial = self.study.tell(self.trial, value, state)
+
+
+class _TrialStorage(InMemoryStorage):
+    """Holds one trial, and reads the earlier ones from `history`. Copying them would take quadratic time."""
+
+    def __init__(self, history: optuna.Study, number: int) -> None:
+        super().__init__()
+        self.history, self.number = history, number
+
+    def create_new_trial(self, study_id: int, template_trial: FrozenTrial | None = None) -> int:
+        trial_id = super().create_new_trial(study_id, template_trial)
+        self.get_trial(trial_id).number = self.number
+        return trial_id
+
+    def get_all_trials(
+        self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
+    ) -> list[FrozenTrial]:
+        return self.history.get_trials(deepcopy, states) + super().get_all_trials(study_id, deepcopy, states)
+
+    def get_best_trial(self, study_id: int) -> FrozenTrial:
+        return self.history.best_trial

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 import optuna
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import TrialState
 
-from mlsel_plugin.errors import one_line
+from mlsel_plugin.errors import Halted, one_line
 from mlsel_plugin.plan.jobs import Job, Outcome, Search, Status, Theta, Trial
 from mlsel_plugin.plan.plan import Plan, Recipe
 from mlsel_plugin.search.engine import Observer, Routine
-from mlsel_plugin.search.pruning import PrunerAdapter
+from mlsel_plugin.search.pruning import PrunerAdapter, SearchPruner
 from mlsel_plugin.search.rules import Contender, choose, complexity_of
-from mlsel_plugin.search.samplers import AskedStudy, make_sampler
+from mlsel_plugin.search.samplers import AskedStudy, make_sampler, missing_package
 from mlsel_plugin.splitting.splits import Fold
 
 STATES = {"complete": TrialState.COMPLETE, "failed": TrialState.FAIL, "pruned": TrialState.PRUNED}
@@ -27,7 +27,7 @@ class Searcher:
         self.n_splits = len(plan.folding.inner[fold])
         self.trials: list[Trial] = []
         self.first_with: dict[str, int] = {}
-        self.earlier_trials: list[FrozenTrial] = []
+        self.pruner = SearchPruner(plan.pruner, plan.metric.greater_is_better) if plan.pruner else None
 
     def run(self) -> Routine[Search]:
         plan, recipe = self.plan, self.recipe
@@ -46,9 +46,13 @@ class Searcher:
     def _round(self, study: AskedStudy, width: int) -> Routine[None]:
         asked = [self._propose(study.ask()) for _ in range(width)]
         fresh = [(live, trial) for live, trial in asked if trial.duplicate_of is None and not trial.error]
-        scored = yield [self._score(live, trial) for live, trial in fresh]
-        by_number = {trial.number: trial for trial, _ in scored}
-        self.earlier_trials += [verdict for _, verdict in scored if verdict]
+        scored = yield [
+            self._score(live, trial, self.pruner.start_trial() if self.pruner else None)
+            for live, trial in fresh
+        ]
+        by_number = {trial.number: trial for trial in scored}
+        if self.pruner:
+            self.pruner.end_round()
         for live, trial in asked:
             if trial.duplicate_of is not None:
                 original = self.trials[trial.duplicate_of]
@@ -64,6 +68,8 @@ class Searcher:
         blank = Trial(live.number, Theta.of({}), "failed", (), {}, {}, {}, {})
         try:
             theta = Theta.of(self.recipe.space.propose(live))
+        except ImportError as error:
+            raise Halted(missing_package(error)) from None
         except Exception as error:
             status: Status = "pruned" if isinstance(error, optuna.TrialPruned) else "failed"
             return live, replace(blank, status=status, error=f"No θ was proposed. {one_line(error)}")
@@ -76,16 +82,11 @@ class Searcher:
             duplicate_of=None if first == live.number else first,
         )
 
-    def _score(self, live: optuna.Trial, trial: Trial) -> Routine[tuple[Trial, FrozenTrial | None]]:
+    def _score(self, live: optuna.Trial, trial: Trial, pruner: PrunerAdapter | None) -> Routine[Trial]:
         jobs = [
             Job("fit", self.candidate, self.fold, k, trial.number, trial.theta) for k in range(self.n_splits)
         ]
         metric = self.plan.metric
-        pruner = (
-            PrunerAdapter(self.plan.pruner, self.earlier_trials, metric.greater_is_better)
-            if self.plan.pruner
-            else None
-        )
         fits: list[Outcome] = []
         if pruner is None:
             fits = yield jobs
@@ -96,7 +97,7 @@ class Searcher:
                     break
                 scores = [fit.held[metric.name] for fit in fits]
                 live.report(float(np.mean(scores)), len(scores) - 1)
-                if pruner.is_hopeless(scores):
+                if pruner.should_prune(scores):
                     break
         trial = replace(trial, fits=tuple(fits), error=next((fit.error for fit in fits if fit.error), None))
         if not trial.error:
@@ -107,7 +108,9 @@ class Searcher:
                 validation=_means([fit.held for fit in fits]),
             )
         self.observer.trial_ended(self.candidate, self.fold, trial)
-        return trial, pruner.close(STATES[trial.status], self._value(trial)) if pruner else None
+        if pruner:
+            pruner.end(STATES[trial.status], self._value(trial))
+        return trial
 
     def _value(self, trial: Trial) -> float | None:
         return trial.validation[self.plan.metric.name] if trial.status == "complete" else None

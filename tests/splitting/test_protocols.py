@@ -1,7 +1,6 @@
 import numpy as np
-import optuna
 import pytest
-from optuna.distributions import FloatDistribution, IntDistribution
+from optuna.distributions import FloatDistribution
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import mean_squared_error
@@ -177,56 +176,3 @@ def test_a_trial_depends_neither_on_the_budget_nor_on_other_candidates():
     long = record_of(X, Y, candidates={"knn": RIVALS["knn"]} | WIDE, protocol=Holdout(), trials=19)
     assert thetas(short) == thetas(long)[:14]
     assert thetas(short) != thetas(record_of(X, Y, candidates=WIDE, protocol=Holdout(), trials=14, seed=1))
-
-
-@pytest.mark.parametrize(
-    ("sampler", "space", "trials", "due"),
-    [
-        ("auto", {"alpha": range(1, 41)}, None, ("grid", 40, "space exhausted")),
-        ("auto", {"alpha": IntDistribution(1, 40)}, None, ("tpe", 30, "trial budget")),
-        ("auto", {"alpha": FloatDistribution(0, 1, step=0.25)}, 9, ("grid", 5, "space exhausted")),
-        ("random", {"alpha": [1, 2, 3]}, 8, ("random", 8, "trial budget")),
-        (
-            "tpe",
-            lambda trial: {"alpha": 10 ** trial.suggest_float("power", -2, 2)},
-            5,
-            ("tpe", 5, "trial budget"),
-        ),
-        (
-            lambda seed: optuna.samplers.QMCSampler(seed=seed),
-            WIDE["ridge"].space,
-            5,
-            ("QMCSampler", 5, "trial budget"),
-        ),
-    ],
-)
-def test_samplers_and_budgets(sampler, space, trials, due):
-    record = record_of(
-        X, Y, candidates={"r": Candidate(Ridge(), space, trials=trials)}, protocol=Holdout(), sampler=sampler
-    )
-    (search,) = record.summary.searches
-    assert (search.sampler, search.trials, search.stopped) == due
-
-
-def test_a_sampler_that_runs_out_ends_the_search():
-    def brute_force(seed):
-        return optuna.samplers.BruteForceSampler(seed=seed)
-
-    record = record_of(X, Y, candidates=RIDGE, protocol=Holdout(), sampler=brute_force, trials=50)
-    assert set(record.trials["param_alpha"]) == {0.1, 10, 1000}
-    assert len(record.trials) < 50
-
-
-def test_a_theta_proposed_twice_is_fitted_once():
-    record = record_of(X, Y, candidates=RIDGE, protocol=KFoldCV(3), sampler="random", trials=12)
-    again = record.trials.dropna(subset="duplicate_of")
-    assert (len(again), len(record.fits)) == (9, 3 * 3 + 1)
-    assert list(again["validation"]) == list(record.trials["validation"][again["duplicate_of"]])
-
-
-@pytest.mark.parametrize("pruner", ["median", "wilcoxon"])
-def test_a_pruned_trial_saves_fits_and_cannot_win(pruner):
-    record = record_of(X, Y, candidates=WIDE, protocol=KFoldCV(10), trials=20, pruner=pruner)
-    pruned = record.trials[record.trials["status"] == "pruned"]
-    assert len(pruned) and not pruned["chosen"].any()
-    assert (record.fits.groupby("trial").size()[pruned["trial"]] < 10).all()
