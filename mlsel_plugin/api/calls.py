@@ -1,14 +1,17 @@
 """mlsel.run, mlsel.resume and mlsel.load."""
 
+import inspect
 import os
+import textwrap
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mlsel_plugin.api.console import Terminal
 from mlsel_plugin.api.result import Result
 from mlsel_plugin.config.call import study_of
 from mlsel_plugin.config.candidates import Candidate
+from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.dataset import Inputs, make_dataset
 from mlsel_plugin.data.digests import data_digests
 from mlsel_plugin.errors import MlselError
@@ -21,7 +24,20 @@ from mlsel_plugin.splitting.protocols import Protocol
 if TYPE_CHECKING:
     from mlsel_plugin.runner.tracked import Finished
 
+Function = TypeVar("Function", bound=Callable[..., Result])
 
+
+def _with_settings_explained(function: Function) -> Function:
+    """Replace "{settings}" in a docstring with each setting's name and the text of its declaration."""
+    entries = "\n".join(
+        f"{field.alias or name}\n{textwrap.indent(field.description or '', '    ')}"
+        for name, field in Settings.model_fields.items()
+    )
+    function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("{settings}", entries)
+    return function
+
+
+@_with_settings_explained
 def run(
     X: Any,
     y: Any,
@@ -29,6 +45,7 @@ def run(
     groups: Any = None,
     time: Any = None,
     sample_weight: Any = None,
+    id: Any = None,
     positive: Any = None,
     task: str | None = None,
     drop_missing_target: bool = False,
@@ -43,6 +60,7 @@ def run(
     seed: int = 0,
     metric: Any = None,
     metrics: Any = None,
+    interval: str = "auto",
     margin: float | None = None,
     oracle: bool = False,
     permutations: int = 0,
@@ -67,8 +85,51 @@ def run(
 ) -> Result:
     """Choose a model for `X` and `y`, estimate its error on new data, and log every fit to MLflow.
 
-    By default this is nested cross-validation, 5 x 5 folds, of a linear model, a forest and gradient
-    boosting. docs/reference.md explains each keyword. Input that cannot work raises `MlselError`.
+    By default this is nested cross-validation, with 5 x 5 folds, of a linear model, a forest and gradient
+    boosting.
+
+    Parameters
+    ----------
+    X
+        The features: a pandas or polars DataFrame, an array, a sparse matrix or a list of text.
+    y
+        The target: one value for each row, or the name of a column of `X`.
+    groups
+        Rows of one group stay on one side of every split. Given like `y`.
+    time
+        Every split trains on earlier rows and tests on later ones. Given like `y`.
+    sample_weight
+        The weight of each row, in fitting and in scoring. Given like `y`.
+    id
+        A name for each row, which comes back in the predictions and is never a feature. Given like `y`.
+    {settings}
+
+    Returns
+    -------
+    Result
+        The estimate, the selected candidate, the fitted model and the tables of all trials.
+
+    Raises
+    ------
+    MlselError
+        If the input cannot work. The message names the cause and the remedy.
+    StudyFailed
+        If the input was accepted but gave no estimate, as when every candidate fails.
+
+    Examples
+    --------
+    >>> import mlsel_plugin as mlsel
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> candidates = {"ridge": mlsel.Candidate(Ridge(), {"alpha": [0.01, 0.1, 1]})}
+    >>> result = mlsel.run(X, y, candidates=candidates, protocol=mlsel.NestedCV(3, 3), n_jobs=1)
+    >>> result.selected.candidate
+    'ridge'
+    >>> result.estimate.low < result.estimate.value < result.estimate.high
+    True
+    >>> result.model.predict(X[:5]).shape
+    (5,)
     """
     study = study_of(**locals())
     return live_result(start(study, Terminal(study.settings.progress)))

@@ -8,6 +8,13 @@ from mlsel_plugin.data.dataset import Inputs
 
 
 def study_of(
-    X: Any, y: Any, groups: Any = None, time: Any = None, sample_weight: Any = None, **settings: Any
+    X: Any,
+    y: Any,
+    groups: Any = None,
+    time: Any = None,
+    sample_weight: Any = None,
+    id: Any = None,
+    **settings: Any,
 ) -> Study:
-    return prepare(Inputs(X, y, groups, time, sample_weight), checked(Settings, settings))
+    """Check the arguments of `mlsel.run`, and plan the study."""
+    return prepare(Inputs(X, y, groups, time, sample_weight, ids=id), checked(Settings, settings))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from optuna.distributions import FloatDistribution, IntDistribution
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
 
 from mlsel_plugin.config.built_in import FAMILIES, Family
@@ -20,13 +21,25 @@ from mlsel_plugin.errors import MlselError, at, one_line, suggest
 from mlsel_plugin.plan.parameters import default_of, is_count
 
 MOST_BRANCHES = 1000
+Branch = dict[str, Any]  # one alternative of a space: a list or a distribution for each parameter
 
 
 @dataclass(frozen=True)
 class Builder:
-    folder: Path  # modules here can be named too
+    """Makes Python objects from their descriptions in a study file."""
+
+    folder: Path  # the study file's folder, whose modules can be imported
+
+    def named(self, given: object) -> object:
+        """Import each dotted name in `given`. Leave built-in names, such as "rmse", as they are."""
+        if isinstance(given, list):
+            return [self.named(each) for each in given]
+        if isinstance(given, dict):
+            return {key: self.named(each) for key, each in given.items()}
+        return self.imported(given) if isinstance(given, str) and ("." in given or ":" in given) else given
 
     def imported(self, name: str) -> Any:
+        """Import the object with this dotted name."""
         top = name.replace(":", ".").partition(".")[0]
         is_beside = top.isidentifier() and any((self.folder / own).exists() for own in (f"{top}.py", top))
         if is_beside and str(self.folder) not in sys.path:
@@ -42,7 +55,7 @@ class Builder:
             ) from None
 
     def value(self, given: Any, default: Any = None) -> Any:
-        """YAML has no tuples, so a list is one where the parameter's default is."""
+        """Build a parameter's value. A list becomes a tuple if the default is one, since YAML has none."""
         if isinstance(given, list):
             return (tuple if isinstance(default, tuple) else list)(map(self.value, given))
         if not isinstance(given, dict):
@@ -53,7 +66,8 @@ class Builder:
             return self.instance(str(given.get("class", given.get("model"))), given.get("params", {}))
         return {key: self.value(each) for key, each in given.items()}
 
-    def instance(self, name: str, params: Any) -> Any:
+    def instance(self, name: str, params: dict[str, Any]) -> Any:
+        """Make an object of the named class or built-in family."""
         if name not in FAMILIES and "." not in name and ":" not in name:
             raise MlselError(
                 f'model: "{name}" is no built-in family. {suggest(name, FAMILIES)} Give any other model with '
@@ -82,7 +96,8 @@ class Builder:
                 ) from None
 
     def candidate(self, section: CandidateSection) -> Candidate:
-        spaces: list[Any] = []
+        """Build a candidate with its model and space."""
+        spaces: list[list[Branch]] = []
         if isinstance(section.model, list):
             model, spaces = self._pipeline(section.model)
             with at("params"):
@@ -108,7 +123,7 @@ class Builder:
             **section.model_dump(include={"complexity", "trials", "preprocess", "early_stopping"}),
         )
 
-    def _pipeline(self, listed: list[Any]) -> tuple[Any, list[list[dict[str, Any]]]]:
+    def _pipeline(self, listed: list[Any]) -> tuple[Pipeline, list[list[Branch]]]:
         sections, models = [], []
         for position, step in enumerate(listed):
             with at(f"model.{position}"):
@@ -130,16 +145,16 @@ class Builder:
                 spaces.append([{f"{name}__{key}": values for key, values in b.items()} for b in branches])
         return Pipeline(list(zip(names, models, strict=True))), spaces
 
-    def _typed(self, params: dict[str, Any], model: Any) -> dict[str, Any]:
+    def _typed(self, params: dict[str, Any], model: BaseEstimator) -> dict[str, Any]:
         return {name: self.value(value, default_of(model, name)) for name, value in params.items()}
 
-    def _branches(self, given: Any, model: Any) -> list[dict[str, Any]]:
+    def _branches(self, given: Any, model: BaseEstimator) -> list[Branch]:
         branches = given if isinstance(given, list) else [given]
         if not (branches and all(isinstance(branch, dict) for branch in branches)):
             raise MlselError("Give each parameter a list or a range, as in {C: {low: 0.1, high: 10}}.")
         return [{str(k): self._dimension(str(k), v, model) for k, v in each.items()} for each in branches]
 
-    def _dimension(self, name: str, given: Any, model: Any) -> Any:
+    def _dimension(self, name: str, given: object, model: BaseEstimator) -> Any:
         with at(name):
             if isinstance(given, list):
                 default = default_of(model, name)
@@ -158,7 +173,7 @@ class Builder:
                 raise MlselError(f"This is no range ({error}). Mend it.") from None
 
 
-def _product(spaces: list[list[dict[str, Any]]]) -> list[dict[str, Any]] | None:
+def _product(spaces: list[list[Branch]]) -> list[Branch] | None:
     combined = list(itertools.islice(itertools.product(*spaces), MOST_BRANCHES + 1))
     if len(combined) > MOST_BRANCHES:
         raise MlselError(f"It has more than {MOST_BRANCHES:,} branches. Give the space as a function.")

@@ -100,9 +100,6 @@ def _plan(inputs: Inputs, settings: Settings) -> Plan:
     passes = 1 + settings.permutations
     _check_fits(least_splits(protocol, data) * sum(r.trials for r in recipes.values()) * passes, settings)
     folding = draw(protocol, data, settings.seed)
-    shared = settings.model_dump(
-        include={"rule", "final", "seed", "batch", "oracle", "permutations", "threads", "shortcuts"}
-    )
     plan = Plan(
         data,
         recipes,
@@ -111,7 +108,7 @@ def _plan(inputs: Inputs, settings: Settings) -> Plan:
         _metrics(settings, _default_metric(data, folding, examples), data.y.ndim > 1),
         pruner=_pruner(settings.pruner),
         sklearn_config=sklearn.get_config(),
-        **shared,
+        **settings.for_plan(),
     )
     _check_fits(plan.n_fits * passes, settings)
     check_plan(plan, examples)

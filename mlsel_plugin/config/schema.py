@@ -1,21 +1,30 @@
 """The keys of a study file."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from mlsel_plugin.config.settings import Checked, Options, Task, Text, Whole
+from mlsel_plugin.config.settings import Checked, DataOptions, Options, Text, Whole
 from mlsel_plugin.data.options import ReadOptions
 
 
-def _listed(value: Any) -> Any:
+def _listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
+def _count_from_text(value: object) -> object:
+    """Read '3' as 3, as the keys that take only numbers do."""
+    return int(value) if isinstance(value, str) and re.fullmatch(r"\s*[+-]?\d{1,18}\s*", value) else value
+
+
+Folds = Annotated[Any, BeforeValidator(_count_from_text)]
 Names = Annotated[list[Text], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
 
 
-class DataSection(Checked):
+class DataSection(DataOptions):
+    """The table, and the role of each column."""
+
     path: Text = Field(min_length=1)
     """A CSV, TSV, Parquet or xlsx file, relative to this one. Or a data set such as sklearn:diabetes."""
     target: Text | None = None
@@ -23,7 +32,7 @@ class DataSection(Checked):
     features: Names | None = None
     """By default, every column that has no other role."""
     drop: Names = []
-    """Columns that are no features."""
+    """Columns that are not features."""
     categorical: Names = []
     """Columns whose numbers are codes."""
     groups: Text | None = None
@@ -32,21 +41,24 @@ class DataSection(Checked):
     """Every split trains on the past by this column."""
     weight: Text | None = None
     """Weighs each row, in fitting and in scoring."""
-    task: Task | None = None
+    id: Text | None = None
+    """Names each row in the predictions. It is never a feature."""
     positive: str | int | float | bool | None = None
     """The positive one of two classes."""
     read: ReadOptions = ReadOptions()
 
 
 class ProtocolSection(Checked):
+    """How the rows are split."""
+
     kind: Literal["nested", "holdout", "kfold"] = "nested"
-    outer: Any = None
+    outer: Folds = None
     """nested: a number of folds, "loo", or a splitter as {class: ..., params: ...}."""
-    inner: Any = None
+    inner: Folds = None
     """nested: as outer."""
     select: Literal["inner", "outer"] | None = None
     """nested: the loop that chooses among candidates."""
-    folds: Any = None
+    folds: Folds = None
     """kfold: as outer."""
     repeats: Whole | None = None
     validation: float | None = None
@@ -58,6 +70,8 @@ class ProtocolSection(Checked):
 
 
 class RangeSection(Checked):
+    """A range of numbers to search."""
+
     low: int | float
     high: int | float
     log: bool = False
@@ -65,6 +79,8 @@ class RangeSection(Checked):
 
 
 class StepSection(Checked):
+    """One step of a pipeline."""
+
     model: str
     """An importable class, such as sklearn.preprocessing.StandardScaler."""
     name: Text | None = None
@@ -73,6 +89,8 @@ class StepSection(Checked):
 
 
 class CandidateSection(Checked):
+    """A model, and the space to search for it."""
+
     model: str | list[Any]
     """A built-in family, an importable estimator class, or a list of pipeline steps."""
     params: dict[str, Any] = {}
@@ -80,7 +98,7 @@ class CandidateSection(Checked):
     space: Any = None
     """For each parameter a list or {low, high, log, step}. Or a list of such spaces, or a function's name."""
     complexity: Names | None = None
-    """Parameters from most to least telling, with - where larger is simpler."""
+    """Parameters that set complexity, the most important first. Put - before one if larger is simpler."""
     trials: Whole | None = Field(None, ge=1)
     preprocess: Literal["auto", "none"] = "auto"
     fit_params: dict[str, Any] = {}
@@ -92,6 +110,7 @@ class StudyFile(Options):
     """An mlsel study."""
 
     data: DataSection
+    # A file writes the following settings in another form than Python does.
     candidates: dict[Text, CandidateSection] | None = None
     """By default a linear model, a forest and gradient boosting."""
     protocol: ProtocolSection = ProtocolSection()

@@ -1,22 +1,42 @@
-"""The settings of a study, checked in one way for Python and for the study file."""
+"""The declaration of every setting. Python calls and study files are both checked against it.
+
+To add a setting, declare it in `Options` (or in `DataOptions`, if its key goes under `data`), add a keyword
+to `mlsel.run`, and use it. Its docstring here is its text in `help(mlsel.run)` and in the JSON Schema. The
+journal keeps it, and a field of `Plan` with the same name receives it.
+"""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from dataclasses import fields
+from enum import Enum, auto
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from mlsel_plugin.errors import MlselError, suggest
+from mlsel_plugin.plan.plan import Plan
 from mlsel_plugin.text import shorten
 
 Model = TypeVar("Model", bound=BaseModel)
+T = TypeVar("T")
 
 
-def _as_text(value: Any) -> Any:
-    """YAML reads 2024 and 2024-01-31 as a number and a date, also where they are names."""
+class Mark(Enum):
+    """What is special about a setting."""
+
+    RECORDED = auto()
+    """It is stored in the study's record and logged as a param, and must not change on resuming."""
+    OBJECT = auto()
+    """It may be any Python object. A study file builds it from a description, and the journal pickles it."""
+    NOT_KEPT = auto()
+    """The journal does not keep it among the settings."""
+
+
+def _as_text(value: object) -> object:
+    """Turn a number or a date into text, because YAML reads names such as 2024 and 2024-01-31 as those."""
     return value if value is None or isinstance(value, list | dict) else str(value)
 
 
-def _not_a_flag(value: Any) -> Any:
+def _not_a_flag(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("Give a number, not true or false")
     return value
@@ -25,38 +45,67 @@ def _not_a_flag(value: Any) -> Any:
 Text = Annotated[str, BeforeValidator(_as_text)]
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Task = Literal["regression", "classification"]
+Recorded = Annotated[T, Mark.RECORDED]
+Object = Annotated[Any, Mark.OBJECT]  # planning checks it
 
 
 class Checked(BaseModel):
+    """A frozen model that refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
 
 
-class Options(Checked):
-    """The settings that are plain values."""
+class DataOptions(Checked):
+    """The settings that a study file has under `data`."""
 
-    name: Text | None = Field(None, min_length=1)
-    """The name of the study run."""
+    task: Task | None = None
+    """Either "regression" or "classification". By default the models decide, or else the target."""
+    positive: Object = None
+    """The positive one of two classes. By default 1, or the last in order."""
+
+
+class Options(Checked):
+    """The settings that a study file has at its top level."""
+
+    candidates: Annotated[Object, Mark.NOT_KEPT] = None
+    """The models to choose from, as {name: Candidate}. By default a linear model, a forest and boosting."""
+    protocol: Object = None
+    """How the rows are split: NestedCV(), Holdout() or KFoldCV(). By default nested, with 5 x 5 folds."""
     trials: Whole | None = Field(None, ge=1)
-    """Trials in each search. By default a space of lists is walked whole, and any other gets 30."""
-    batch: Whole = Field(4, ge=1)
-    """Trials asked for at once. It changes which θ are proposed, which the number of workers never does."""
-    rule: Literal["best", "one_se"] = "best"
-    """Choose the best trial, or the simplest within one standard error of it."""
-    final: Literal["refit", "best_fold", "average"] = "refit"
-    """The kind of model that is assessed and delivered."""
-    seed: Whole = Field(0, ge=0, lt=2**32)
-    oracle: bool = False
-    """Also score every θ on the test rows, after the choice, and report the regret."""
-    permutations: Whole = Field(0, ge=0)
-    """Repeat the whole procedure this many times on shuffled targets, for a p-value."""
-    margin: float | None = Field(None, ge=0)
+    """Trials in each search. By default every point of a space of lists, and 30 for any other space."""
+    sampler: Object = "auto"
+    """What proposes θ: "auto", "tpe", "random", "grid", or a function from a seed to an Optuna sampler."""
+    pruner: Object = None
+    """What stops poor trials early: "median", "wilcoxon" or an Optuna pruner. By default nothing does."""
+    batch: Recorded[Whole] = Field(4, ge=1)
+    """Trials proposed at once. It changes which θ are proposed. The number of workers never does."""
+    rule: Recorded[Literal["best", "one_se"]] = "best"
+    """Choose the best trial ("best"), or the simplest within one standard error of it ("one_se")."""
+    final: Recorded[Literal["refit", "best_fold", "average"]] = "refit"
+    """The model that is assessed and delivered: one fitted again on all training rows ("refit"), the
+    best inner fold's ("best_fold"), or the average of the inner folds' ("average")."""
+    seed: Recorded[Whole] = Field(0, ge=0, lt=2**32)
+    """The seed of the splits, the samplers, and every random_state that is left None."""
+    metric: Object = None
+    """The metric that chooses: a name or a scorer. By default "rmse" or "log_loss"."""
+    metrics: Object = None
+    """More metrics to report: a list of names, or {name: scorer}."""
+    interval: Recorded[Literal["auto", "folds"]] = "auto"
+    """How intervals and paired tests are computed: "auto", or "folds" for the folds' scores alone."""
+    margin: Recorded[float | None] = Field(None, ge=0)
     """The difference within which two candidates are practically equal. By default 1% of the estimate."""
+    oracle: Recorded[bool] = False
+    """Also score every θ on the test rows, after the choice, and report how much the choice lost."""
+    permutations: Recorded[Whole] = Field(0, ge=0)
+    """Repeat the whole procedure this many times on shuffled targets, for a p-value."""
     drop_missing_target: bool = False
     """Leave out the rows that have no target, and count them."""
     n_jobs: Whole = Field(-1, le=4096)
     """Worker processes. -1 is one for each core, and 1 fits in this process."""
-    threads: Whole = Field(1, ge=1, le=4096)
+    threads: Recorded[Whole] = Field(1, ge=1, le=4096)
     """BLAS and OpenMP threads for each fit."""
+    scheduler: Object = None
+    """Fit on a Dask cluster: the address of its scheduler, or a client."""
     fit_timeout: float | None = Field(None, gt=0)
     """Seconds after which a fit is stopped, and fails its trial."""
     shortcuts: bool = True
@@ -64,22 +113,28 @@ class Options(Checked):
     progress: bool | None = None
     """Show a progress bar. By default only in a terminal or a notebook."""
     max_fits: Whole = Field(1_000_000, ge=1)
-    """Refuse a study that plans more fits."""
+    """Refuse a study that plans more fits than this."""
     max_width: Whole = Field(25_000, ge=1)
-    """Refuse a table that automatic preprocessing would make wider."""
+    """Refuse a table if automatic preprocessing would give it more columns than this."""
+    name: Text | None = Field(None, min_length=1)
+    """The name of the study run."""
     tags: dict[Text, Text] | None = None
     """Tags for the study run."""
-    tracking_uri: Text | None = None
+    tracking_uri: Annotated[Text | None, Mark.NOT_KEPT] = None  # it may hold a password
+    """The MLflow tracking store. By default MLflow's own setting."""
     experiment: Text | None = Field(None, min_length=1, max_length=480)
+    """The name of the MLflow experiment. By default MLflow's own setting."""
     trials_experiment: Text | None = Field(None, min_length=1, max_length=500)
     """The experiment for trial and fit runs. By default "<experiment> (trials)"."""
-    detail: Literal["fit", "trial", "fold"] = "fit"
-    """The deepest level that gets runs."""
+    detail: Recorded[Literal["fit", "trial", "fold"]] = "fit"
+    """The deepest level that gets MLflow runs: "fit", "trial" or "fold"."""
     log_model: bool = True
+    """Log the delivered model."""
     register_as: bool | str | None = Field(None, alias="register")
     """A name in the model registry for the delivered model. With true, the study's name."""
     report: bool = True
-    log_rows: bool = True
+    """Log the HTML report."""
+    log_rows: Recorded[bool] = True
     """With false, no row's values reach the server."""
 
     @field_validator("n_jobs")
@@ -90,21 +145,30 @@ class Options(Checked):
         return value
 
 
-class Settings(Options):
-    """With the settings that may be objects, which planning checks."""
+class Settings(Options, DataOptions):
+    """All the settings of one study."""
 
-    candidates: Any = None
-    protocol: Any = None
-    sampler: Any = "auto"
-    pruner: Any = None
-    metric: Any = None
-    metrics: Any = None
-    scheduler: Any = None
-    task: Task | None = None
-    positive: Any = None
+    @classmethod
+    def marked(cls, mark: Mark) -> set[str]:
+        """Return the names of the settings that have this mark."""
+        return {name for name, field in cls.model_fields.items() if mark in field.metadata}
+
+    @classmethod
+    def from_record(cls, recorded: Mapping[str, Any]) -> Self:
+        """Return the settings that a record holds, with defaults for all others."""
+        return cls(**{name: recorded[name] for name in cls.marked(Mark.RECORDED) if name in recorded})
+
+    def recorded(self) -> dict[str, Any]:
+        """Return the settings that go in the study's record."""
+        return self.model_dump(include=self.marked(Mark.RECORDED))
+
+    def for_plan(self) -> dict[str, Any]:
+        """Return the plain settings that `Plan` has a field for."""
+        return self.model_dump(include={field.name for field in fields(Plan)} - self.marked(Mark.OBJECT))
 
 
-def checked(model: type[Model], values: Any) -> Model:
+def checked(model: type[Model], values: object) -> Model:
+    """Validate `values` against a model. Refuse the first problem, with its key and its remedy."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
@@ -114,7 +178,7 @@ def checked(model: type[Model], values: Any) -> Model:
 
 def _explain(problem: Mapping[str, Any], model: type[BaseModel], values: Any) -> str:
     path = []
-    for step in problem["loc"]:  # it also names the members of unions, which are no keys
+    for step in problem["loc"]:  # skip the steps that name a member of a union
         if isinstance(values, dict | list) and step in (
             values if isinstance(values, dict) else range(len(values))
         ):
@@ -131,7 +195,8 @@ def _explain(problem: Mapping[str, Any], model: type[BaseModel], values: Any) ->
     return f"{place}{shorten(repr(problem['input']), 80)} cannot be used. {rule}."
 
 
-def _keys_at(model: Any, path: tuple[Any, ...]) -> list[str]:
+def _keys_at(model: type[BaseModel], path: tuple[str, ...]) -> list[str]:
+    """Return the keys of the section at `path`."""
     for step in path:
         pending = [model.model_fields[step].annotation] if step in model.model_fields else []
         while pending:

@@ -1,44 +1,60 @@
 """From a study file, or a bare table, to a checked study."""
 
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, fields
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
+from optuna.samplers import BaseSampler
+
+from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.document import override, read_document
 from mlsel_plugin.config.objects import Builder
 from mlsel_plugin.config.planning import Study, prepare
-from mlsel_plugin.config.schema import ProtocolSection, StudyFile
-from mlsel_plugin.config.settings import Options, Settings, checked
+from mlsel_plugin.config.schema import CandidateSection, ProtocolSection, StudyFile
+from mlsel_plugin.config.settings import DataOptions, Mark, Options, Settings, checked
 from mlsel_plugin.config.sources import SKLEARN, read_inputs
 from mlsel_plugin.data.dataset import Inputs
 from mlsel_plugin.data.tables import SUFFIXES
 from mlsel_plugin.errors import MlselError, at, suggest, under
-from mlsel_plugin.splitting.protocols import PROTOCOLS
+from mlsel_plugin.splitting.protocols import PROTOCOLS, Protocol
+
+STUDY_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 @dataclass(frozen=True)
 class Origin:
-    """What the command line said: enough to read the study again."""
+    """The arguments of `mlsel run`, which are enough to read the study again."""
 
     source: str
     cwd: str
     target: str | None = None
     overrides: list[str] = field(default_factory=list)
 
-    @property
+    @cached_property
     def is_table(self) -> bool:
-        return self.source.startswith(SKLEARN) or self.source.lower().endswith((*SUFFIXES, ".xls"))
+        """Whether the source is a table. A file with an unknown suffix is one, unless it holds a study."""
+        name = self.source.lower()
+        if self.source.startswith(SKLEARN) or name.endswith((*SUFFIXES, ".xls")):
+            return True
+        try:
+            return not name.endswith(STUDY_SUFFIXES) and "data" not in read_document(
+                Path(self.cwd, self.source)
+            )
+        except MlselError:
+            return Path(self.cwd, self.source).is_file()
 
     @property
     def folder(self) -> Path:
         return Path(self.cwd) if self.is_table else Path(self.cwd, self.source).parent
 
-    def place(self) -> Any:
+    def place(self) -> AbstractContextManager[None]:
+        """Put the name of the study file in front of any refusal raised inside."""
         return nullcontext() if self.is_table else at(self.source)
 
     def read(self) -> StudyFile:
+        """Read and check the study file, with the overrides applied."""
         document = (
             {"data": {"path": self.source}} if self.is_table else read_document(Path(self.cwd, self.source))
         )
@@ -48,11 +64,12 @@ class Origin:
 
 
 def load_study(origin: Origin) -> Study:
+    """Read a study file and its table, and plan the study."""
     with origin.place():
-        return prepare(*load_inputs(origin))
+        return prepare(*_load_inputs(origin))
 
 
-def load_inputs(origin: Origin) -> tuple[Inputs, Settings]:
+def _load_inputs(origin: Origin) -> tuple[Inputs, Settings]:
     file = origin.read()
     settings = _settings(file, Builder(origin.folder))
     if not (settings.name or origin.is_table):
@@ -62,38 +79,38 @@ def load_inputs(origin: Origin) -> tuple[Inputs, Settings]:
 
 
 def _settings(file: StudyFile, builder: Builder) -> Settings:
-    def named(key: str, name: Any) -> Any:
-        with at(key):
-            return builder.imported(name) if name and ("." in name or ":" in name) else name
-
-    candidates = {}
-    for name, section in (file.candidates or {}).items():
-        with under(f"candidates.{name}"):
-            candidates[name] = builder.candidate(section)
-    sampler, metrics = named("sampler", file.sampler), file.metrics or []
-    with at("pruner"):
-        pruner = builder.value(file.pruner)
-    return Settings(
-        **file.model_dump(include=set(Options.model_fields), by_alias=True),
-        candidates=None if file.candidates is None else candidates,
-        protocol=_protocol(file.protocol, builder),
-        sampler=partial(_seeded, sampler) if isinstance(sampler, type) else sampler,
-        pruner=pruner,
-        metric=named("metric", file.metric),
-        metrics={name: named("metrics", each) for name, each in metrics.items()}
-        if isinstance(metrics, dict)
-        else [named("metrics", each) for each in metrics],
-        scheduler=file.scheduler,
-        task=file.data.task,
-        positive=file.data.positive,
-    )
+    """Return the file's settings, with each object built from its description."""
+    values = {name: getattr(file, name) for name in Options.model_fields}
+    values |= {name: getattr(file.data, name) for name in DataOptions.model_fields}
+    for name in sorted(Settings.marked(Mark.OBJECT)):
+        if values[name] is not None:
+            values[name] = _build(name, values[name], builder)
+    return Settings.model_construct(**values)
 
 
-def _seeded(sampler: Any, seed: int) -> Any:
+def _build(key: str, given: object, builder: Builder) -> object:
+    """Build one setting. Any that is not named here can be written as {class: ...} or {import: ...}."""
+    if isinstance(given, ProtocolSection):
+        return _protocol(given, builder)
+    if key == "candidates" and isinstance(given, dict):
+        return {name: _candidate(name, section, builder) for name, section in given.items()}
+    with at(key):
+        if key == "sampler":
+            sampler = builder.named(given)
+            return partial(_seeded, sampler) if isinstance(sampler, type) else sampler
+        return builder.named(given) if key in ("metric", "metrics") else builder.value(given)
+
+
+def _candidate(name: str, section: CandidateSection, builder: Builder) -> Candidate:
+    with under(f"candidates.{name}"):
+        return builder.candidate(section)
+
+
+def _seeded(sampler: Callable[..., BaseSampler], seed: int) -> BaseSampler:
     return sampler(seed=seed)
 
 
-def _protocol(section: ProtocolSection, builder: Builder) -> Any:
+def _protocol(section: ProtocolSection, builder: Builder) -> Protocol:
     protocol, values = PROTOCOLS[section.kind], {}
     known = [each.name for each in fields(protocol)]
     for key, value in section.model_dump(exclude={"kind"}, exclude_none=True).items():
@@ -101,4 +118,5 @@ def _protocol(section: ProtocolSection, builder: Builder) -> Any:
             if key not in known:
                 raise MlselError(f'The kind "{section.kind}" has no such key. {suggest(key, known)}')
             values[key] = builder.value(value)
-    return protocol(**values)
+    made: Protocol = protocol(**values)
+    return made

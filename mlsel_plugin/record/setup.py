@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from mlsel_plugin.config.planning import Study
+from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.data.digests import data_digests
 from mlsel_plugin.fingerprints import fingerprint, label
@@ -20,21 +21,10 @@ from mlsel_plugin.splitting.protocols import settings_of
 from mlsel_plugin.version import __version__
 
 LIBRARIES = ("mlflow", "optuna", "scikit-learn", "numpy", "scipy", "pandas")
-RECORDED = {
-    "seed",
-    "batch",
-    "rule",
-    "final",
-    "oracle",
-    "permutations",
-    "margin",
-    "threads",
-    "detail",
-    "log_rows",
-}
 
 
 def describe(study: Study) -> Setup:
+    """Return all that is known of a study before its first fit."""
     plan = study.plan
     boosters = {library(last_step(recipe.model)[1]) for recipe in plan.recipes.values()} & {
         "xgboost",
@@ -47,7 +37,7 @@ def describe(study: Study) -> Setup:
         | plan.folding.digests()
         | {"pruner": pruner and fingerprint(plan.pruner)},
         protocol=settings_of(plan.protocol),
-        settings=study.settings.model_dump(include=RECORDED) | {"pruner": pruner},
+        settings=study.settings.recorded() | {"pruner": pruner},
         metrics=[
             MetricNote(name=m.name, greater_is_better=m.greater_is_better, scale=m.scale, source=m.source)
             for m in plan.metrics
@@ -62,13 +52,17 @@ def describe(study: Study) -> Setup:
 
 
 def differences(before: Setup, now: Setup) -> list[str]:
-    """What differs, of all that decides a result."""
+    """List, in words, each change that could alter the study's result."""
     changed = [
         f"the {name.replace('_', ' ')}"
         for name in before.digests
         if before.digests[name] != now.digests.get(name) and name != "assessed_splits"
     ]
-    was, settings = before.protocol | before.settings, now.protocol | now.settings
+    # A setting that is newer than the study must stay at its default.
+    was, settings = (
+        before.protocol | Settings.from_record(before.settings).recorded() | before.settings,
+        now.protocol | now.settings,
+    )
     changed += [
         f"{key} (it was {was[key]}, and is {settings.get(key)})"
         for key in was
@@ -93,6 +87,7 @@ def differences(before: Setup, now: Setup) -> list[str]:
 
 
 def columns_of(data: Dataset) -> list[dict[str, Any]]:
+    """Describe each feature column: its name, kind and time zone, and whether it is categorical."""
     if not hasattr(data.X, "columns"):
         return []
     return [

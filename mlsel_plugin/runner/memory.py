@@ -10,12 +10,12 @@ from typing import Any
 import cloudpickle
 
 from mlsel_plugin.config.planning import Study
-from mlsel_plugin.config.settings import Options
+from mlsel_plugin.config.settings import Mark, Settings
 from mlsel_plugin.config.studyfile import Origin
 from mlsel_plugin.journal.journal import Journal
 from mlsel_plugin.splitting.protocols import PROTOCOLS
 
-OBJECTS = ("sampler", "pruner", "metric", "metrics", "task", "positive")
+OBJECTS = Settings.marked(Mark.OBJECT) - Settings.marked(Mark.NOT_KEPT) - {"scheduler"}
 
 
 def remember(study: Study, origin: Origin | None) -> dict[str, Any]:
@@ -31,7 +31,9 @@ def remember(study: Study, origin: Origin | None) -> dict[str, Any]:
     for name, value in given.items():
         with suppress(Exception):  # what cannot be pickled has to be given again
             objects[name] = base64.b64encode(cloudpickle.dumps(value)).decode()
-    options = settings.model_dump(include=set(Options.model_fields) - {"tracking_uri"}, by_alias=True)
+    options = settings.model_dump(
+        exclude=Settings.marked(Mark.OBJECT) | Settings.marked(Mark.NOT_KEPT), by_alias=True
+    )
     return {"origin": None, "source": None, "options": options, "objects": objects}
 
 

@@ -92,6 +92,7 @@ def carry_on(
         )
     if newer := [f"{name} {was}" for name, was in before.versions.items() if setup.versions.get(name) != was]:
         listener.note(f"The study began with {', '.join(newer)}, and goes on with other versions.")
+    setup = setup.model_copy(update={"settings": before.settings})
     with journal.held():
         client = reconnect(journal, study.settings.tracking_uri)
         return _Course(
