@@ -16,6 +16,7 @@ dependencies:
   - optuna>=4.2,<6
   - pandas>=2.2
   - platformdirs>=4
+  - psutil>=5.9
   - pyarrow>=17
   - pydantic>=2.10
   - requests>=2.31

@@ -1,4 +1,4 @@
-"""Jobs that wait for a worker, handed out in chunks."""
+"""Queue the jobs that wait for a worker, and hand them out in chunks."""
 
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
@@ -9,11 +9,17 @@ from mlsel_plugin.plan.plan import Plan
 
 
 class Backlog:
-    """Quick jobs travel together, and so do ensembles that differ only in size, the largest first."""
+    """A queue of jobs. Quick jobs are handed out together, in chunks of about `chunk_seconds`.
+
+    Ensembles that differ only in size form one bundle, with the largest first. A bundle goes to one worker,
+    which fits the largest and scores the others from its first members.
+    """
 
     def __init__(self, plan: Plan, chunk_seconds: float) -> None:
         self.chunk_seconds = chunk_seconds
-        self.sizes = {name: size_parameter(recipe) for name, recipe in plan.recipes.items() if plan.shortcuts}
+        self.size_parameters = {
+            name: size_parameter(recipe) for name, recipe in plan.recipes.items() if plan.shortcuts
+        }
         self.bundles: OrderedDict[Hashable, list[Job]] = OrderedDict()
         self.seconds: dict[tuple[str, str], float] = {}
 
@@ -21,8 +27,9 @@ class Backlog:
         return len(self.bundles)
 
     def add(self, jobs: Sequence[Job]) -> None:
+        """Put jobs at the end of the queue."""
         for job in jobs:
-            size = self.sizes.get(job.candidate)
+            size = self.size_parameters.get(job.candidate)
             if size and job.kind == "fit" and type(job.theta.values.get(size)) is int:
                 key = (job.candidate, job.fold, job.split, job.theta.key_without(size))
                 self.bundles.setdefault(key, []).append(job)
@@ -31,19 +38,21 @@ class Backlog:
                 self.bundles[job] = [job]
 
     def take(self, slots: int) -> list[Job]:
-        """The next chunk: at most a fair share, so that no worker is left without."""
+        """Remove and return the next chunk. It has at most one worker's share of the queue."""
         chunk: list[Job] = []
         seconds = 0.0
         for _ in range(max(1, len(self) // slots)):
             chunk += self.bundles.popitem(last=False)[1]
-            seconds += self.expected(chunk[-1])
+            seconds += self.expected_seconds(chunk[-1])
             if seconds >= self.chunk_seconds:
                 break
         return chunk
 
-    def expected(self, job: Job) -> float:
+    def expected_seconds(self, job: Job) -> float:
+        """Return how long such jobs have taken lately, or 1 second if none has ended."""
         return self.seconds.get((job.kind, job.candidate), 1.0)
 
-    def learn(self, job: Job, outcome: Outcome) -> None:
+    def record_time(self, job: Job, outcome: Outcome) -> None:
+        """Update the moving average of the time that such jobs take."""
         key = job.kind, job.candidate
         self.seconds[key] = 0.7 * self.seconds.get(key, outcome.seconds) + 0.3 * outcome.seconds

@@ -1,10 +1,13 @@
-"""A study's presence on a Dask worker, whose threads share NumPy's generator and BLAS."""
+"""The code that runs inside a Dask worker.
+
+A worker's threads share NumPy's global generator and the BLAS thread limit, so not all fits can run together.
+"""
 
 import pickle
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import cast
 
 import numpy as np
 from distributed import WorkerPlugin, get_worker
@@ -16,71 +19,76 @@ from mlsel_plugin.plan.jobs import Job, Outcome
 from mlsel_plugin.seeding import seeded_numpy
 
 
-class Gate:
-    """Lets in any number of fits that ask for the same conditions, or one that must be alone."""
+class FitLock:
+    """A lock that is shared by fits with the same thread limit, or held by one fit alone."""
 
     def __init__(self) -> None:
         self.changed = threading.Condition()
-        self.turn = threading.Lock()
-        self.inside = 0
-        self.company: object = None
+        self.queue = threading.Lock()  # keeps later fits from passing one that waits
+        self.holders = 0
+        self.sharing_key: object = None
         self.settings = ExitStack()
 
     @contextmanager
-    def enter(self, conditions: Conditions, alone: bool) -> Iterator[None]:
-        company = object() if alone else conditions.threads
-        with self.turn, self.changed:
-            self.changed.wait_for(lambda: not self.inside or self.company == company)
-            if not self.inside:
+    def hold(self, conditions: Conditions, alone: bool) -> Iterator[None]:
+        """Wait for the lock, and apply `conditions` while it is held."""
+        sharing_key = object() if alone else conditions.threads
+        with self.queue, self.changed:
+            self.changed.wait_for(lambda: not self.holders or self.sharing_key == sharing_key)
+            if not self.holders:
                 self.settings.enter_context(conditions.of_process())
-            self.inside, self.company = self.inside + 1, company
+            self.holders, self.sharing_key = self.holders + 1, sharing_key
         try:
             with conditions.of_thread():
                 yield
         finally:
             with self.changed:
-                self.inside -= 1
-                if not self.inside:
+                self.holders -= 1
+                if not self.holders:
                     self.settings.close()
                     self.changed.notify_all()
 
 
-GATE = Gate()
+FIT_LOCK = FitLock()
 
 
 class StudyPlugin(WorkerPlugin):
+    """Keeps a study's plan on a Dask worker, and runs its jobs there."""
+
     def __init__(self, packed_plan: bytes) -> None:
         self.packed_plan = packed_plan
 
-    def setup(self, worker: Any) -> None:
+    def setup(self, worker: object) -> None:
+        """Load the plan. Dask calls this once on each worker."""
         self.plan = pickle.loads(self.packed_plan)
         self.conditions = Conditions(self.plan.threads, self.plan.sklearn_config)
         self.workers: dict[int, Worker] = {}
-        self.draw_globally = {""}  # these candidates fit alone; the blank name is that of permutations
+        # The candidates that draw from NumPy's global generator. Permutation jobs have the blank name.
+        self.must_fit_alone = {""}
 
     def run(self, job: Job) -> Outcome:
-        """Fit beside other threads. If the global generator moved meanwhile, fit again alone, seeded."""
+        """Run a job beside other threads. If the global generator was used, run it again alone, seeded."""
         thread = threading.get_ident()
         worker = self.workers[thread] = self.workers.get(thread) or Worker(self.plan, self.conditions)
-        if job.candidate not in self.draw_globally:
-            with GATE.enter(self.conditions, alone=False):
+        if job.candidate not in self.must_fit_alone:
+            with FIT_LOCK.hold(self.conditions, alone=False):
                 worker.fitter.stager.seeds_numpy, before = False, _generator_state()
                 outcome = worker.run(job)
                 if _generator_state() == before:
                     return outcome
-            worker = self.workers[thread] = Worker(
-                self.plan, self.conditions
-            )  # its cache is not to be trusted
-        with GATE.enter(self.conditions, alone=True), seeded_numpy(self.plan.seed):
+            # The old worker's cache may hold steps that were fitted without the seed.
+            worker = self.workers[thread] = Worker(self.plan, self.conditions)
+        with FIT_LOCK.hold(self.conditions, alone=True), seeded_numpy(self.plan.seed):
             worker.fitter.stager.seeds_numpy, seeded = True, _generator_state()
             outcome = worker.run(job)
             if _generator_state() != seeded:
-                self.draw_globally.add(job.candidate)
+                self.must_fit_alone.add(job.candidate)
             return outcome
 
 
 def run_chunk(study: str, jobs: bytes) -> list[bytes]:
-    plugin: Any = get_worker().plugins[study]
+    """Run pickled jobs with the plugin named `study`, and return their pickled outcomes."""
+    plugin = cast(StudyPlugin, get_worker().plugins[study])
     return [pack_outcome(plugin.run(job)) for job in pickle.loads(jobs)]
 
 

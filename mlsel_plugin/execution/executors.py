@@ -1,7 +1,7 @@
 """Choose where a study's fits run."""
 
 import importlib.util
-from typing import Any, Protocol
+from typing import Protocol
 
 import joblib
 
@@ -13,12 +13,15 @@ from mlsel_plugin.search.engine import Executor
 
 
 class ClosableExecutor(Executor, Protocol):
+    """An executor that runs `slots` fits at once, and must be closed after use."""
+
     slots: int
 
     def close(self) -> None: ...
 
 
-def start(plan: Plan, n_jobs: int, scheduler: Any, fit_timeout: float | None) -> ClosableExecutor:
+def start(plan: Plan, n_jobs: int, scheduler: object, fit_timeout: float | None) -> ClosableExecutor:
+    """Start the executor that the settings ask for: Dask, this process, or a pool of local workers."""
     if scheduler is not None:
         if fit_timeout is not None:
             raise MlselError("fit_timeout: Dask cannot stop a running fit. Remove fit_timeout or scheduler.")

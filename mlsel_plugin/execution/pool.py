@@ -1,199 +1,146 @@
-"""Local worker processes, any one of which may die or be stopped without harm to the others."""
+"""Run fits in local worker processes. One worker may die or time out without harm to the others."""
 
-import multiprocessing
-import os
-import pickle
-import signal
-import threading
+import sys
 import time
-from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
 from multiprocessing import connection
-from typing import Any
 
-from joblib.externals.loky.backend import get_context
-
-from mlsel_plugin.errors import Halted, MlselError, one_line
+from mlsel_plugin.errors import Halted
 from mlsel_plugin.execution.backlog import Backlog
-from mlsel_plugin.execution.child import READY, serve
 from mlsel_plugin.execution.forking import may_fork
-from mlsel_plugin.execution.transport import pack
+from mlsel_plugin.execution.process import WorkerProcess
+from mlsel_plugin.execution.watchdog import Watchdog
 from mlsel_plugin.plan.jobs import Job, Outcome
 from mlsel_plugin.plan.plan import Plan
 
 CHUNK_SECONDS = 0.025
 POLL_SECONDS = 0.002
-NAP_SECONDS = 0.012
-
-
-@dataclass(eq=False)
-class _WorkerProcess:
-    process: Any
-    pipe: Any
-    forked: bool
-    jobs: deque[Job] = field(default_factory=deque)
-    chunks: deque[Job] = field(default_factory=deque)  # the last job of each chunk that it holds
-    ready: bool = False
-    since: float = 0.0  # when it began the first of its jobs
-    parcel: threading.Thread | None = None
+BUSY_SLEEP_SECONDS = 0.012
+WAIT_SECONDS = 0.1
+PIPES_PER_WAIT = 60 if sys.platform == "win32" else sys.maxsize  # Windows limits the handles in one call
 
 
 class Pool:
+    """An executor with `slots` worker processes. A worker that dies or times out is replaced."""
+
     def __init__(self, plan: Plan, slots: int, fit_timeout: float | None) -> None:
         self.plan, self.slots, self.fit_timeout = plan, slots, fit_timeout
         self.backlog = Backlog(plan, CHUNK_SECONDS)
-        self.died_once: set[Job] = set()
-        self.stillborn = 0
-        self.polled = 0.0
-        self.workers: list[_WorkerProcess] = []
-        fork = may_fork(plan)
+        self.ended: list[tuple[Job, Outcome]] = []
+        self.retried: set[Job] = set()
+        self.failed_starts = 0  # since the last worker that became ready
+        self.last_poll = 0.0
+        self.workers: list[WorkerProcess] = []
+        self.watchdog: Watchdog | None = None
         try:
-            for _ in range(slots):
-                self._hire(fork)
+            self._start_workers(slots, may_fork(plan))
         except BaseException:
             self.close()
             raise
 
     def submit(self, jobs: Sequence[Job]) -> None:
+        """Queue jobs. `collect` sends them to the workers."""
         self.backlog.add(jobs)
 
     def collect(self, wait: bool) -> list[tuple[Job, Outcome]]:
-        if not wait and time.monotonic() - self.polled < POLL_SECONDS:
+        """Return the jobs that have ended since the last call. With `wait`, it may block for a moment."""
+        if not wait and time.monotonic() - self.last_poll < POLL_SECONDS:
             return []
-        self._deal()
-        if wait and all(len(worker.chunks) > 1 for worker in self.workers):
-            time.sleep(NAP_SECONDS)  # all are busy, and waking for each quick fit costs them a core
-        ended: list[tuple[Job, Outcome]] = []
-        readable = connection.wait([worker.pipe for worker in self.workers], 0.1 if wait else 0)
+        self._assign_jobs()
+        if wait and all(len(worker.chunk_ends) > 1 for worker in self.workers):
+            time.sleep(BUSY_SLEEP_SECONDS)  # waking for each quick fit would take a core from the workers
+        readable = self._readable_workers(WAIT_SECONDS if wait else 0)
         for worker in list(self.workers):
-            if worker.pipe in readable:
-                self._read(worker, ended)
+            if worker in readable:
+                self._read(worker)
+            elif not worker.process.is_alive() and not worker.pipe.poll():
+                self._replace(worker)  # a child of its fit keeps the pipe open
             elif self._is_overdue(worker) and not worker.pipe.poll():
-                self._replace(
-                    worker, ended, f"The fit took longer than fit_timeout ({self.fit_timeout:g} s)."
-                )
-        self._deal()
-        self.polled = time.monotonic()
+                self._replace(worker, f"The fit took longer than fit_timeout ({self.fit_timeout:g} s).")
+        self._assign_jobs()
+        self.last_poll = time.monotonic()
+        ended, self.ended = self.ended, []
         return ended
 
     def close(self) -> None:
+        """Kill the workers, and the processes that their fits started."""
         for worker in self.workers:
-            _kill(worker.process)
+            worker.kill()
+        if self.watchdog:
+            self.watchdog.close()
         for worker in self.workers:
-            _bury(worker)
-        self.workers.clear()
+            worker.join()
+        self.workers, self.watchdog = [], None
 
-    def _hire(self, fork: bool) -> None:
-        # Unlike multiprocessing's spawn, loky's does not import the user's script again.
-        context = multiprocessing.get_context("fork") if fork else get_context("loky")
-        try:
-            packed = b"" if fork else pack(self.plan, by_name=False)
-        except Exception as error:
-            raise MlselError(
-                f"The study cannot be sent to worker processes ({one_line(error)}). Set n_jobs to 1."
-            ) from None
-        ours, theirs = context.Pipe()
-        inherited = [ours, *(worker.pipe for worker in self.workers)] if fork else []
-        process = context.Process(target=serve, args=(theirs, self.plan if fork else None, inherited))
-        process.start()
-        theirs.close()
-        self.workers.append(worker := _WorkerProcess(process, ours, fork))
-        if not fork:
-            # The worker takes seconds to start reading, and other set-up should not wait for that.
-            worker.parcel = threading.Thread(target=_send, args=(worker, packed), daemon=True)
-            worker.parcel.start()
+    def _start_workers(self, count: int, fork: bool) -> None:
+        for _ in range(count):
+            self.workers.append(WorkerProcess(self.plan, fork, [worker.pipe for worker in self.workers]))
+        # The watchdog starts after the forks, so that no worker inherits its pipe and keeps it open.
+        self.watchdog = self.watchdog or Watchdog()
+        self.watchdog.watch(worker.pid for worker in self.workers)
 
-    def _deal(self) -> None:
-        """Give idle workers a chunk, and busy ones a second where that cannot leave another idle."""
-        for held in (0, 1):
+    def _assign_jobs(self) -> None:
+        """Give each idle worker a chunk. Then give busy workers a second, so that they need not wait."""
+        for chunks_held in (0, 1):
             for worker in self.workers:
                 if not self.backlog:
                     return
-                if not worker.ready or len(worker.chunks) != held:
-                    continue
-                if (
-                    held
-                    and len(self.backlog) <= self.slots
-                    and self.backlog.expected(worker.jobs[0]) > CHUNK_SECONDS
-                ):
-                    continue
-                chunk = self.backlog.take(self.slots)
-                if not held:
-                    worker.since = time.monotonic()
-                worker.jobs.extend(chunk)
-                worker.chunks.append(chunk[-1])
-                _send(worker, pack(chunk, by_name=worker.forked))
+                if worker.ready and len(worker.chunk_ends) == chunks_held and self._may_take_more(worker):
+                    worker.assign(self.backlog.take(self.slots))
 
-    def _read(self, worker: _WorkerProcess, ended: list[tuple[Job, Outcome]]) -> None:
+    def _may_take_more(self, worker: WorkerProcess) -> bool:
+        """Return False if few jobs are left and this worker is in a slow fit: another may be free first."""
+        if not worker.jobs or len(self.backlog) > self.slots:
+            return True
+        return self.backlog.expected_seconds(worker.jobs[0]) <= CHUNK_SECONDS
+
+    def _readable_workers(self, seconds: float) -> list[WorkerProcess]:
+        """Return the workers that have sent a message or closed their pipe. Wait up to `seconds` for one."""
+        pipes = [worker.pipe for worker in self.workers]
+        groups = [pipes[start : start + PIPES_PER_WAIT] for start in range(0, len(pipes), PIPES_PER_WAIT)]
+        if len(groups) > 1:
+            seconds = min(seconds, POLL_SECONDS)  # a long wait for one group would delay the others
+        readable = {pipe for group in groups for pipe in connection.wait(group, seconds)}
+        return [worker for worker in self.workers if worker.pipe in readable]
+
+    def _read(self, worker: WorkerProcess) -> None:
+        """Take all the messages that a worker has sent."""
         while True:
             try:
-                message = worker.pipe.recv_bytes()
-            except (EOFError, OSError):
-                self._replace(worker, ended, None)
+                finished = worker.receive()
+            except EOFError:
+                self._replace(worker)
                 return
-            if message == READY:
-                worker.ready, self.stillborn = True, 0
+            if finished is None:
+                self.failed_starts = 0
             else:
-                job, outcome = worker.jobs.popleft(), pickle.loads(message)
-                if job is worker.chunks[0]:
-                    worker.chunks.popleft()
-                self.backlog.learn(job, outcome)
-                ended.append((job, outcome))
-            worker.since = time.monotonic()
+                self.backlog.record_time(*finished)
+                self.ended.append(finished)
             if not (worker.jobs and worker.pipe.poll()):
                 return
 
-    def _is_overdue(self, worker: _WorkerProcess) -> bool:
+    def _is_overdue(self, worker: WorkerProcess) -> bool:
         if self.fit_timeout is None or not (worker.jobs and worker.ready):
             return False
-        return time.monotonic() - worker.since > self.fit_timeout * self.plan.fits_in(worker.jobs[0])
+        return time.monotonic() - worker.job_started > self.fit_timeout * self.plan.fits_in(worker.jobs[0])
 
-    def _replace(self, worker: _WorkerProcess, ended: list[tuple[Job, Outcome]], verdict: str | None) -> None:
+    def _replace(self, worker: WorkerProcess, error: str | None = None) -> None:
+        """Kill a worker and start another. Its running job fails with `error`, or else is tried once more."""
+        worker.kill()
+        worker.join()
         self.workers.remove(worker)
-        _kill(worker.process)
-        _bury(worker)
-        self.stillborn += not worker.ready
-        if self.stillborn > self.slots + 1:
+        if not worker.ready:
+            self.failed_starts += 1
+        if self.failed_starts > self.slots + 1:
             raise Halted("Worker processes die as they start. See their messages above, or set n_jobs to 1.")
-        retry = []
-        if worker.jobs:
-            job = worker.jobs.popleft()
-            if verdict or job in self.died_once:
-                verdict = (
-                    verdict or f"The worker died twice in this fit (exit code {worker.process.exitcode})."
-                )
-                ended.append((job, Outcome(error=verdict, lost=True, started=time.time())))
-            else:
-                self.died_once.add(job)
-                retry = [job]
-        self.backlog.add(list(worker.jobs))
-        self._hire(fork=False)  # by now this process has threads, and a fork could inherit a held lock
-        if retry:
-            self._reserve(self.workers[-1], retry)
-
-    def _reserve(self, worker: _WorkerProcess, jobs: list[Job]) -> None:
-        """Make these a new worker's first jobs."""
-        assert worker.parcel is not None
-        worker.parcel.join()
-        worker.jobs.extend(jobs)
-        worker.chunks.append(jobs[-1])
-        _send(worker, pack(jobs, by_name=False))
-
-
-def _send(worker: _WorkerProcess, message: bytes) -> None:
-    with suppress(OSError):  # a dead worker is noticed when its pipe is read
-        worker.pipe.send_bytes(message)
-
-
-def _kill(process: Any) -> None:
-    if process.is_alive():
-        os.kill(process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-
-
-def _bury(worker: _WorkerProcess) -> None:
-    worker.process.join()
-    if worker.parcel:
-        worker.parcel.join()
-    worker.pipe.close()
+        self._start_workers(1, fork=False)  # by now this process has threads, so a fork is not safe
+        if not worker.jobs:
+            return
+        running, *waiting = worker.jobs
+        self.backlog.add(waiting)
+        if error or running in self.retried:
+            error = error or f"The worker died twice in this fit (exit code {worker.process.exitcode})."
+            self.ended.append((running, Outcome(error=error, lost=True, started=time.time())))
+        else:
+            self.retried.add(running)
+            self.workers[-1].assign([running])

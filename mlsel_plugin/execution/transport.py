@@ -1,8 +1,7 @@
-"""Values on their way to and from a worker."""
+"""Pickle the values that go to and from a worker."""
 
 import pickle
 from dataclasses import replace
-from typing import Any
 
 import cloudpickle
 
@@ -10,8 +9,12 @@ from mlsel_plugin.errors import one_line
 from mlsel_plugin.plan.jobs import Outcome
 
 
-def pack(value: Any, by_name: bool) -> bytes:
-    """With `by_name` the other side has this side's modules, __main__ too, so classes stay themselves."""
+def pack(value: object, by_name: bool) -> bytes:
+    """Pickle a value. Without `by_name`, classes and functions of `__main__` are sent with their code.
+
+    Use `by_name` when the receiver has the same modules, as after a fork. It then gets its own classes, and
+    not copies of them.
+    """
     if by_name:
         try:
             return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
@@ -22,6 +25,7 @@ def pack(value: Any, by_name: bool) -> bytes:
 
 
 def pack_outcome(outcome: Outcome) -> bytes:
+    """Pickle an outcome. If its model cannot be pickled, the outcome becomes a failure that says so."""
     try:
         return pack(outcome, by_name=True)
     except Exception as error:

@@ -1,4 +1,4 @@
-"""The same surroundings for every fit, wherever it runs."""
+"""Give every fit the same thread limits, warning filters and scikit-learn settings, wherever it runs."""
 
 import threading
 import warnings
@@ -15,7 +15,7 @@ convergence_flag = threading.local()  # `unconverged` is set when this thread's 
 
 
 class Conditions:
-    """Some settings hold for a whole process, and some for one thread."""
+    """The settings that fits run under. Some apply to a whole process, and some to one thread."""
 
     def __init__(self, threads: int, sklearn_config: dict[str, Any]) -> None:
         self.threads = threads
@@ -24,6 +24,7 @@ class Conditions:
 
     @contextmanager
     def of_process(self) -> Iterator[None]:
+        """Limit BLAS threads and hide warnings. A ConvergenceWarning sets `convergence_flag`."""
         with self.pools.select(user_api="blas").limit(limits=self.threads), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             warnings.simplefilter("always", ConvergenceWarning)
@@ -32,6 +33,7 @@ class Conditions:
 
     @contextmanager
     def of_thread(self) -> Iterator[None]:
+        """Limit OpenMP and joblib threads, and apply the caller's scikit-learn settings."""
         with (
             self.pools.select(user_api="openmp").limit(limits=self.threads),
             sklearn.config_context(**self.sklearn_config),
@@ -40,6 +42,6 @@ class Conditions:
             yield
 
 
-def _flag_convergence(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
+def _flag_convergence(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
     if issubclass(category, ConvergenceWarning):
         convergence_flag.unconverged = True

@@ -125,6 +125,7 @@ def test_a_scheduler_cannot_stop_a_fit():
         record_of(X, Y, candidates={"r": Ridge()}, scheduler=f"tcp://{HOST}:{free_port()}", fit_timeout=1)
 
 
+@pytest.mark.fork
 def test_a_fork_is_ruled_out_by_polars_at_work_but_not_by_its_import():
     script = """
 import polars, numpy
