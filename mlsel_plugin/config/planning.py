@@ -12,9 +12,9 @@ from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.checks import check_plan, example_models, idle_weights, rare_classes, task_of
 from mlsel_plugin.config.recipes import SAMPLERS, estimator_of, make_recipe
 from mlsel_plugin.config.settings import Settings
-from mlsel_plugin.data.cells import check_typed_column
 from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
 from mlsel_plugin.data.leaks import Finding, find_leaks, misaligned
+from mlsel_plugin.data.typed_columns import check_typed_column
 from mlsel_plugin.errors import MlselError, at, one_line, suggest, under
 from mlsel_plugin.metrics.built_in import Metric
 from mlsel_plugin.metrics.scorers import make_metric

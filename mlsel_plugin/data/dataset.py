@@ -30,6 +30,7 @@ class Inputs:
     name: str = "data"
     unused: Any = None  # a table's other columns, searched for undeclared groups
     ids: Any = None  # never a feature, and given back with the predictions
+    date_formats: dict[str, str] = field(default_factory=dict)  # of the features that a file held as text
 
     @property
     def roles(self) -> dict[str, Any]:
@@ -57,6 +58,7 @@ class Dataset:
     dropped: tuple[int, ...] = ()  # the positions of the rows that had no target
     ids: NDArray[Any] | None = None  # as the user gave them; they may repeat or be missing
     group_labels: NDArray[Any] | None = None  # the user's label for each number in `groups`
+    date_formats: dict[str, str] = field(default_factory=dict)  # by feature, unless written as 2024-01-31
 
     def __len__(self) -> int:
         return len(self.y)
@@ -146,6 +148,7 @@ def make_dataset(inputs: Inputs, task: str | None, positive: Any, drop_missing_t
         dropped=tuple(np.flatnonzero(missing).tolist()),
         ids=_unchanged(single["id"]) if "id" in single else None,
         group_labels=None if labels is None else _unchanged(labels),
+        date_formats=inputs.date_formats,
     )
 
 

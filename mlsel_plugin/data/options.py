@@ -1,8 +1,8 @@
 """How a table file was saved."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
 
 class ReadOptions(BaseModel):
@@ -24,3 +24,9 @@ class ReadOptions(BaseModel):
     """Words that mark a gap, in any column."""
     dates: str | None = None
     """The format of dates that are not written as 2024-01-31, such as %d/%m/%Y."""
+
+    @model_serializer(mode="wrap")
+    def _leave_decimal_unset(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Store no decimal mark unless the user gave one, so that the next file may show its own."""
+        stored = serialize(self).items()
+        return {key: value for key, value in stored if key != "decimal" or key in self.model_fields_set}

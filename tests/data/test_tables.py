@@ -16,6 +16,8 @@ from mlsel_plugin.config.call import study_of
 from mlsel_plugin.config.schema import DataSection
 from mlsel_plugin.config.sources import read_inputs
 from mlsel_plugin.config.studyfile import Origin
+from mlsel_plugin.data.dataset import make_dataset
+from mlsel_plugin.data.options import ReadOptions
 from mlsel_plugin.models.preprocessing import Preprocessor
 from tests.support import codes, conclusions_of, evidence_of, messy_table
 
@@ -51,11 +53,24 @@ HARMLESS = {
     "capitals": CLEAN.replace("size,town,day,y", "Size,TOWN,Day, Y"),
     "quotes": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
     "gap words among numbers": CLEAN.replace("\n,", "\nN/A,"),
+    "space before a quote": re.sub(r"[^,\n]+", r' "\g<0>"', CLEAN),
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "Excel's line for the separator": "sep=;\n" + CLEAN.replace(",", ";"),
+    "decimal commas": GERMAN,
+    "thousands commas": CLEAN.replace("1200.25", '"1,200.25"'),
+    "thousands points": GERMAN.replace("1200,25", "1.200,25"),
+    "thousands spaces": GERMAN.replace("1200,25", "1\u202f200,25"),
+    **{
+        form: re.sub(r"2024-..-..", lambda day, form=form: pd.Timestamp(day[0]).strftime(form), CLEAN)
+        for form in ("%Y/%m/%d", "%d %b %Y", "%d-%b-%Y", '"%B %d, %Y"', "%d.%m.%Y", "%m/%d/%Y %I:%M %p")
+    },
 }
 MENDABLE = {
-    "semicolons": (CLEAN.replace(",", ";"), 'read.sep to ";"', {"sep": ";"}),
-    "tabs": (CLEAN.replace(",", "\t"), "read.sep", {"sep": "\\t"}),
-    "decimal commas": (GERMAN, 'read.sep to ";"', {"sep": ";", "decimal": ","}),
+    "spaces": (CLEAN.replace(",", " "), 'read.sep to " "', {"sep": " "}),
+    "decimal commas and tabs": (GERMAN.replace(";", "\t"), 'read.decimal to ","', {"decimal": ","}),
+    "title and semicolons": ("Sales\n" + GERMAN, "read.skip to 1", {"skip": 1}),
     "title": ("Sales in 2024\n\n" + CLEAN, "read.skip to 2", {"skip": 2}),
     "padded title": ("Sales in 2024,,,\n" + CLEAN, "read.skip to 1", {"skip": 1}),
     "windows text": (CLEAN.encode("cp1252"), "read.encoding", {"encoding": "cp1252"}),
@@ -65,8 +80,8 @@ MENDABLE = {
         '"size", row 3: "n.a.".*read.missing',
         {"missing": ["n.a."]},
     ),
-    "thousands": (CLEAN.replace("1200.25", '"1,200.25"'), "read.thousands", {"thousands": ","}),
-    "day first": (re.sub(r"2024-(..)-(..)", r"\2/\1/2024", CLEAN), "read.dates", {"dates": "%d/%m/%Y"}),
+    "short years": (re.sub(r"2024-(..)-(..)", r"\2/\1/24", CLEAN), "read.dates", {"dates": "%d/%m/%y"}),
+    "two kinds of date": (CLEAN.replace("2024-01-31", "31/01/2024"), "read.dates", {"dates": "%d/%m/%Y"}),
 }
 BROKEN = {
     '"size", row 2: "12,5".*read.decimal': CLEAN.replace("1.5", '"12,5"'),
@@ -77,6 +92,18 @@ BROKEN = {
     'is a "Total" row': CLEAN + "1201.75,Total,,6\n",
     "no rows under a header": "size,y\n",
     'no column "y". Did you mean "yy"': CLEAN.replace(",y\n", ",yy\n"),
+    "row 3 opens a quote": CLEAN.replace("None", '"None'),
+    "row 3 repeats the header. The header may be missing": "1,a\n2,b\n1,a\n",
+    '2 columns are named "1". The header may be missing': "1,1,a\n2,3,b\n",
+    'no column "y".*The header may be missing': "5.1,3.5,setosa\n4.9,3.0,setosa\n",
+    "holds numbers, not names. The header may be missing": "5.1,3.5\n4.9,3.0\n",
+    '"PC 17599" is not a number. If the column holds labels': "a,y\n113803,1\nLINE,2\nPC 17599,3\n3,4\n",
+    'row 2: "01/02/2024" may have the day or the month first': "a,y\n01/02/2024,1\n03/03/2024,2\n",
+    'row 4: "02/13/2024" cannot be read as a date': "a,y\n01/02/2024,1\n13/02/2024,2\n02/13/2024,3\n",
+    'row 3: "1.400" may have a decimal mark or grouped digits': "a;y\n3;1\n1.400;2\n",
+    'row 3: "1.400" is not a number.*read.thousands': "a;y\n3;1,5\n1.400;2\n",
+    'row 3: "1,400" is not a number.*read.thousands': 'a,y\n3,1\n"1,400",2\n',
+    'row 2: "1,5" is not a number': "a;y\n1,5;1\n2.5;2\n",
 }
 
 
@@ -99,9 +126,74 @@ def test_broken_files(message):
         read(BROKEN[message])
 
 
-def test_decimal_commas_are_never_categories():
+def test_a_setting_is_never_overruled():
     with pytest.raises(MlselError, match=r'read\.decimal to ","'):
-        read(GERMAN, sep=";")
+        read(GERMAN, decimal=".")
+    with pytest.raises(MlselError, match=r'read\.sep to ";"'):
+        read(GERMAN, sep=",")
+    assert list(read("a;y\n3;1\n1.400;2\n", decimal=",", thousands=".").X["a"]) == [3, 1400]
+    assert list(read("a;y\n3;1\n1.400;2\n", sep=";").X["a"]) == [3, 1.4]
+
+
+def test_the_stored_settings_read_the_file_again():
+    assert_clean(read(GERMAN, **ReadOptions().model_dump()))
+
+
+@pytest.mark.parametrize(
+    ("cells", "dates", "date_format"),
+    [
+        (["2024/01/02", "2024/03/04"], ["2024-01-02", "2024-03-04"], "%Y/%m/%d"),
+        (["1/2/2024", "1/13/2024"], ["2024-01-02", "2024-01-13"], "%m/%d/%Y"),
+        (["01.01.2023", "01.01.2024"], ["2023-01-01", "2024-01-01"], "%d.%m.%Y"),
+        (["5 May 2024", "6 JUN 2024"], ["2024-05-05", "2024-06-06"], "%d %b %Y"),
+        (
+            ["1/31/2024 1:05 PM", "2/1/2024 12:05 AM"],
+            ["2024-01-31 13:05", "2024-02-01 00:05"],
+            "%m/%d/%Y %I:%M %p",
+        ),
+    ],
+)
+def test_the_only_date_format_that_fits_is_used_and_kept(cells, dates, date_format):
+    inputs = read("a,y\n" + "".join(f"{cell},1\n" for cell in cells))
+    assert list(inputs.X["a"]) == list(pd.to_datetime(dates))
+    assert inputs.date_formats == {"a": date_format}
+
+
+@pytest.mark.parametrize("name", ["heart.data", "export"])
+def test_a_file_of_any_name_is_read_as_csv(name):
+    assert_clean(read(CLEAN, name))
+
+
+def test_ids_are_read_as_they_are_written():
+    Path("t.csv").write_text("key,x,y\n007,1,1\nNA,2,2\n-999,3,3\n1.10,4,4\n")
+    section = DataSection(path="t.csv", target="y", id="Key", read={"missing": [-999]})
+    inputs = read_inputs(section, Path())
+    assert (list(inputs.X), inputs.ids.name, list(inputs.ids)) == (
+        ["x"],
+        "key",
+        ["007", "NA", "-999", "1.10"],
+    )
+    with pytest.raises(MlselError, match='"key" is the id'):
+        read_inputs(section.model_copy(update={"features": ["key", "x"]}), Path())
+
+
+def test_groups_named_by_dates_keep_the_order_of_their_text():
+    Path("t.csv").write_text("day,x,y\n31.01.2024,1,1\n01.02.2024,2,2\n")
+    inputs = read_inputs(DataSection(path="t.csv", target="y", groups="day"), Path())
+    assert list(make_dataset(inputs, None, None, False).groups) == [1, 0]
+
+
+def test_a_cover_sheet_is_named_with_the_other_sheets():
+    with pd.ExcelWriter("t.xlsx") as book:
+        pd.DataFrame({"Exported from the shop": ["on Monday"]}).to_excel(
+            book, sheet_name="Cover", index=False
+        )
+        pd.DataFrame().to_excel(book, sheet_name="Empty")
+        DUE.assign(y=[1, 2, 3]).to_excel(book, sheet_name="2024", index=False)
+    for sheet in (0, "Empty", "Sales"):
+        with pytest.raises(MlselError, match=r"read\.sheet.*2024"):
+            read(None, "t.xlsx", sheet=sheet)
+    assert_clean(read(None, "t.xlsx", sheet=2024))
 
 
 def test_other_formats():

@@ -1,0 +1,58 @@
+"""Read numbers from text, with either decimal mark and with grouped digits."""
+
+import re
+
+import pandas as pd
+import pyarrow as pa
+
+from mlsel_plugin.data.options import ReadOptions
+
+NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+WHOLE_NUMBER = r"[+-]?[0-9]{1,18}"
+_SPACE = " \u00a0\u202f\u2009"
+_CURRENCY = f"(?:[$€£¥₹]|USD|EUR|GBP|CHF)[{_SPACE}]?"
+_DIGIT = "0-9\uff10-\uff19"
+# Such as "$12", "(3.5)", "40%" or "3 kg": meant as a number, though it cannot be read as one.
+DECORATED_NUMBER = (
+    f"[('=\"]*[+\u2212\u2013-]?(?:{_CURRENCY})?[+-]?[.,]?[{_DIGIT}][{_DIGIT}.\uff0e,'\u2019{_SPACE}]*"
+    f'(?:[eE][+-]?\\d+)?(?:%|{_CURRENCY}|[{_SPACE}][a-zµ°]{{1,2}}|k?g|[ck]m)?[)"-]?'
+)
+
+
+def in_plain_notation(cells: pd.Series, options: ReadOptions) -> pd.Series:
+    """Rewrite the cells with a decimal point, and without the character that `read.thousands` names."""
+    if options.thousands:
+        grouped = rf"[+-]?\d{{1,3}}(?:{re.escape(options.thousands)}\d\d\d)+(?:[{options.decimal}]\d*)?"
+        cells = cells.mask(cells.str.fullmatch(grouped), cells.str.replace(options.thousands, ""))
+    # Beside a decimal comma, "1.234" must not pass for a number.
+    return cells if options.decimal == "." else cells.str.replace(".", "?").str.replace(",", ".")
+
+
+def parse_numbers(plain: pd.Series, dtype: str) -> pd.Series:
+    """Convert cells in plain notation. Arrow rounds correctly, where pandas may miss the last digit."""
+    numbers = pa.array(plain.str.removeprefix("+"), pa.large_string()).cast(dtype)
+    return pd.Series(numbers.to_numpy(), plain.index, name=plain.name, copy=True)
+
+
+def grouped_number(options: ReadOptions, needs_fraction: bool) -> str:
+    """Return the pattern of a number such as "1,234.5". Without its fraction, it has two readings."""
+    fraction = f"(?:[{options.decimal}][0-9]+)"
+    whole = f"[+-]?[1-9][0-9]{{0,2}}(?:{group_marks(options)}[0-9]{{3}})+"
+    return whole + fraction if needs_fraction else f"{whole}{fraction}?"
+
+
+def group_marks(options: ReadOptions) -> str:
+    """Return the pattern of the characters that may group digits."""
+    return f"[{',' if options.decimal == '.' else '.'}'\u2019{_SPACE}]"
+
+
+def number_remedy(cell: str, options: ReadOptions) -> str:
+    """Say how to mend a cell that is meant as a number."""
+    other = "," if options.decimal == "." else "."
+    if other in cell and re.fullmatch(r"[+-]?[\d.,]+(?:[eE][+-]?\d+)?", cell):
+        return (
+            f'Set read.decimal to "{other}" if that is a decimal mark, or read.thousands if it groups digits'
+        )
+    if grouped := re.fullmatch(r"[+-]?\d{1,3}(\D)\d\d\d[\d.,\s']*", cell):
+        return f'Set read.thousands to "{grouped[1]}"'
+    return "Write it as a bare number, such as -1234.5"
