@@ -1,18 +1,21 @@
-"""A study file's YAML, read within limits."""
+"""Read a study file's YAML within limits, and apply `--set` to it."""
 
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, events
 
+from mlsel_plugin.config.spelling import as_typed, refuse_invisible
 from mlsel_plugin.errors import MlselError, at, one_line
 
 LIMITS = {"MLSEL_MAX_STUDY_BYTES": 500_000, "MLSEL_MAX_STUDY_VALUES": 50_000, "MLSEL_MAX_STUDY_DEPTH": 40}
 
 
 def read_document(path: Path) -> dict[Any, Any]:
+    """Return the keys and values of a study file, not yet checked."""
     try:
         _check("MLSEL_MAX_STUDY_BYTES", path.stat().st_size, "bytes")
         document = parse(path.read_bytes())
@@ -23,14 +26,23 @@ def read_document(path: Path) -> dict[Any, Any]:
     return document
 
 
-def parse(content: bytes | str) -> Any:
+def parse(content: bytes | str, path: str = "") -> Any:
+    """Return the value of some YAML, which stands at the dotted `path` of a study file."""
     try:
         _measure(YAML(typ="safe", pure=True).parse(content))
-        return YAML(typ="safe", pure=True).load(content)
+        yaml = YAML(typ="safe", pure=True)
+        node = yaml.compose(content)
+        return None if node is None else yaml.constructor.construct_document(as_typed(node, path))
     except MlselError:
         raise
     except Exception as error:  # the parser raises plain errors too, as for the date 2024-13-01
         if mark := getattr(error, "problem_mark", None):
+            text = content if isinstance(content, str) else content.decode("utf-8-sig", "replace")
+            for number, line in enumerate(text.splitlines()[: mark.line + 1], 1):
+                if number >= mark.line:  # the parser may notice the fault a line late
+                    refuse_invisible(line.partition("#")[0], number)
+            if text.lstrip().startswith("```"):
+                raise MlselError("It starts with a code fence. Remove the lines with ```.") from None
             problem = " ".join(str(getattr(error, "problem", "")).split(" with value")[0].split())
             raise MlselError(
                 f"line {mark.line + 1}: This is not valid YAML: {problem}. Indent with spaces, give each key "
@@ -49,12 +61,13 @@ def override(document: dict[Any, Any], assignments: Iterable[str]) -> dict[Any, 
             if not (key and equals):
                 raise MlselError("Give it as key=value, such as protocol.outer=3.")
             is_bare_text = value.startswith(tuple("%,|>#@*&!`"))  # YAML would need quotes inside the shell's
-            document = _with(document, key.strip().split("."), value if is_bare_text else parse(value))
+            path = key.strip()
+            document = _with(document, path.split("."), value if is_bare_text else parse(value, path))
     return document
 
 
 def _with(section: Any, path: list[str], value: Any) -> Any:
-    """A copy, since an alias may share the section with another key."""
+    """Return a copy of the section with the value set, since an alias may share it with another key."""
     if not path:
         return value
     if isinstance(section, list) and path[0].isdecimal() and int(path[0]) < len(section):
@@ -66,20 +79,30 @@ def _with(section: Any, path: list[str], value: Any) -> Any:
     return section | {key: _with(section.get(key), path[1:], value)}
 
 
-def _measure(stream: Iterable[Any]) -> None:
+@dataclass
+class _OpenCollection:
+    """A list or a mapping whose end the parser has not reached."""
+
+    anchor: str | None
+    values_before: int
+    height: int = 0
+
+
+def _measure(stream: Iterable[events.Event]) -> None:
     """Count values and depth as if every alias were written out, without writing any out."""
     values, anchored = 0, {}
-    opened: list[list[Any]] = []  # each open collection's anchor, the count before it, and its height
+    opened: list[_OpenCollection] = []
     for event in stream:
         height = 0
         if isinstance(event, events.CollectionStartEvent):
-            opened.append([event.anchor, values, 0])
+            opened.append(_OpenCollection(event.anchor, values))
             values += 1
         elif isinstance(event, events.CollectionEndEvent):
-            anchor, before, inner = opened.pop()
-            anchored[anchor] = values - before, (height := inner + 1)
+            closed = opened.pop()
+            height = closed.height + 1
+            anchored[closed.anchor] = values - closed.values_before, height
         elif isinstance(event, events.AliasEvent):
-            if any(event.anchor == anchor for anchor, _, _ in opened):
+            if any(event.anchor == each.anchor for each in opened):
                 raise MlselError(f"The alias *{event.anchor} stands inside itself. Remove it.")
             size, height = anchored.get(event.anchor, (1, 0))
             values += size
@@ -87,7 +110,7 @@ def _measure(stream: Iterable[Any]) -> None:
             values += 1 + len(event.value) // 100
             anchored[event.anchor] = 1 + len(event.value) // 100, 0
         if opened:
-            opened[-1][2] = max(opened[-1][2], height)
+            opened[-1].height = max(opened[-1].height, height)
         _check("MLSEL_MAX_STUDY_VALUES", values, "values, with its aliases written out")
         _check("MLSEL_MAX_STUDY_DEPTH", len(opened) + height, "levels of nesting")
 

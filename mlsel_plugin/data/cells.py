@@ -22,8 +22,7 @@ MOST_DISTINCT = 10_000
 IF_LABELS = "If the column holds labels, list it under data.categorical"
 
 # The kinds of cell that go together.
-NUMBERS = {"whole", "number", "infinite"}
-GROUPED = {"grouped", "grouped with fraction"}
+NUMBERS = {"whole", "number", "infinite", "spaced", "grouped"}
 DATES = {"date", "other date"}
 
 
@@ -76,7 +75,7 @@ class Survey:
         if kinds == {"flag"}:
             flags = (given.str.lower() == "true").reindex(cells.index)
             return flags.astype(float) if self.has_gaps else flags
-        if kinds <= NUMBERS or (kinds <= NUMBERS | GROUPED and "grouped with fraction" in kinds):
+        if kinds <= self._number_kinds():
             return self._read_numbers(given).reindex(cells.index)
         if (date_format := self.date_format(cells.name)) or kinds == {"date"}:
             return parse_dates(given, date_format).reindex(cells.index)
@@ -115,10 +114,9 @@ class Survey:
         patterns = {
             "flag": "(?i)(?:true|false)",
             "other date": OTHER_DATE,
-            "grouped with fraction": numbers.grouped_number(self.options, needs_fraction=True),
-            "grouped": numbers.grouped_number(self.options, needs_fraction=False),
+            **numbers.grouped_patterns(self.options),
             "decorated": numbers.DECORATED_NUMBER,
-            "code": "(?s).*[0-9].*",
+            "code": "(?s)(?:[^#].*)?[0-9].*",  # such as PC 17599, but not #DIV/0!
         }
         for kind, pattern in patterns.items():
             if (matches := cells.str.fullmatch(pattern)).any():
@@ -146,8 +144,8 @@ class Survey:
     def _read_numbers(self, cells: pd.Series) -> pd.Series:
         if "infinite" in self.counts:
             _refuse(cells.name, self.first["infinite"], "is not a finite number", "Correct it", IF_LABELS)
-        if "grouped with fraction" in self.counts:
-            cells = cells.str.replace(numbers.group_marks(self.options), "", regex=True)
+        if "grouped" in self.counts or "spaced" in self.counts:
+            cells = numbers.without_groups(cells, self.options)
         dtype = "int64" if set(self.counts) == {"whole"} else "float64"
         values = numbers.parse_numbers(numbers.in_plain_notation(cells, self.options), dtype)
         return values[~self._marks_gap(values)].astype(float) if self.has_gaps else values
@@ -160,21 +158,23 @@ class Survey:
             readable = DATES if is_mended_by_format else {"date"}
             odd = self.first_unfit_date or self._first_outside(readable)
             _refuse(name, odd, "cannot be read as a date", remedy, IF_LABELS)
-        meant_as_numbers = NUMBERS | GROUPED | {"decorated"}
+        meant_as_numbers = NUMBERS | {"maybe grouped", "decorated"}
         if self._share(meant_as_numbers) < 0.5 and not mostly_numbers(pd.Series(self.distinct)):
             return
         if "code" in self.counts:
             _refuse(name, self.first["code"], "is not a number", IF_LABELS, "Otherwise correct the cell")
-        row, cell = self._first_outside(
-            NUMBERS | GROUPED if "grouped with fraction" in self.counts else NUMBERS
-        )
-        if any(map(str.isdigit, cell)):
+        row, cell = self._first_outside(self._number_kinds())
+        if (row, cell) in (self.first.get("maybe grouped"), self.first.get("decorated")):
             remedy = numbers.number_remedy(cell, self.options)
         else:
             remedy = (
                 f'Correct or remove that row, or, if the cell marks a gap, set read.missing to ["{cell}"]'
             )
         _refuse(name, (row, cell), "is not a number", remedy, IF_LABELS)
+
+    def _number_kinds(self) -> set[str]:
+        """Return the kinds that are numbers here. A cell such as 1,234.5 shows what 1,234 means."""
+        return NUMBERS | {"maybe grouped"} if "grouped" in self.counts else NUMBERS
 
     def _share(self, kinds: set[str]) -> float:
         return sum(self.counts[kind] for kind in kinds) / self.counts.total()

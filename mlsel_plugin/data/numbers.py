@@ -10,17 +10,21 @@ from mlsel_plugin.data.options import ReadOptions
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 WHOLE_NUMBER = r"[+-]?[0-9]{1,18}"
 _SPACE = " \u00a0\u202f\u2009"
+_SPACERS = f"'\u2019{_SPACE}"
 _CURRENCY = f"(?:[$€£¥₹]|USD|EUR|GBP|CHF)[{_SPACE}]?"
-_DIGIT = "0-9\uff10-\uff19"
+# The typographic minus sign, and the full-width signs and digits of East Asian keyboards.
+_TO_ASCII = {"\u2212": "-"} | {chr(ord(plain) + 0xFEE0): plain for plain in "+-.0123456789"}
 # Such as "$12", "(3.5)", "40%" or "3 kg": meant as a number, though it cannot be read as one.
 DECORATED_NUMBER = (
-    f"[('=\"]*[+\u2212\u2013-]?(?:{_CURRENCY})?[+-]?[.,]?[{_DIGIT}][{_DIGIT}.\uff0e,'\u2019{_SPACE}]*"
+    f"[('=\"]*[+\u2212\u2013-]?(?:{_CURRENCY})?[+-]?[.,]?[0-9][0-9.,{_SPACERS}]*"
     f'(?:[eE][+-]?\\d+)?(?:%|{_CURRENCY}|[{_SPACE}][a-zµ°]{{1,2}}|k?g|[ck]m)?[)"-]?'
 )
 
 
 def in_plain_notation(cells: pd.Series, options: ReadOptions) -> pd.Series:
     """Rewrite the cells with a decimal point, and without the character that `read.thousands` names."""
+    if cells.str.contains(f"[{''.join(_TO_ASCII)}]").any():
+        cells = cells.str.translate(str.maketrans(_TO_ASCII))
     if options.thousands:
         grouped = rf"[+-]?\d{{1,3}}(?:{re.escape(options.thousands)}\d\d\d)+(?:[{options.decimal}]\d*)?"
         cells = cells.mask(cells.str.fullmatch(grouped), cells.str.replace(options.thousands, ""))
@@ -34,21 +38,25 @@ def parse_numbers(plain: pd.Series, dtype: str) -> pd.Series:
     return pd.Series(numbers.to_numpy(), plain.index, name=plain.name, copy=True)
 
 
-def grouped_number(options: ReadOptions, needs_fraction: bool) -> str:
-    """Return the pattern of a number such as "1,234.5". Without its fraction, it has two readings."""
-    fraction = f"(?:[{options.decimal}][0-9]+)"
-    whole = f"[+-]?[1-9][0-9]{{0,2}}(?:{group_marks(options)}[0-9]{{3}})+"
-    return whole + fraction if needs_fraction else f"{whole}{fraction}?"
+def grouped_patterns(options: ReadOptions) -> dict[str, str]:
+    """Return a pattern for each kind of number with grouped digits. The first that matches counts."""
+    start, fraction = "[+-]?[1-9][0-9]{0,2}", f"(?:[{options.decimal}][0-9]+)?"
+    group = f"[{_other_mark(options)}][0-9]{{3}}"
+    return {
+        "spaced": f"{start}(?:[{_SPACERS}][0-9]{{3}})+{fraction}",  # 1 234
+        "maybe grouped": start + group,  # 1,234, which may also have a decimal comma
+        "grouped": f"{start}(?:{group})+{fraction}",  # 1,234.5 or 1,234,567
+    }
 
 
-def group_marks(options: ReadOptions) -> str:
-    """Return the pattern of the characters that may group digits."""
-    return f"[{',' if options.decimal == '.' else '.'}'\u2019{_SPACE}]"
+def without_groups(cells: pd.Series, options: ReadOptions) -> pd.Series:
+    """Remove the characters that group digits."""
+    return cells.str.replace(f"[{_other_mark(options)}{_SPACERS}]", "", regex=True)
 
 
 def number_remedy(cell: str, options: ReadOptions) -> str:
     """Say how to mend a cell that is meant as a number."""
-    other = "," if options.decimal == "." else "."
+    other = _other_mark(options)
     if other in cell and re.fullmatch(r"[+-]?[\d.,]+(?:[eE][+-]?\d+)?", cell):
         return (
             f'Set read.decimal to "{other}" if that is a decimal mark, or read.thousands if it groups digits'
@@ -56,3 +64,7 @@ def number_remedy(cell: str, options: ReadOptions) -> str:
     if grouped := re.fullmatch(r"[+-]?\d{1,3}(\D)\d\d\d[\d.,\s']*", cell):
         return f'Set read.thousands to "{grouped[1]}"'
     return "Write it as a bare number, such as -1234.5"
+
+
+def _other_mark(options: ReadOptions) -> str:
+    return "," if options.decimal == "." else "."

@@ -61,6 +61,7 @@ HARMLESS = {
     "decimal commas": GERMAN,
     "thousands commas": CLEAN.replace("1200.25", '"1,200.25"'),
     "thousands points": GERMAN.replace("1200,25", "1.200,25"),
+    "full-width digits": CLEAN.replace("1.5", "\uff11\uff0e\uff15"),
     "thousands spaces": GERMAN.replace("1200,25", "1\u202f200,25"),
     **{
         form: re.sub(r"2024-..-..", lambda day, form=form: pd.Timestamp(day[0]).strftime(form), CLEAN)
@@ -92,6 +93,8 @@ BROKEN = {
     'is a "Total" row': CLEAN + "1201.75,Total,,6\n",
     "no rows under a header": "size,y\n",
     'no column "y". Did you mean "yy"': CLEAN.replace(",y\n", ",yy\n"),
+    '"#DIV/0!" is not a number. Correct': CLEAN.replace("1.5", "#DIV/0!"),
+    '"1,234" is not a number': 'a,y\n1 400,1\n"1,234",2\n',
     "row 3 opens a quote": CLEAN.replace("None", '"None'),
     "row 3 repeats the header. The header may be missing": "1,a\n2,b\n1,a\n",
     '2 columns are named "1". The header may be missing': "1,1,a\n2,3,b\n",
@@ -133,6 +136,14 @@ def test_a_setting_is_never_overruled():
         read(GERMAN, sep=",")
     assert list(read("a;y\n3;1\n1.400;2\n", decimal=",", thousands=".").X["a"]) == [3, 1400]
     assert list(read("a;y\n3;1\n1.400;2\n", sep=";").X["a"]) == [3, 1.4]
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [("\u22123.5", -3.5), ("1\u00a0400", 1400), ("1'400.5", 1400.5), ('"1,234,567"', 1234567)],
+)
+def test_a_number_with_one_reading_is_read(cell, value):
+    assert list(read(f"a,y\n3,1\n{cell},2\n").X["a"]) == [3, value]
 
 
 def test_the_stored_settings_read_the_file_again():
