@@ -6,7 +6,7 @@ The names load on first use, so that the command line starts quickly and workers
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from mlsel_plugin.errors import MlselError
+from mlsel_plugin.errors import MlselError, StudyFailed
 from mlsel_plugin.version import __version__
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Candidate", "Holdout", "KFoldCV", "MlselError", "NestedCV", "PolynomialRegressor", "RBFRegressor",
-    "Result", "RidgePolynomialRegressor", "__version__", "load", "resume", "run",
+    "Result", "RidgePolynomialRegressor", "StudyFailed", "__version__", "load", "resume", "run",
 ]  # fmt: skip
 
 _HOMES = {

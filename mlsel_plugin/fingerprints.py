@@ -8,15 +8,20 @@ from collections.abc import Mapping
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import cloudpickle
+import joblib
 import numpy as np
+from sklearn.base import BaseEstimator
 
 _ADDRESS = re.compile(" at 0x[0-9a-fA-F]+")
+_STATE = re.compile(r"(?<=[0-9a-f]{24})\+[0-9a-f]{24}")
+_NOT_CLONED = (FunctionType, MethodType, functools.partial)  # the estimators inside these stay fitted
 _DEEPEST = 20
 _EMPTY_CELL = CellType()
 
 
 def label(value: Any) -> Any:
-    """The value itself if JSON can hold it, or else words for it."""
+    """Return the value itself if JSON can hold it, or else its name or repr."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float):
@@ -29,26 +34,67 @@ def label(value: Any) -> Any:
 
 
 def fingerprint(value: Any) -> str:
-    """Equal for equal settings in any process. A repr would not do: it is cut short, or holds an address."""
+    """Return a short text that is equal for equal values, in any process.
+
+    A repr would not do, as it may be cut short or hold an address. What an estimator keeps through `clone`
+    besides its parameters, such as the fitted state of a FrozenEstimator, is added after a "+".
+    """
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or type(value) in (bool, int, float, str):
         return repr(value)
-    return hashlib.sha256(_spell(value, ()).encode()).hexdigest()[:24]
+    states: list[str] = []
+    parameters = _hash(_spell(value, (), states))
+    return f"{parameters}+{_hash(','.join(states))}" if states else parameters
 
 
-def _spell(value: Any, above: tuple[int, ...]) -> str:
+def matches(stored: str, present: str) -> bool:
+    """Compare two fingerprints, or texts that hold some. Older journals lack the part after the "+"."""
+    return stored in (present, _STATE.sub("", present))
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def _spell(value: Any, above: tuple[object, ...], states: list[str]) -> str:
+    """Write a value out in full. `above` holds the objects around it, and `states` gathers their state."""
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, bool | int | float | str | bytes):
         return repr(value)
     if isinstance(value, type | ModuleType):
         return f"{getattr(value, '__module__', '')}.{value.__name__}"
-    parts = [] if id(value) in above or len(above) == _DEEPEST else _parts(value)
-    return f"{type(value).__name__}({','.join(_spell(part, (*above, id(value))) for part in parts)})"
+    parts = []
+    if len(above) < _DEEPEST and not any(value is each for each in above):
+        parts = _parts(value)
+        if hasattr(value, "get_params"):
+            states += _kept_state(value, above)
+    return f"{type(value).__name__}({','.join(_spell(part, (*above, value), states) for part in parts)})"
+
+
+def _kept_state(estimator: Any, above: tuple[object, ...]) -> list[str]:
+    """Return digests of what an estimator still has, besides its parameters, when it is used in a fit."""
+    state, attributes = [], getattr(estimator, "__dict__", {})
+    if request := attributes.get("_metadata_request"):  # set_fit_request and its like
+        state.append(str(request))
+    is_fitted = any(name.endswith("_") and not name.startswith("__") for name in attributes)
+    if _clones_itself(estimator) or (is_fitted and any(isinstance(each, _NOT_CLONED) for each in above)):
+        try:
+            state.append(joblib.hash(estimator))
+        except Exception:  # plain pickle cannot write a lambda or a local class
+            state.append(hashlib.sha256(cloudpickle.dumps(estimator)).hexdigest())
+    return state
+
+
+def _clones_itself(estimator: object) -> bool:
+    """Return whether `clone` gives back this very object, as it does for a FrozenEstimator."""
+    method = getattr(type(estimator), "__sklearn_clone__", BaseEstimator.__sklearn_clone__)
+    return method is not BaseEstimator.__sklearn_clone__ and method(estimator) is estimator
 
 
 def _parts(value: Any) -> list[Any]:
+    """Return the values that make up this one."""
     if isinstance(value, list | tuple):
         return list(value)
     if isinstance(value, Mapping):

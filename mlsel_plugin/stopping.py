@@ -1,30 +1,60 @@
-"""Ctrl-C and SIGTERM stop a study in the same way, once."""
+"""Stop a study on Ctrl-C or SIGTERM, even if an estimator catches the KeyboardInterrupt."""
 
 import signal
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from types import FrameType
 
-USUAL: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+Handler = Callable[[int, FrameType | None], object]
+_thread = threading.local()  # `stop` is the exception that a signal raised in this thread
 
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """`mlflow run` answers Ctrl-C with a SIGTERM of its own, which must not cut the tidying short."""
-    signals = []
+    """Make SIGTERM act as Ctrl-C does, and remember either for `raise_if_stopped`.
 
-    def interrupt(*_: Any) -> None:
-        signals.append(True)
-        if len(signals) == 1:
-            raise KeyboardInterrupt
-
-    is_main = threading.current_thread() is threading.main_thread()
-    ours = [number for number, usual in USUAL.items() if is_main and signal.getsignal(number) == usual]
-    for number in ours:
-        signal.signal(number, interrupt)
+    A handler that the program has set is still the one that decides what its signal does.
+    """
+    if threading.current_thread() is not threading.main_thread():  # only that thread gets signals
+        yield
+        return
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    replaced = {}
+    for number, handler in before.items():
+        if callable(handler) or (number, handler) == (signal.SIGTERM, signal.SIG_DFL):
+            own = handler if callable(handler) else signal.default_int_handler
+            replaced[number] = signal.signal(number, partial(_handle, own))
     try:
         yield
     finally:
-        for number in ours:
-            signal.signal(number, USUAL[number])
+        for number, handler in replaced.items():
+            signal.signal(number, handler)
+        _thread.stop = None
+
+
+def raise_if_stopped() -> None:
+    """Raise a signal's exception again, if other code caught it. Call this before trusting a fit."""
+    if stop := getattr(_thread, "stop", None):
+        raise stop
+
+
+def _handle(handler: Handler, number: int, frame: FrameType | None) -> None:
+    # `mlflow run` answers Ctrl-C with a SIGTERM of its own, which must not cut the clean-up short.
+    if _is_cleaning_up():
+        return
+    try:
+        handler(number, frame)
+    except BaseException as stop:
+        _thread.stop = stop
+        raise
+
+
+def _is_cleaning_up() -> bool:
+    """Return whether an earlier signal's exception is being handled at this moment."""
+    error, stop = sys.exception(), getattr(_thread, "stop", None)
+    while error is not None and error is not stop:
+        error = error.__context__
+    return error is not None

@@ -5,20 +5,22 @@ import os
 import textwrap
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from mlsel_plugin.api.console import Terminal
 from mlsel_plugin.api.result import Result
+from mlsel_plugin.compat import in_workspace
 from mlsel_plugin.config.call import study_of
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.settings import Settings
-from mlsel_plugin.data.dataset import Inputs, make_dataset
-from mlsel_plugin.data.digests import data_digests
-from mlsel_plugin.errors import MlselError
+from mlsel_plugin.data.dataset import Inputs
+from mlsel_plugin.errors import StudyFailed
 from mlsel_plugin.journal.journal import Journal
 from mlsel_plugin.runner import recovery
+from mlsel_plugin.runner.finished import check_same_call
 from mlsel_plugin.runner.memory import recalled_settings
-from mlsel_plugin.runner.start import restart, start
+from mlsel_plugin.runner.start import start
 from mlsel_plugin.splitting.protocols import Protocol
 
 if TYPE_CHECKING:
@@ -136,27 +138,68 @@ def run(
 
 
 def resume(run_id: str, X: Any, y: Any, *, tracking_uri: str | None = None, **keywords: Any) -> Result:
-    """Finish an interrupted study, given the same data and `candidates`.
+    """Finish a study that was interrupted, or whose last fit failed. Finished fits are not made again.
 
-    Other keywords of `run` are remembered. Those about the executor, such as `n_jobs`, may change.
+    Call it on the machine where the study began. For a finished study it returns the stored result.
+
+    Parameters
+    ----------
+    run_id
+        The id of the study run, or its first six or more characters.
+    X, y
+        The same data as `run` was given.
+    tracking_uri
+        By default the store where the study began.
+    **keywords
+        Keywords of `run`. Give `candidates`, `groups`, `time`, `sample_weight` and `id` again, if the study
+        had them. The others are remembered. `n_jobs`, `scheduler` and `fit_timeout` may change.
+
+    Returns
+    -------
+    Result
+        The same as that of a study that was never interrupted.
+
+    Raises
+    ------
+    MlselError
+        If the data, or a setting that decides the result, is not what the study began with.
+
+    Examples
+    --------
+    >>> result = mlsel.resume("3f2a9c41", X, y, candidates=candidates, n_jobs=2)  # doctest: +SKIP
     """
     journal = recovery.find_journal(run_id, tracking_uri)
-    if journal is None or "ending" in journal.facts:
+    if journal is None or journal.facts.is_complete:
         result = completed(run_id, journal, tracking_uri)
-        setup, task = result._record.setup, result._record.conclusions.task
-        inputs = Inputs(X, y, keywords.get("groups"), keywords.get("time"), keywords.get("sample_weight"))
-        data = make_dataset(inputs, task, None, bool(setup.data.dropped))
-        if changed := [name for name, value in data_digests(data).items() if value != setup.digests[name]]:
-            raise MlselError(
-                f"The study is finished, and had other {' and '.join(changed)}. Start a new one."
-            )
+        roles = {role: keywords.pop(role, None) for role in ("groups", "time", "sample_weight")}
+        check_same_call(result._record, Inputs(X, y, **roles, ids=keywords.pop("id", None)), keywords)
         return result
-    study = study_of(X, y, tracking_uri=tracking_uri, **recalled_settings(journal) | keywords)
-    return live_result(restart(study, Terminal(study.settings.progress), journal))
+    study = study_of(X, y, tracking_uri=tracking_uri, **recalled_settings(journal.facts) | keywords)
+    return live_result(start(study, Terminal(study.settings.progress), journal=journal))
 
 
 def load(run_id: str, *, tracking_uri: str | None = None) -> Result:
-    """A logged study, from any machine that reaches its store. No logged code runs until `.model` is read."""
+    """Read a finished study from MLflow, on any machine that reaches its store.
+
+    No logged code runs until the result's `model` is read.
+
+    Parameters
+    ----------
+    run_id
+        The id of the study run, or its first six or more characters.
+    tracking_uri
+        The MLflow tracking store. By default MLflow's own setting.
+
+    Returns
+    -------
+    Result
+        The same as `run` returned.
+
+    Examples
+    --------
+    >>> result = mlsel.load("3f2a9c41")  # doctest: +SKIP
+    >>> result.model.predict(X)  # doctest: +SKIP
+    """
     from mlsel_plugin.tracking.reading import LoggedStudy
 
     logged = LoggedStudy.find(run_id, tracking_uri)
@@ -171,16 +214,22 @@ def load(run_id: str, *, tracking_uri: str | None = None) -> Result:
 
 
 def completed(run_id: str, journal: Journal | None, tracking_uri: str | None) -> Result:
-    """A study that has nothing left to fit."""
-    if journal:
-        with closing(Terminal(None)) as terminal:
-            tracking_uri = recovery.sync(journal, tracking_uri, terminal.note, terminal.uploading)
-    return load(run_id, tracking_uri=tracking_uri)
+    """Return the result of a study that has nothing left to fit. First upload what its journal holds."""
+    if journal is None:
+        return load(run_id, tracking_uri=tracking_uri)
+    with closing(Terminal(None)) as terminal, in_workspace(journal.facts.workspace):
+        tracking_uri = recovery.sync(journal, tracking_uri, terminal.note, terminal.uploading)
+        return load(run_id, tracking_uri=tracking_uri)
 
 
 def live_result(done: "Finished") -> Result:
-    result = Result(
-        done.run_id, done.url, done.model_uri, not done.waiting_in, done.record, lambda: None, done.params
-    )
-    result.model = done.model
+    """Return the result of a study that has just run in this process."""
+    no_model = partial(_refuse_model, done.run_id)
+    result = Result(done.run_id, done.url, done.model_uri, done.uploaded, done.record, no_model, done.params)
+    if done.model is not None:
+        result.model = done.model
     return result
+
+
+def _refuse_model(run_id: str) -> NoReturn:
+    raise StudyFailed(f"The study has no model, as its last fit failed. To repeat that fit, resume {run_id}.")

@@ -14,10 +14,13 @@ REDRAW_SECONDS = 0.15
 
 
 def tell(message: str) -> None:
+    """Print a message on stderr, without passwords or control characters."""
     print(printable(without_secrets(message)), file=sys.stderr, flush=True)
 
 
 class Terminal(ProgressListener):
+    """Shows each note once, and a progress bar."""
+
     def __init__(self, progress: bool | None) -> None:
         self.console = Console(stderr=True)
         self.shows_bar = self.console.is_terminal or self.console.is_jupyter if progress is None else progress

@@ -1,16 +1,20 @@
 """What the commands share: options, output and exit statuses."""
 
 import ctypes
+import io
 import json
+import logging
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import IO, Any
 
 import click
 
 from mlsel_plugin.errors import BAD_INPUT, FAILED, INTERRUPTED, MlselError, StudyFailed
+from mlsel_plugin.logs import log_failure, logger
 from mlsel_plugin.text import printable, without_secrets
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on stdout.")
@@ -18,7 +22,33 @@ store_option = click.option("--tracking-uri", metavar="URI", help="By default ML
 run_argument = click.argument("run_id", metavar="RUN")
 
 
+def _log_to_stderr(ctx: click.Context, _: click.Parameter, is_verbose: bool) -> None:
+    if is_verbose and not logger.handlers:
+        handler, root = logging.StreamHandler(), ctx.find_root()
+        root.call_on_close(partial(logger.setLevel, logger.level))
+        root.call_on_close(partial(logger.removeHandler, handler))
+        logger.addHandler(handler)
+        logger.setLevel(logging.DEBUG)
+
+
+verbose_option = click.option(
+    "--verbose",
+    "-v",
+    is_flag=True,
+    expose_value=False,
+    callback=_log_to_stderr,
+    help="Also print the traceback of each failure.",
+)
+
+
 class Commands(click.Group):
+    """All commands. Gives each one --verbose, and turns errors into messages and exit statuses."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        for command in (self, *self.commands.values()):
+            verbose_option(command)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -28,6 +58,7 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except MlselError as error:
+            log_failure("The command failed.", error)
             click.echo(printable(without_secrets(f"Error: {error}")), err=True)
             ctx.exit(FAILED if isinstance(error, StudyFailed) else BAD_INPUT)
         except KeyboardInterrupt:
@@ -35,18 +66,41 @@ class Commands(click.Group):
 
 
 def say(text: str) -> None:
+    """Print text on stdout, without control characters."""
     click.echo(printable(text))
 
 
-def say_json(value: Any) -> None:
+def say_json(value: object) -> None:
+    """Print a value as JSON on stdout."""
     click.echo(json.dumps(value, indent=2))
 
 
+class _Pipe(io.FileIO):
+    """An output that drops what is written once its reader has gone, as `head` does."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
+def _as_text(pipe: _Pipe, like: IO[str]) -> io.TextIOWrapper:
+    encoding = getattr(like, "encoding", None)
+    return io.TextIOWrapper(io.BufferedWriter(pipe), encoding, "backslashreplace", line_buffering=True)
+
+
 @contextmanager
-def stdout_kept_clear() -> Iterator[Any]:
-    """Send what users' models print, also from C, to stderr. Yields the real stdout."""
+def stdout_kept_clear() -> Iterator[IO[str]]:
+    """Send what users' models print, also from C, to stderr. Yield the real stdout.
+
+    From here on, a closed pipe on either stream does not stop the study.
+    """
     sys.stdout.flush()
-    with os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace") as real:
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) is getattr(sys, f"__{name}__") and not stream.isatty():
+            setattr(sys, name, _as_text(_Pipe(stream.fileno(), "w", closefd=False), stream))
+    with _as_text(_Pipe(os.dup(1), "w"), sys.stdout) as real:
         os.dup2(2, 1)
         try:
             yield real
@@ -59,6 +113,7 @@ def stdout_kept_clear() -> Iterator[Any]:
 
 @contextmanager
 def writing(path: object) -> Iterator[None]:
+    """Turn a failure to write this file into a refusal."""
     try:
         yield
     except BrokenPipeError:

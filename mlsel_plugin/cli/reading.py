@@ -18,6 +18,7 @@ from mlsel_plugin.text import number, shorten
 @json_option
 def list_studies(experiment: str | None, limit: int, tracking_uri: str | None, as_json: bool) -> None:
     """List studies, the unfinished ones too."""
+    from mlsel_plugin.api.console import tell
     from mlsel_plugin.journal.journal import Journal
     from mlsel_plugin.report import wording
     from mlsel_plugin.tracking.reading import Store, overview
@@ -28,7 +29,10 @@ def list_studies(experiment: str | None, limit: int, tracking_uri: str | None, a
         study, journal = overview(run, store.uri), journals.get(run.data.tags.get("mlsel.journal"))
         remedy = None
         if journal and not journal.is_held():
-            remedy = "sync" if "ending" in journal.facts else "resume"
+            try:
+                remedy = "sync" if journal.facts.is_complete else "resume"
+            except MlselError as error:
+                tell(str(error))
         studies.append(study | {"needs": remedy})
         status, score = study["status"] + (f" (needs mlsel {remedy})" if remedy else ""), "-"
         if estimate := study["estimate"]:
@@ -129,7 +133,7 @@ def delete(run_id: str, yes: bool, tracking_uri: str | None, as_json: bool) -> N
         (each for each in Journal.all() if each.token == study.run.data.tags.get("mlsel.journal")), None
     )
     if journal:
-        with journal.held():
+        with journal.locked():
             deleted = study.delete()
             journal.discard()
     else:

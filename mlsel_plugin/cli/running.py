@@ -5,7 +5,7 @@ import os
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -17,7 +17,12 @@ from mlsel_plugin.cli.common import (
     stdout_kept_clear,
     store_option,
 )
-from mlsel_plugin.errors import NOT_UPLOADED, MlselError
+from mlsel_plugin.errors import FAILED, NOT_UPLOADED, MlselError
+from mlsel_plugin.logs import log_failure
+
+if TYPE_CHECKING:
+    from mlsel_plugin.config.studyfile import Origin
+    from mlsel_plugin.journal.journal import Journal
 
 set_option = click.option(
     "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a key, such as protocol.outer=3."
@@ -55,18 +60,12 @@ def run(
         target,
         [*overrides, *_keys(experiment=experiment, tracking_uri=tracking_uri)],
     )
-    with stdout_kept_clear() as stdout:
-        study = load_study(origin)
-        if not dry_run:
-            from mlsel_plugin.api.calls import live_result
-            from mlsel_plugin.runner.start import start
-
-            screen = screens.Screen(study.settings.progress, None if as_json else stdout)
-            done = start(study, screen, origin)
     if dry_run:
+        with stdout_kept_clear():
+            study = load_study(origin)
         screens.show_plan(study, as_json)
     else:
-        screens.show_end(live_result(done), done.uri, as_json)
+        _run_and_show(origin, None, as_json)
 
 
 @click.command()
@@ -75,26 +74,27 @@ def run(
 @store_option
 @json_option
 def resume(run_id: str, overrides: tuple[str, ...], tracking_uri: str | None, as_json: bool) -> None:
-    """Finish an interrupted study. --set can change the executor, such as n_jobs."""
-    from mlsel_plugin.api.calls import completed, live_result
+    """Finish an interrupted study.
+
+    It also repeats a last fit that failed. --set can change n_jobs, scheduler and fit_timeout.
+    """
+    from mlsel_plugin.api.calls import completed
     from mlsel_plugin.cli import screens
-    from mlsel_plugin.config.studyfile import Origin, load_study
-    from mlsel_plugin.runner import recovery, start
+    from mlsel_plugin.runner import recovery
+    from mlsel_plugin.runner.finished import check_same_overrides
+    from mlsel_plugin.runner.modules import check_modules
 
     journal = recovery.find_journal(run_id, tracking_uri)
-    if journal is None or "ending" in journal.facts:
-        screens.show_result(completed(run_id, journal, tracking_uri), as_json)
+    if journal is None or journal.facts.is_complete:
+        result = completed(run_id, journal, tracking_uri)
+        check_same_overrides(result._record, overrides)
+        screens.show_result(result, as_json)
         return
-    if journal.facts["origin"] is None:
+    if (origin := journal.facts.origin) is None:
         raise MlselError(f'This study began in Python. Call mlsel.resume("{run_id}", X, y, candidates=...).')
-    origin = Origin(**journal.facts["origin"])
+    check_modules(origin.folder, journal.facts.modules)
     origin = replace(origin, overrides=[*origin.overrides, *overrides, *_keys(tracking_uri=tracking_uri)])
-    with stdout_kept_clear() as stdout:
-        study = load_study(origin)
-        done = start.restart(
-            study, screens.Screen(study.settings.progress, None if as_json else stdout), journal
-        )
-    screens.show_end(live_result(done), done.uri, as_json)
+    _run_and_show(origin, journal, as_json)
 
 
 @click.command()
@@ -102,46 +102,70 @@ def resume(run_id: str, overrides: tuple[str, ...], tracking_uri: str | None, as
 @json_option
 def sync(tracking_uri: str | None, as_json: bool) -> None:
     """Upload what a tracking store has not yet received."""
-    from mlsel_plugin.api.console import Terminal
     from mlsel_plugin.journal.journal import Journal
-    from mlsel_plugin.runner import recovery
-    from mlsel_plugin.tracking.connection import resolve_uri, storable
 
-    lines: list[dict[str, Any]] = []
-    for journal in Journal.all():
-        if tracking_uri and storable(resolve_uri(tracking_uri)) != journal.facts.get("uri"):
-            continue
-        status, message = "running", "still running"
-        if not journal.is_held():
-            try:
-                with closing(Terminal(None)) as terminal:
-                    recovery.sync(journal, tracking_uri, terminal.note, terminal.uploading)
-                status, message = "complete", "complete"
-                if "ending" not in journal.facts:
-                    status, message = (
-                        "interrupted",
-                        f"uploaded so far. To finish it: mlsel resume {journal.run_id}",
-                    )
-            except MlselError as error:
-                status, message = "waiting", f"not uploaded. {error}"
-        if journal.run_id or status == "waiting":
-            lines.append({"run_id": journal.run_id, "status": status, "message": message})
+    lines = [line for journal in Journal.all() if (line := _sync_one(journal, tracking_uri))]
     if as_json:
         say_json(lines)
     else:
-        say(
-            "\n".join(f"{line['run_id']}: {line['message']}" for line in lines) or "Nothing waits for upload."
-        )
+        text = "\n".join(f"{line['run_id'] or 'A study'}: {line['message']}" for line in lines)
+        say(text or "Nothing waits for upload.")
     if any(line["status"] == "waiting" for line in lines):
         raise SystemExit(NOT_UPLOADED)
 
 
+def _run_and_show(origin: "Origin", journal: "Journal | None", as_json: bool) -> None:
+    from mlsel_plugin.api.calls import live_result
+    from mlsel_plugin.cli import screens
+    from mlsel_plugin.config.studyfile import load_study
+    from mlsel_plugin.runner.start import start
+
+    with stdout_kept_clear() as stdout:
+        study = load_study(origin)
+        done = start(
+            study, screens.Screen(study.settings.progress, None if as_json else stdout), origin, journal
+        )
+    try:
+        screens.show_end(live_result(done), done.uri, as_json)
+    finally:
+        if done.model is None:  # this matters more than an unfinished upload
+            raise SystemExit(FAILED)
+
+
+def _sync_one(journal: "Journal", tracking_uri: str | None) -> dict[str, str | None] | None:
+    """Upload one journal, and return its line of the output, if it has one."""
+    from mlsel_plugin.api.console import Terminal
+    from mlsel_plugin.runner import recovery
+    from mlsel_plugin.tracking.connection import resolve_uri, storable
+
+    status, message = "running", "still running"
+    try:
+        if tracking_uri and storable(resolve_uri(tracking_uri)) != journal.facts.uri:
+            return None
+        if not journal.is_held():
+            with closing(Terminal(None)) as terminal:
+                recovery.sync(journal, tracking_uri, terminal.note, terminal.uploading)
+            status, message = "complete", "complete"
+            if not journal.facts.is_complete:
+                status, message = (
+                    "interrupted",
+                    f"uploaded so far. To finish it: mlsel resume {journal.run_id}",
+                )
+    except MlselError as error:
+        log_failure(f"{journal.folder} could not be uploaded.", error)
+        status, message = "waiting", f"not uploaded. {error}"
+    if journal.run_id or status == "waiting":
+        return {"run_id": journal.run_id, "status": status, "message": message}
+    return None
+
+
 def _keys(**values: str | None) -> list[str]:
+    """Write options as the overrides that mean the same."""
     return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in values.items() if value]
 
 
 def _as_the_caller_meant(source: str, caller: Path) -> str:
-    """`mlflow run` starts us in the project's folder, where the caller's relative paths lead nowhere."""
+    """Resolve relative paths from the caller's folder, since `mlflow run` starts in the project's."""
     uri = os.environ.get("MLFLOW_TRACKING_URI", "")
     if uri.startswith("sqlite:///"):
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{caller / uri.removeprefix('sqlite:///')}"

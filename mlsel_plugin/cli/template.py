@@ -45,10 +45,12 @@ REMARKS = {
 
 
 def schema() -> str:
+    """Return the JSON Schema of a study file."""
     return json.dumps(StudyFile.model_json_schema(), indent=1, ensure_ascii=False) + "\n"
 
 
 def project_files(origin: Origin) -> dict[str, str]:
+    """Return the text of each file of a new project, by its name."""
     study, given = (
         load_study(origin),
         origin.read().model_dump(mode="json", exclude_unset=True, by_alias=True),
@@ -86,6 +88,7 @@ def project_files(origin: Origin) -> dict[str, str]:
 
 
 def _candidate(recipe: Recipe) -> dict[str, Any]:
+    """Write a default candidate as a section of the study file."""
     kind = type(recipe.model)
     usual = kind().get_params()
     fixed = {name: value for name, value in recipe.model.get_params().items() if value != usual[name]}

@@ -143,7 +143,9 @@ class Builder:
                 with at(f"model.{position}.space"):
                     branches = self._branches(section.space, model)
                 spaces.append([{f"{name}__{key}": values for key, values in b.items()} for b in branches])
-        return Pipeline(list(zip(names, models, strict=True))), spaces
+        resamples = any(hasattr(model, "fit_resample") for model in models)
+        pipeline = self.imported("imblearn.pipeline.Pipeline") if resamples else Pipeline
+        return pipeline(list(zip(names, models, strict=True))), spaces
 
     def _typed(self, params: dict[str, Any], model: BaseEstimator) -> dict[str, Any]:
         return {name: self.value(value, default_of(model, name)) for name, value in params.items()}

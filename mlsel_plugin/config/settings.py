@@ -29,6 +29,8 @@ class Mark(Enum):
     """It may be any Python object. A study file builds it from a description, and the journal pickles it."""
     NOT_KEPT = auto()
     """The journal does not keep it among the settings."""
+    HOW_IT_RUNS = auto()
+    """It is about the machines or the limits, so it may be given when a finished study is resumed."""
 
 
 def _as_text(value: object) -> object:
@@ -46,6 +48,7 @@ Text = Annotated[str, BeforeValidator(_as_text)]
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Task = Literal["regression", "classification"]
 Recorded = Annotated[T, Mark.RECORDED]
+HowItRuns = Annotated[T, Mark.HOW_IT_RUNS]
 Object = Annotated[Any, Mark.OBJECT]  # planning checks it
 
 
@@ -100,27 +103,27 @@ class Options(Checked):
     """Repeat the whole procedure this many times on shuffled targets, for a p-value."""
     drop_missing_target: bool = False
     """Leave out the rows that have no target, and count them."""
-    n_jobs: Whole = Field(-1, le=4096)
+    n_jobs: HowItRuns[Whole] = Field(-1, le=4096)
     """Worker processes. -1 is one for each core, and 1 fits in this process."""
     threads: Recorded[Whole] = Field(1, ge=1, le=4096)
     """BLAS and OpenMP threads for each fit."""
-    scheduler: Object = None
+    scheduler: HowItRuns[Object] = None
     """Fit on a Dask cluster: the address of its scheduler, or a client."""
-    fit_timeout: float | None = Field(None, gt=0)
+    fit_timeout: HowItRuns[float | None] = Field(None, gt=0)
     """Seconds after which a fit is stopped, and fails its trial."""
-    shortcuts: bool = True
+    shortcuts: HowItRuns[bool] = True
     """Share work between fits where that changes no score."""
-    progress: bool | None = None
+    progress: HowItRuns[bool | None] = None
     """Show a progress bar. By default only in a terminal or a notebook."""
-    max_fits: Whole = Field(1_000_000, ge=1)
+    max_fits: HowItRuns[Whole] = Field(1_000_000, ge=1)
     """Refuse a study that plans more fits than this."""
-    max_width: Whole = Field(25_000, ge=1)
+    max_width: HowItRuns[Whole] = Field(25_000, ge=1)
     """Refuse a table if automatic preprocessing would give it more columns than this."""
     name: Text | None = Field(None, min_length=1)
     """The name of the study run."""
     tags: dict[Text, Text] | None = None
     """Tags for the study run."""
-    tracking_uri: Annotated[Text | None, Mark.NOT_KEPT] = None  # it may hold a password
+    tracking_uri: Annotated[Text | None, Mark.NOT_KEPT, Mark.HOW_IT_RUNS] = None  # it may hold a password
     """The MLflow tracking store. By default MLflow's own setting."""
     experiment: Text | None = Field(None, min_length=1, max_length=480)
     """The name of the MLflow experiment. By default MLflow's own setting."""

@@ -9,11 +9,14 @@ from mlsel_plugin.fitting.worker import Worker
 from mlsel_plugin.plan.jobs import Job, Outcome
 from mlsel_plugin.plan.plan import Plan
 from mlsel_plugin.seeding import seeded_numpy
+from mlsel_plugin.stopping import raise_if_stopped
 
 TURN_SECONDS = 0.02
 
 
 class Inline:
+    """The executor for n_jobs=1. It makes fits whenever the engine waits for some."""
+
     slots = 1
 
     def __init__(self, plan: Plan) -> None:
@@ -32,6 +35,7 @@ class Inline:
                 while (self.chunk or self.backlog) and time.monotonic() < deadline:
                     self.chunk = self.chunk or deque(self.backlog.take(1))
                     ended.append((job := self.chunk.popleft(), self.worker.run(job)))
+                    raise_if_stopped()  # an estimator may have caught Ctrl-C, and returned half trained
         return ended
 
     def close(self) -> None:

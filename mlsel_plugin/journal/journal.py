@@ -1,4 +1,4 @@
-"""A study's local journal: its finished fits, and the runs that wait for MLflow."""
+"""A study's local journal: its finished fits, and the runs that wait to be uploaded to MLflow."""
 
 import io
 import json
@@ -7,8 +7,8 @@ import shutil
 import sqlite3
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,12 +17,14 @@ import numpy as np
 import platformdirs
 
 from mlsel_plugin.errors import Halted, MlselError
+from mlsel_plugin.fingerprints import matches
+from mlsel_plugin.journal.facts import FORMAT, Facts
+from mlsel_plugin.layout.place import Place
 from mlsel_plugin.layout.runs import CLOSED, Run
 from mlsel_plugin.plan.jobs import Job, Outcome
 from mlsel_plugin.record.record import check_format
 
-FORMAT = 1
-FACTS_FILE = "facts.json"
+FACTS_FILE, DATABASE_FILE = "facts.json", "journal.db"
 ARRAYS = ("responses", "draws")
 SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -34,11 +36,13 @@ CREATE TABLE IF NOT EXISTS sent AS SELECT 0 AS position;
 
 
 def home() -> Path:
+    """Return the folder that holds all journals."""
     return Path(os.environ.get("MLSEL_HOME") or platformdirs.user_state_dir("mlsel")).expanduser().absolute()
 
 
 @contextmanager
 def on_disk() -> Iterator[None]:
+    """Turn a failure to write inside into a stop from which the study can be resumed."""
     try:
         yield
     except (OSError, sqlite3.OperationalError) as error:
@@ -49,23 +53,26 @@ def on_disk() -> Iterator[None]:
 
 
 class Journal:
-    """A folder. Its facts can be read at any time, and the rest only by the one process that holds it."""
+    """One study's folder. Any process may read its facts. Only the one that holds it may use the rest."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.facts: dict[str, Any] = json.loads((folder / FACTS_FILE).read_bytes())
-        self.turn = threading.Lock()
+        self._facts_text = (folder / FACTS_FILE).read_bytes()
+        self._db_lock = threading.Lock()
+        self._reopened: dict[str, set[str]] = {}  # the metrics that each reopened run has already
 
     @classmethod
-    def create(cls, **facts: Any) -> Self:
+    def create(cls, facts: Facts) -> Self:
+        """Make a new journal."""
         folder = home() / uuid.uuid4().hex
         with on_disk():
             folder.mkdir(parents=True, mode=0o700)
-            _replace(folder / FACTS_FILE, {"format": FORMAT} | facts)
+            _write_facts(folder / FACTS_FILE, facts)
         return cls(folder)
 
     @classmethod
     def all(cls) -> Iterator[Self]:
+        """Yield every journal, the damaged ones too."""
         for file in sorted(home().glob(f"*/{FACTS_FILE}")):
             try:
                 yield cls(file.parent)
@@ -74,66 +81,91 @@ class Journal:
 
     @property
     def token(self) -> str:
+        """The journal's name, which the study run has as the tag mlsel.journal."""
         return self.folder.name
 
     @property
     def run_id(self) -> str | None:
-        return self.facts.get("place", {}).get("study") or None
+        """The id of the study run, or None if there is none yet or the facts cannot be read."""
+        with suppress(ValueError, LookupError, TypeError):
+            return str(json.loads(self._facts_text)["place"]["study"])
+        return None
 
-    def check_format(self) -> None:
-        check_format(self.facts.get("format"), f"The journal {self.folder}", FORMAT)
+    @property
+    def facts(self) -> Facts:
+        """The facts. Reading them is refused if the file is damaged or has a newer format."""
+        try:
+            content = json.loads(self._facts_text)
+            check_format(content["format"], f"The journal {self.folder}", FORMAT)
+            return Facts.model_validate(content)
+        except MlselError:
+            raise
+        except (ValueError, LookupError, TypeError) as error:
+            raise self._damaged(FACTS_FILE) from error
+
+    @property
+    def place(self) -> Place:
+        """Where the study's runs are. Ask only once the study has its run."""
+        place = self.facts.place
+        assert place is not None
+        return place
 
     def is_held(self) -> bool:
+        """Return whether a process is working on this journal."""
         try:
-            with self._lock():
+            with self._file_lock():
                 return False
         except filelock.Timeout:
             return True
 
     @contextmanager
-    def held(self) -> Iterator[Self]:
-        self.check_format()
+    def locked(self) -> Iterator[None]:
+        """Keep other processes out, without reading anything. That is enough to discard a journal."""
         try:
-            lock = self._lock().acquire()
+            lock = self._file_lock().acquire()
         except filelock.Timeout:
             raise MlselError(
                 f"The study {self.run_id} is still running. Wait for it, or stop it first."
             ) from None
         with lock:
-            with on_disk():
-                self.facts = Journal(self.folder).facts
-                self.db = sqlite3.connect(self.folder / "journal.db", check_same_thread=False)
-                self.db.executescript("PRAGMA locking_mode = EXCLUSIVE;" + SCHEMA)
             try:
-                self.has_outcomes = bool(self._ask("SELECT 1 FROM outcomes LIMIT 1"))
-                logged = (
-                    run for (runs,) in self.db.execute("SELECT runs FROM outbox") for run in json.loads(runs)
-                )
-                self.closed = {run["key"] for run in logged if run["status"] in CLOSED}
-                yield self
+                yield
             finally:
-                with self.turn:
-                    self.db.close()
                 if not (self.folder / FACTS_FILE).exists():
                     shutil.rmtree(self.folder, ignore_errors=True)
 
-    def note(self, **facts: Any) -> None:
+    @contextmanager
+    def held(self) -> Iterator[Self]:
+        """Keep other processes out, and open the journal for reading and writing."""
+        with self.locked():
+            with on_disk():
+                self._facts_text = (self.folder / FACTS_FILE).read_bytes()
+                self._undelivered = self.facts.undelivered
+                self._db = sqlite3.connect(self.folder / DATABASE_FILE, check_same_thread=False)
+            try:
+                self._read_database()
+                yield self
+            finally:
+                with self._db_lock:
+                    self._db.close()
+
+    def note(self, **changes: object) -> None:
+        """Change some facts, on disk too."""
         with on_disk():
-            _replace(self.folder / FACTS_FILE, self.facts | facts)
-        self.facts |= facts
+            self._facts_text = _write_facts(self.folder / FACTS_FILE, self.facts.model_copy(update=changes))
 
     def discard(self) -> None:
-        """The folder goes when it is let go. Without its facts it is no journal, so a kill does no harm."""
+        """Remove the journal. Its folder goes with the lock, and is no journal without its facts."""
         (self.folder / FACTS_FILE).unlink()
 
     def recall(self, job: Job) -> Outcome | None:
-        """A delivered model is not kept, so its fit is made again."""
-        if job.deliver or not self.has_outcomes:
+        """Return a job's stored outcome. Models are not stored, so a fit that may deliver one has none."""
+        if not self._has_outcomes or (job.deliver and self._undelivered in (None, job.candidate)):
             return None
         for theta, outcome, packed in self._ask(
             "SELECT theta, outcome, arrays FROM outcomes WHERE job = ?", job.key
         ):
-            if theta != job.theta.key:
+            if not matches(theta, job.theta.key):
                 raise MlselError(
                     f'The sampler now proposes another θ for trial {job.trial} of "{job.candidate}", so the '
                     "study cannot go on. Use the same space, a seeded sampler and the same version of Optuna."
@@ -146,21 +178,30 @@ class Journal:
         return None
 
     def keep(self, ended: Sequence[tuple[Job, Outcome]]) -> None:
+        """Store the outcomes of finished jobs."""
         rows = [(job.key, job.theta.key, *_pack(outcome)) for job, outcome in ended]
         self._write("INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?, ?)", rows)
 
     def post(self, runs: Sequence[Run]) -> None:
         """Queue runs for MLflow, except those that an earlier attempt at the study closed."""
-        if fresh := [run for run in runs if run["key"] not in self.closed]:
+        if fresh := [self._without_logged(run) for run in runs if run["key"] not in self._closed]:
             self._write("INSERT INTO outbox (size, runs) VALUES (?, ?)", [(len(fresh), json.dumps(fresh))])
 
+    def reopen(self, keys: Collection[str]) -> None:
+        """Let these closed runs be posted again. The metrics that they had are not sent twice."""
+        self._closed -= set(keys)
+        for run in self._posted_runs():
+            if run["key"] in keys:
+                self._reopened.setdefault(run["key"], set()).update(name for name, _, _ in run["metrics"])
+
     def waiting(self) -> int:
+        """Return the number of runs that MLflow does not have yet."""
         return int(
             self._ask("SELECT total(size) FROM outbox WHERE position > (SELECT position FROM sent)")[0][0]
         )
 
     def next_runs(self, about: int) -> tuple[int, list[Run]]:
-        """The oldest waiting runs, and the position to mark once MLflow has them."""
+        """Return the oldest waiting runs, and the position to mark once MLflow has them."""
         ((position, text),) = self._ask(
             """SELECT max(position), group_concat(json_array(position, json(runs))) FROM (
                  SELECT *, sum(size) OVER (ORDER BY position) - size AS before FROM (
@@ -172,18 +213,47 @@ class Journal:
         return position or 0, [run for _, runs in sorted(json.loads(f"[{text or ''}]")) for run in runs]
 
     def mark_sent(self, position: int) -> None:
+        """Note that MLflow has all runs up to this position."""
         self._write("UPDATE sent SET position = ?", [(position,)])
 
-    def _lock(self) -> filelock.BaseFileLock:
+    def _read_database(self) -> None:
+        try:
+            with on_disk():
+                self._db.executescript("PRAGMA locking_mode = EXCLUSIVE;" + SCHEMA)
+            if self._ask("PRAGMA quick_check(1)") != [("ok",)]:
+                raise self._damaged(DATABASE_FILE)
+            self._has_outcomes = bool(self._ask("SELECT 1 FROM outcomes LIMIT 1"))
+            self._closed = {run["key"] for run in self._posted_runs() if run["status"] in CLOSED}
+        except (sqlite3.DatabaseError, json.JSONDecodeError) as error:
+            raise self._damaged(DATABASE_FILE) from error
+
+    def _damaged(self, file: str) -> MlselError:
+        drop = f"mlsel delete {self.run_id}" if self.run_id else "`mlsel delete RUN`, or remove that folder"
+        return MlselError(
+            f"The journal's file {self.folder / file} is damaged. Restore it from a copy, or drop the "
+            f"study: {drop}"
+        )
+
+    def _posted_runs(self) -> Iterator[Run]:
+        for (runs,) in self._db.execute("SELECT runs FROM outbox"):
+            yield from json.loads(runs)
+
+    def _without_logged(self, run: Run) -> Run:
+        if logged := self._reopened.get(run["key"]):
+            run = run.copy()
+            run["metrics"] = [metric for metric in run["metrics"] if metric[0] not in logged]
+        return run
+
+    def _file_lock(self) -> filelock.BaseFileLock:
         return filelock.FileLock(self.folder / "lock", timeout=0.2)
 
     def _ask(self, query: str, *values: Any) -> list[Any]:
-        with self.turn:
-            return self.db.execute(query, values).fetchall()
+        with self._db_lock:
+            return self._db.execute(query, values).fetchall()
 
     def _write(self, statement: str, rows: Sequence[tuple[Any, ...]]) -> None:
-        with on_disk(), self.turn, self.db:
-            self.db.executemany(statement, rows)
+        with on_disk(), self._db_lock, self._db:
+            self._db.executemany(statement, rows)
 
 
 def _pack(outcome: Outcome) -> tuple[str, bytes | None]:
@@ -197,10 +267,12 @@ def _pack(outcome: Outcome) -> tuple[str, bytes | None]:
     return plain, buffer.getvalue()
 
 
-def _replace(file: Path, facts: dict[str, Any]) -> None:
-    draft = file.with_suffix(".draft")
-    with draft.open("w", encoding="utf-8") as stream:
-        json.dump(facts, stream)
+def _write_facts(file: Path, facts: Facts) -> bytes:
+    """Replace the file in one step, so that a kill leaves the old facts or the new. Return its content."""
+    draft, text = file.with_suffix(".draft"), json.dumps(facts.to_json()).encode()
+    with draft.open("wb") as stream:
+        stream.write(text)
         stream.flush()
         os.fsync(stream.fileno())
     draft.replace(file)
+    return text

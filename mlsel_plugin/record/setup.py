@@ -12,7 +12,7 @@ from mlsel_plugin.config.planning import Study
 from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.data.digests import data_digests
-from mlsel_plugin.fingerprints import fingerprint, label
+from mlsel_plugin.fingerprints import fingerprint, label, matches
 from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.plan.boosters import library
 from mlsel_plugin.plan.plan import Recipe, last_step
@@ -42,7 +42,7 @@ def describe(study: Study) -> Setup:
             MetricNote(name=m.name, greater_is_better=m.greater_is_better, scale=m.scale, source=m.source)
             for m in plan.metrics
         ],
-        candidates={name: _candidate(recipe) for name, recipe in plan.recipes.items()},
+        candidates={name: describe_candidate(recipe) for name, recipe in plan.recipes.items()},
         inner_repeats=plan.folding.inner_repeats,
         assumptions=study.assumptions,
         versions={"mlsel": __version__, "python": platform.python_version()}
@@ -74,14 +74,22 @@ def differences(before: Setup, now: Setup) -> list[str]:
         changed.append(f"the metrics (they were {', '.join(metric.name for metric in before.metrics)})")
     if before.data.positive != now.data.positive:
         changed.append(f"positive (it was {before.data.positive})")
-    if list(before.candidates) != list(now.candidates):
-        return [*changed, f"the candidates (they were {', '.join(before.candidates)})"]
-    for name, note in before.candidates.items():
-        other = now.candidates[name].model_dump()
+    if ("id" in before.data.roles) != ("id" in now.data.roles):
+        changed.append(f"id (it was {before.data.roles.get('id')})")
+    return changed + candidate_differences(before.candidates, now.candidates)
+
+
+def candidate_differences(before: dict[str, CandidateNote], now: dict[str, CandidateNote]) -> list[str]:
+    """List, in words, how two sets of candidates differ."""
+    if list(before) != list(now):
+        return [f"the candidates (they were {', '.join(before)})"]
+    changed = []
+    for name, note in before.items():
+        other = now[name].model_dump()
         parts = [
-            key for key, value in note.model_dump().items() if value != other[key] and key != "fingerprint"
+            key for key, value in note.model_dump(exclude={"fingerprint"}).items() if value != other[key]
         ]
-        if parts or note.fingerprint != other["fingerprint"]:
+        if parts or not matches(note.fingerprint, now[name].fingerprint):
             changed.append(f'the {" and ".join(parts) or "model or space"} of "{name}"')
     return changed
 
@@ -121,7 +129,8 @@ def _data(data: Dataset) -> DataNote:
     )
 
 
-def _candidate(recipe: Recipe) -> CandidateNote:
+def describe_candidate(recipe: Recipe) -> CandidateNote:
+    """Describe a candidate in plain values."""
     return CandidateNote(
         model=str(label(recipe.model)),
         space=recipe.space.describe(),

@@ -10,34 +10,37 @@ from mlsel_plugin.plan.jobs import Job, Outcome, Search, Trial
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.search.engine import Observer
 from mlsel_plugin.splitting.splits import Fold
+from mlsel_plugin.stopping import raise_if_stopped
 from mlsel_plugin.text import duration
 
 FITS_TIMED = 10
 
 
 class ProgressListener:
-    """Whoever waits for the study."""
+    """Hears what a user should see while a study runs. This base class shows nothing."""
 
     def note(self, message: str) -> None:
-        pass
+        """Show a remark."""
 
     def started(self, study: Study, run_id: str, url: str) -> None:
-        pass
+        """The study has its run, and the fits begin."""
 
     def fitted(self, done: int, total: int) -> None:
-        pass
+        """So many fits are done."""
 
     def concluded(self, record: Record) -> None:
-        pass
+        """The answer is known, but not yet uploaded."""
 
     def uploading(self, left: int) -> None:
-        pass
+        """So many runs are left to upload."""
 
     def close(self) -> None:
-        pass
+        """Remove any progress bar."""
 
 
 class JournalObserver(Observer):
+    """Keeps each fit in the journal, queues its runs for MLflow, and reports progress."""
+
     def __init__(self, study: Study, journal: Journal, listener: ProgressListener) -> None:
         self.plan, self.journal, self.listener = study.plan, journal, listener
         self.tree = Tree(study)
@@ -51,11 +54,12 @@ class JournalObserver(Observer):
         return outcome
 
     def jobs_ended(self, ended: list[tuple[Job, Outcome]]) -> None:
+        raise_if_stopped()  # a sampler or a space function may have caught Ctrl-C
         if ended:
             self.journal.keep(ended)
             self.done += sum(self._fits(job) for job, _ in ended)
             if self.slow_upload:
-                self._weigh_upload(ended, *self.slow_upload)
+                self._warn_of_slow_upload(ended, *self.slow_upload)
         self.listener.fitted(self.done, self.total)
 
     def search_started(self, candidate: str, fold: Fold) -> None:
@@ -73,7 +77,8 @@ class JournalObserver(Observer):
     def _fits(self, job: Job) -> int:
         return self.plan.n_fits if job.kind == "permutation" else int(job.kind in ("fit", "refit"))
 
-    def _weigh_upload(self, ended: list[tuple[Job, Outcome]], run_seconds: float, slots: int) -> None:
+    def _warn_of_slow_upload(self, ended: list[tuple[Job, Outcome]], run_seconds: float, slots: int) -> None:
+        """Once some fits are timed, warn if uploading will take much longer than fitting."""
         for job, outcome in ended:
             self.seconds[job.candidate].append(outcome.seconds)
         recipes = self.plan.recipes

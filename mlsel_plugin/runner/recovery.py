@@ -1,8 +1,8 @@
 """Find the journals that studies left behind, and send what they hold."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 
+from mlsel_plugin.compat import in_workspace
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.journal.journal import Journal
 
@@ -10,7 +10,7 @@ Note = Callable[[str], None]
 
 
 def find_journal(run_id: str, tracking_uri: str | None) -> Journal | None:
-    """The journal of a study that can go on, or None if the study is complete."""
+    """Return the journal of a study that can be resumed, or None if the study is complete."""
     journals = list(Journal.all())
     found = [each for each in journals if len(run_id) >= 6 and (each.run_id or "").startswith(run_id)]
     if len(found) != 1:
@@ -28,15 +28,14 @@ def find_journal(run_id: str, tracking_uri: str | None) -> Journal | None:
                 "MLSEL_HOME."
             )
         with found[0].held():  # it was killed between making its run and noting that
-            found[0].note(place=asdict(place_of(run)))
-    found[0].check_format()
+            found[0].note(place=place_of(run))
     if found[0].is_held():
         raise MlselError(f"The study {found[0].run_id} is still running. Wait for it, or stop it first.")
     return found[0]
 
 
 def sync(journal: Journal, tracking_uri: str | None, note: Note, progress: Callable[[int], None]) -> str:
-    """Upload what the journal holds. Returns the store's URI."""
+    """Upload what the journal holds, and return the store's URI."""
     from mlsel_plugin.runner.tracked import reconnect
     from mlsel_plugin.tracking.connection import explained, quiet_mlflow, retry
     from mlsel_plugin.tracking.finishing import patience, publish
@@ -44,7 +43,7 @@ def sync(journal: Journal, tracking_uri: str | None, note: Note, progress: Calla
     from mlsel_plugin.tracking.reading import Store
     from mlsel_plugin.tracking.uploader import Uploader
 
-    with quiet_mlflow(), journal.held():
+    with quiet_mlflow(), journal.held(), in_workspace(journal.facts.workspace):
         client = reconnect(journal, tracking_uri)
         uri = str(client.tracking_uri)
         if journal.run_id is None:
@@ -52,14 +51,14 @@ def sync(journal: Journal, tracking_uri: str | None, note: Note, progress: Calla
             if not own:  # it was killed before it had a run
                 journal.discard()
                 return uri
-            journal.note(place=asdict(place_of(own[0])))
+            journal.note(place=place_of(own[0]))
         uploader = Uploader(client, journal, note, is_new=False)
         with explained(uri):
             if retry(lambda: client.get_run(uploader.place.study), 2).info.lifecycle_stage != "active":
                 raise MlselError(
                     f"It is deleted. Restore it, or drop its journal: mlsel delete {journal.run_id}"
                 )
-            if "ending" in journal.facts:
+            if journal.facts.ending:
                 publish(uploader, progress)
             else:
                 uploader.drain(patience(), progress)

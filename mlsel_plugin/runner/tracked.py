@@ -1,31 +1,31 @@
-"""A study's course: open its run, drive the engine, and finish or stop with nothing lost."""
+"""Run a study with a journal and MLflow runs. However it ends or stops, no finished fit is lost."""
 
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mlflow import MlflowClient
+from sklearn.base import BaseEstimator
 
-from mlsel_plugin.conclusions.conclude import chosen_trial, summarise
+from mlsel_plugin.compat import active_workspace, in_workspace
 from mlsel_plugin.config.planning import Study
 from mlsel_plugin.config.studyfile import Origin
 from mlsel_plugin.errors import Halted, MlselError, StudyFailed
 from mlsel_plugin.execution.executors import ClosableExecutor
+from mlsel_plugin.journal.facts import Ending
 from mlsel_plugin.journal.journal import Journal
 from mlsel_plugin.layout.place import link, url
-from mlsel_plugin.layout.runs import killed
+from mlsel_plugin.layout.runs import STUDY_KEY, key_of, killed
 from mlsel_plugin.layout.tree import study_failed
+from mlsel_plugin.logs import log_failure
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.record.setup import describe, differences
 from mlsel_plugin.record.summary import Setup
-from mlsel_plugin.record.tables import tabulate
-from mlsel_plugin.runner.memory import remember
+from mlsel_plugin.runner.core import run_study
+from mlsel_plugin.runner.memory import first_facts
 from mlsel_plugin.runner.observer import JournalObserver, ProgressListener
-from mlsel_plugin.search import procedure
-from mlsel_plugin.search.engine import drive
-from mlsel_plugin.search.samplers import quiet_optuna
+from mlsel_plugin.splitting.splits import FINAL
 from mlsel_plugin.text import without_secrets
 from mlsel_plugin.tracking.connection import (
     connect,
@@ -36,8 +36,9 @@ from mlsel_plugin.tracking.connection import (
     retry,
     storable,
 )
-from mlsel_plugin.tracking.finishing import publish, stage_artifacts
+from mlsel_plugin.tracking.finishing import patience, publish, stage_artifacts
 from mlsel_plugin.tracking.opening import log_setup, open_study
+from mlsel_plugin.tracking.reopening import reopen
 from mlsel_plugin.tracking.uploader import Uploader
 from mlsel_plugin.tracking.writers import ClientWriter
 
@@ -47,69 +48,100 @@ REQUESTS_PER_RUN = 3
 
 @dataclass(frozen=True)
 class Finished:
+    """A study that reached its estimate, and where it was logged."""
+
     record: Record
     run_id: str
     uri: str
     url: str
-    model: Any
+    model: BaseEstimator | None  # None if its last fit failed
     params: dict[str, Any]
     model_uri: str | None
-    waiting_in: Path | None  # the journal, if MLflow does not have everything yet
+    uploaded: bool
 
 
-def begin(
-    study: Study, executor: ClosableExecutor, listener: ProgressListener, origin: Origin | None
+def run_tracked(
+    study: Study,
+    executor: ClosableExecutor,
+    listener: ProgressListener,
+    origin: Origin | None,
+    journal: Journal | None,
 ) -> Finished:
-    uri, setup = resolve_uri(study.settings.tracking_uri), describe(study)
-    with explained(uri):
-        client = connect(uri, may_create=True)
-    facts = {"uri": storable(uri), "name": study.name, "setup": setup.model_dump(mode="json")}
-    with Journal.create(**facts, **remember(study, origin)).held() as journal:
-        with explained(uri):
-            try:
-                place = retry(
-                    lambda: open_study(client, study, origin, journal.token, listener.note), OPENING_SECONDS
-                )
-            except Exception as error:
-                if is_refusal(error):
-                    journal.discard()
-                else:  # the run may have been made, and without its journal could never be ended
-                    listener.note("If `mlsel list` shows this study later, `mlsel resume` finishes it.")
-                raise
-        journal.note(place=asdict(place))
-        return _Course(
-            study, setup, executor, listener, Uploader(client, journal, listener.note, is_new=True)
-        ).run()
-
-
-def carry_on(
-    study: Study, executor: ClosableExecutor, listener: ProgressListener, journal: Journal
-) -> Finished:
-    setup, before = describe(study), Setup.model_validate(journal.facts["setup"])
-    if changed := differences(before, setup):
-        raise MlselError(
-            f"This has changed since the study began: {'; '.join(changed)}. Put it back, or start anew."
-        )
-    if newer := [f"{name} {was}" for name, was in before.versions.items() if setup.versions.get(name) != was]:
-        listener.note(f"The study began with {', '.join(newer)}, and goes on with other versions.")
-    setup = setup.model_copy(update={"settings": before.settings})
-    with journal.held():
-        client = reconnect(journal, study.settings.tracking_uri)
-        return _Course(
-            study, setup, executor, listener, Uploader(client, journal, listener.note, is_new=False)
-        ).run()
+    """Run a study from its journal. A new study is one whose journal is still empty."""
+    setup = _resumed_setup(study, journal.facts.setup, listener) if journal else describe(study)
+    with in_workspace(journal.facts.workspace if journal else None):
+        if journal:
+            client = reconnect(journal, study.settings.tracking_uri)
+        else:
+            with explained(uri := resolve_uri(study.settings.tracking_uri)):
+                client = connect(uri, may_create=True)
+            journal = Journal.create(first_facts(study, setup, origin, storable(uri), active_workspace()))
+        with journal.held():
+            is_new = journal.facts.place is None
+            with explained(str(client.tracking_uri)):
+                if is_new:
+                    _open_run(client, study, origin, journal, listener)
+                elif (candidate := journal.facts.undelivered) is not None:
+                    _reopen_last_fit(client, journal, candidate, listener)
+            uploader = Uploader(client, journal, listener.note, is_new)
+            return _Attempt(study, setup, executor, listener, uploader).run()
 
 
 def reconnect(journal: Journal, given: str | None) -> MlflowClient:
-    """The journal keeps no password, so the present setting is used where it names the same store."""
-    stored, present = journal.facts["uri"], resolve_uri(given)
+    """Connect to a journal's store. It keeps no password, so prefer the present URI of the same store."""
+    stored, present = journal.facts.uri, resolve_uri(given)
     uri = present if given or storable(present) == stored else stored
     with explained(uri):
         return connect(uri)
 
 
+def _resumed_setup(study: Study, before: Setup, listener: ProgressListener) -> Setup:
+    """Return the setup of a resumed study. Refuse any change that could alter its result."""
+    setup = describe(study)
+    if changed := differences(before, setup):
+        raise MlselError(
+            f"This has changed since the study began: {'; '.join(changed)}. Put it back, or start a new "
+            "study."
+        )
+    if newer := [f"{name} {was}" for name, was in before.versions.items() if setup.versions.get(name) != was]:
+        listener.note(f"The study began with {', '.join(newer)}, and goes on with other versions.")
+    return setup.model_copy(update={"settings": before.settings})  # without any that are newer than the study
+
+
+def _open_run(
+    client: MlflowClient, study: Study, origin: Origin | None, journal: Journal, listener: ProgressListener
+) -> None:
+    try:
+        place = retry(
+            lambda: open_study(client, study, origin, journal.token, listener.note), OPENING_SECONDS
+        )
+    except Exception as error:
+        if is_refusal(error):
+            journal.discard()
+        else:  # the run may have been made, and without its journal could never be ended
+            listener.note("If `mlsel list` shows this study later, `mlsel resume` finishes it.")
+        raise
+    journal.note(place=place)
+
+
+def _reopen_last_fit(
+    client: MlflowClient, journal: Journal, candidate: str, listener: ProgressListener
+) -> None:
+    """Finish the upload of an attempt that gave no model, and reopen the runs that its last fit ended."""
+    uploader = Uploader(client, journal, listener.note, is_new=False)
+    if journal.facts.ending:
+        publish(uploader, listener.uploading)
+    else:
+        uploader.drain(patience(), listener.uploading)
+    keys = [STUDY_KEY, key_of(candidate), key_of(candidate, FINAL), f"{key_of(candidate, FINAL)}/refit"]
+    retry(lambda: reopen(client, journal.place, keys), OPENING_SECONDS)
+    journal.reopen(keys)
+
+
 @dataclass(frozen=True)
-class _Course:
+class _Attempt:
+    """One go at a study, from its first missing fit to its upload."""
+
     study: Study
     setup: Setup
     executor: ClosableExecutor
@@ -117,7 +149,7 @@ class _Course:
     uploader: Uploader
 
     def run(self) -> Finished:
-        journal, run_id = self.uploader.journal, self.uploader.place.study
+        journal = self.uploader.journal
         observer = JournalObserver(self.study, journal, self.listener)
         try:
             return self._finish(observer)
@@ -130,35 +162,46 @@ class _Course:
             with suppress(Halted):
                 journal.post([killed(run) for run in observer.tree.open.values()])
             self.uploader.abandon()
-            call = f"mlsel.resume({run_id!r}, X, y, candidates=...)"
-            self.listener.note(
-                f"Stopped. To go on: {f'mlsel resume {run_id}' if journal.facts['origin'] else call}"
-            )
+            self.listener.note(f"Stopped. To go on: {self._how_to_resume()}")
             raise
 
     def _finish(self, observer: JournalObserver) -> Finished:
-        study, uploader, plan = self.study, self.uploader, self.study.plan
+        study, uploader = self.study, self.uploader
         journal, place, uri = uploader.journal, uploader.place, str(uploader.client.tracking_uri)
         address = url(uri, link(place.experiment, place.study))
         with explained(uri):
             retry(lambda: self._announce(observer), OPENING_SECONDS)
         self.listener.started(study, place.study, address)
         uploader.thread.start()
-        with quiet_optuna():
-            evidence = drive(procedure.study(plan, observer), self.executor, observer)
-        self.executor.close()
-        summary = summarise(study, self.setup, evidence).model_copy(
-            update={"source": journal.facts["source"]}
+        done = run_study(study, observer, self.executor, self.setup)
+        evidence, summary = (
+            done.evidence,
+            done.record.summary.model_copy(update={"source": journal.facts.source}),
         )
-        journal.post(list(observer.tree.concluded(summary.conclusions)))
-        record = Record(summary, tabulate(plan, evidence, study.settings.log_rows).get)
+        record = replace(done.record, summary=summary)
+        journal.post(list(observer.tree.concluded(record.conclusions)))
         self.listener.concluded(record)
         stage_artifacts(journal, study, evidence, record, self.listener.note)
-        model_uri, waiting_in = self._publish()
-        params = chosen_trial(plan, evidence).theta.values
-        return Finished(record, place.study, uri, address, evidence.model, params, model_uri, waiting_in)
+        model_uri, uploaded = self._publish()
+        last = evidence.searches[evidence.delivered, study.plan.folding.delivering]
+        if evidence.model is None:
+            self.listener.note(
+                f'There is no model, as "{last.candidate}" could not be fitted on all rows: {last.error} '
+                "The estimate stands. To repeat that fit alone, perhaps with a higher fit_timeout: "
+                f"{self._how_to_resume()}"
+            )
+        assert last.chosen is not None
+        params = last.chosen.theta.values
+        return Finished(record, place.study, uri, address, evidence.model, params, model_uri, uploaded)
+
+    def _how_to_resume(self) -> str:
+        run_id = self.uploader.place.study
+        if self.uploader.journal.facts.origin:
+            return f"mlsel resume {run_id}"
+        return f"mlsel.resume({run_id!r}, X, y, candidates=...)"
 
     def _announce(self, observer: JournalObserver) -> None:
+        """Mark the study run as running, log its settings, and time those requests."""
         client, place = self.uploader.client, self.uploader.place
         if not self.uploader.is_new:
             client.update_run(place.study, "RUNNING")
@@ -168,20 +211,24 @@ class _Course:
         if isinstance(self.uploader.writer, ClientWriter):
             observer.slow_upload = run_seconds, self.executor.slots
 
-    def _publish(self) -> tuple[str | None, Path | None]:
-        folder = self.uploader.journal.folder
+    def _publish(self) -> tuple[str | None, bool]:
+        """Upload what is left. Return the model's URI, and whether MLflow has the whole study."""
         try:
-            return publish(self.uploader, self.listener.uploading), None
+            return publish(self.uploader, self.listener.uploading), True
         except Exception as error:
+            log_failure("The upload did not finish.", error)
             self.listener.note(
-                f"The tracking store does not have the whole study yet ({reason(error)}). The rest, with the "
-                f"model and the artifacts, is safe in {folder}. To upload it, run: mlsel sync"
+                f"The upload did not finish ({reason(error)}). The rest, with the model and the artifacts, "
+                f"is safe in {self.uploader.journal.folder}. To upload it, run: mlsel sync (with --verbose "
+                "for a traceback)"
             )
-            return None, folder
+            return None, False
 
     def _fail(self, observer: JournalObserver, error: StudyFailed) -> None:
         journal = self.uploader.journal
         message = without_secrets(str(error)) if self.study.settings.log_rows else "The study failed."
         journal.post(observer.tree.failed())
-        journal.note(ending={"run": study_failed(self.study.name, message)})
+        journal.note(
+            ending=Ending(run=study_failed(self.study.name, message), register=None), undelivered=None
+        )
         self._publish()

@@ -18,6 +18,10 @@ Searches = dict[tuple[str, Fold], Search]
 
 
 def study(plan: Plan, observer: Observer) -> Routine[Evidence]:
+    """Search every candidate in every fold, choose the winners, and score them.
+
+    If only the last fit on all rows fails, the estimate still stands, and the evidence has no model.
+    """
     folding = plan.folding
     done = yield [
         _search_and_refit(plan, name, fold, observer) for fold in folding.folds for name in plan.recipes
@@ -30,14 +34,17 @@ def study(plan: Plan, observer: Observer) -> Routine[Evidence]:
         winners = [delivered] * len(winners)
     else:
         delivered = winners[0] if len(folding.folds) == 1 else _final_winner(plan, searches, assessed)
-    if error := searches[delivered, folding.delivering].error:
-        raise StudyFailed(f'"{delivered}" was selected, but could not be fitted on all rows: {error}')
+    if not (last := searches[delivered, folding.delivering]).chosen:
+        raise StudyFailed(
+            f'"{delivered}" was selected, but each trial of its last search failed: {last.error}'
+        )
     baseline = yield [Job("baseline", fold=fold, split=split) for fold, split in folding.assessed]
     permutations = yield [Job("permutation", trial=number) for number in range(plan.permutations)]
     return Evidence(searches, assessed, winners, favourites, delivered, baseline, permutations)
 
 
 def mean_score(plan: Plan, outcomes: Iterable[Outcome]) -> float:
+    """Return the mean held-out score, in the metric that chooses."""
     return float(np.mean([outcome.held[plan.metric.name] for outcome in outcomes]))
 
 
@@ -62,15 +69,18 @@ def _search_and_refit(plan: Plan, candidate: str, fold: Fold, observer: Observer
 
 
 def _winner(plan: Plan, searches: Searches, fold: Fold, among: Iterable[str]) -> str:
-    """The best on validation. Its failure is the study's, as any way round it would flatter."""
+    """Return the candidate with the best validation score.
+
+    Raise if its refit in an outer fold failed, since skipping the fold would bias the estimate.
+    """
     chosen = {name: trial for name in among if (trial := searches[name, fold].chosen)}
     if not chosen:
         raise StudyFailed(f"Every candidate failed in fold {fold}. {_distinct_errors(searches.values())}")
     winner = min(chosen, key=lambda name: plan.metric.loss(chosen[name].validation[plan.metric.name]))
-    if error := searches[winner, fold].error:
+    if fold != FINAL and (error := searches[winner, fold].error):
         raise StudyFailed(
             f'"{winner}" won fold {fold}, but could not be refitted and scored there: {error} '
-            "Leaving the fold out would flatter the estimate, so mend or remove that candidate."
+            "Leaving the fold out would bias the estimate, so fix or remove that candidate."
         )
     return winner
 
@@ -80,11 +90,12 @@ def _final_winner(plan: Plan, searches: Searches, assessed: Iterable[str]) -> st
 
 
 def _assess(plan: Plan, searches: Searches, winners: list[str]) -> Routine[dict[str, list[Outcome]]]:
-    """Each candidate's outcomes on the assessed splits, if it has them all."""
+    """Return each candidate's outcomes on the assessed splits, if it has them all."""
     assessed = {}
     for name in plan.recipes:
         own = [searches[name, fold] for fold, _ in plan.folding.assessed]
-        if any(search.error for search in own):
+        # With no test rows, the winner's scores come from its trials and do not need its last fit.
+        if any(search.error for search in own) and (plan.folding.outer or name not in winners):
             continue
         if plan.folding.outer:
             outcomes = [search.refit for search in own if search.refit]
@@ -106,5 +117,6 @@ def _assess(plan: Plan, searches: Searches, winners: list[str]) -> Routine[dict[
 def _distinct_errors(searches: Iterable[Search]) -> str:
     errors = Counter(f"{s.candidate}: {trial.error}" for s in searches for trial in s.trials if trial.error)
     listed = "".join(f"\n  {times} x {shorten(error, 400)}" for error, times in errors.most_common(5))
-    met_raw_rows = any(words in listed for words in ("could not convert string", "contains NaN"))
-    return listed + '\nFor text or gaps in the features, give the candidate preprocess="auto".' * met_raw_rows
+    if "could not convert string" in listed or "contains NaN" in listed:
+        listed += '\nFor text or gaps in the features, give the candidate preprocess="auto".'
+    return listed

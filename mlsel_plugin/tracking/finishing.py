@@ -10,12 +10,13 @@ from mlflow.exceptions import MlflowException
 from mlsel_plugin.config.planning import Study
 from mlsel_plugin.delivery import portable, shipping
 from mlsel_plugin.errors import one_line
+from mlsel_plugin.journal.facts import Ending
 from mlsel_plugin.journal.journal import Journal, on_disk
 from mlsel_plugin.layout.description import describe
-from mlsel_plugin.layout.place import Place
-from mlsel_plugin.layout.runs import Run, clean_tags
+from mlsel_plugin.layout.runs import clean_tags
 from mlsel_plugin.layout.tree import study_ended
 from mlsel_plugin.layout.views import save_views, views_of
+from mlsel_plugin.logs import log_failure
 from mlsel_plugin.plan.jobs import Evidence
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.record.spreadsheet import write_csv
@@ -34,7 +35,7 @@ def patience() -> float:
 
 
 def stage_artifacts(journal: Journal, study: Study, evidence: Evidence, record: Record, note: Note) -> None:
-    settings, place = study.settings, Place(**journal.facts["place"])
+    settings, place = study.settings, journal.place
     artifacts, model, shared = journal.folder / "artifacts", journal.folder / "model", record.shared()
 
     def write_report() -> None:
@@ -57,6 +58,7 @@ def stage_artifacts(journal: Journal, study: Study, evidence: Evidence, record: 
         except OSError:
             raise
         except Exception as error:
+            log_failure(f"{what} could not be saved.", error)
             note(f"{what} could not be saved: {one_line(error)}")
             return False
         return True
@@ -70,12 +72,13 @@ def stage_artifacts(journal: Journal, study: Study, evidence: Evidence, record: 
         if settings.log_rows or not any(recipe.fit_params for recipe in study.plan.recipes.values()):
             attempt("The candidates, which `mlsel verify --data` fits again,", write_candidates)
         has_report = settings.report and attempt("The report", write_report)
-        has_model = settings.log_model and attempt("The model", write_model)
+        has_model = settings.log_model and evidence.model is not None and attempt("The model", write_model)
     run = study_ended(record.conclusions)
     run["tags"] |= clean_tags({"mlflow.note.content": describe(record, place, has_report)})
     name = study.name if settings.register_as is True else settings.register_as
     journal.note(
-        ending={"run": run, "views": list(views_of(record, place)), "model": has_model, "register": name}
+        ending=Ending(run=run, views=list(views_of(record, place)), model=has_model, register=name),
+        undelivered=evidence.delivered if evidence.model is None else None,
     )
 
 
@@ -85,20 +88,24 @@ def local_record(journal: Journal) -> Record:
 
 
 def publish(uploader: Uploader, progress: Callable[[int], None]) -> str | None:
-    """Send all that is left, the study's own status last, and drop the journal. Returns the model's URI."""
+    """Send all that is left, the study's own status last, and drop the journal. Returns the model's URI.
+
+    The journal of a study whose last fit failed stays, so that resuming can repeat that fit.
+    """
     journal, client, place = uploader.journal, uploader.client, uploader.place
-    ending, tags = journal.facts["ending"], {}
-    run: Run = ending["run"]
+    facts, tags = journal.facts, {}
+    assert facts.ending is not None
+    ending, run = facts.ending, facts.ending.run
 
     def retrying(step: Callable[..., Any], *arguments: Any) -> Any:
         return retry(lambda: step(*arguments), patience())
 
     uploader.drain(patience(), progress)
-    if ending.get("model"):
+    if ending.model:
         summary = local_record(journal).summary
         model_id = retrying(registry.log_model, client, place, journal.folder / "model", summary, run)
         tags["mlsel.model_uri"] = f"models:/{model_id}"
-        if name := ending["register"]:
+        if name := ending.register_as:
             try:
                 version = retrying(registry.register, client, name, place, model_id, summary)
                 tags["mlsel.registered"] = f"models:/{name}/{version}"
@@ -111,13 +118,17 @@ def publish(uploader: Uploader, progress: Callable[[int], None]) -> str | None:
     if run["status"] == "FINISHED":
         retrying(client.log_artifacts, place.study, str(journal.folder / "artifacts"))
     try:
-        retrying(save_views, client, place, ending.get("views", []))
+        retrying(save_views, client, place, ending.views)
     except MlflowException as error:
         if not is_refusal(error):  # the right to add runs does not bring the right to add views
             raise
-    retrying(fill, client, place.study, run | {"tags": run["tags"] | tags})
+    metrics = [] if facts.estimate_logged else run["metrics"]
+    retrying(fill, client, place.study, run | {"tags": run["tags"] | tags, "metrics": metrics})
     retrying(client.set_terminated, place.study, run["status"], run["end"])
-    journal.discard()
+    if facts.undelivered is None:
+        journal.discard()
+    else:
+        journal.note(ending=None, estimate_logged=True)
     return tags.get("mlsel.model_uri")
 
 

@@ -10,8 +10,9 @@ from functools import cached_property
 from mlflow import MlflowClient
 
 from mlsel_plugin.journal.journal import Journal
-from mlsel_plugin.layout.place import Place, of_study, search
-from mlsel_plugin.tracking.connection import QUICK_SECONDS, TIMEOUT, environment, retry
+from mlsel_plugin.layout.place import of_study, search
+from mlsel_plugin.logs import log_failure
+from mlsel_plugin.tracking.connection import QUICK_SECONDS, TIMEOUT, environment, reason, retry
 from mlsel_plugin.tracking.writers import RouteWriter, Writer, best_writer
 
 PAUSE_SECONDS = 0.3
@@ -23,7 +24,7 @@ class Uploader:
         self, client: MlflowClient, journal: Journal, note: Callable[[str], None], is_new: bool
     ) -> None:
         self.client, self.journal, self.note = client, journal, note
-        self.place = Place(**journal.facts["place"])
+        self.place = journal.place
         self.is_new = is_new
         self.stopping = threading.Event()
         self.thread = threading.Thread(
@@ -89,9 +90,12 @@ class Uploader:
         while not self.stopping.is_set():
             try:
                 is_idle, failures = self.step() < self.writer.batch, 0
-            except Exception:
+            except Exception as error:
                 is_idle, failures = True, failures + 1
                 if failures == 3:
-                    self.note("The tracking store is not taking runs. The study goes on, and will catch up.")
+                    log_failure("Runs could not be uploaded.", error)
+                    self.note(
+                        f"Runs are not being uploaded ({reason(error)}). The study goes on, and keeps trying."
+                    )
             if is_idle:
                 self.stopping.wait(PAUSE_SECONDS * min(1 + failures, 10))

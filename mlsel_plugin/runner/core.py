@@ -1,0 +1,66 @@
+"""Run a checked study to its record and model. Nothing here knows of MLflow: tracking is an observer."""
+
+from contextlib import closing
+from dataclasses import dataclass
+
+from mlsel_plugin.conclusions.conclude import summarise
+from mlsel_plugin.config.planning import Study
+from mlsel_plugin.execution import executors
+from mlsel_plugin.execution.executors import ClosableExecutor
+from mlsel_plugin.plan.jobs import Evidence
+from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.setup import describe
+from mlsel_plugin.record.summary import Setup
+from mlsel_plugin.record.tables import tabulate
+from mlsel_plugin.search import procedure
+from mlsel_plugin.search.engine import Observer, drive
+from mlsel_plugin.search.samplers import quiet_optuna
+from mlsel_plugin.stopping import interruptible, raise_if_stopped
+
+
+@dataclass(frozen=True)
+class Completed:
+    """What a study gives. `evidence.model` is the delivered model, or None if its last fit failed."""
+
+    record: Record
+    evidence: Evidence
+
+
+def run_study(
+    study: Study,
+    observer: Observer | None = None,
+    executor: ClosableExecutor | None = None,
+    setup: Setup | None = None,
+) -> Completed:
+    """Make all of a study's fits, and draw its conclusions.
+
+    The observer hears of each fit, and may supply those that it knows already. A caller that has started
+    the executor or described the setup passes them in.
+    """
+    setup = setup or describe(study)
+    evidence = make_fits(study, observer, executor)
+    return Completed(record_of(study, setup, evidence), evidence)
+
+
+def make_fits(
+    study: Study, observer: Observer | None = None, executor: ClosableExecutor | None = None
+) -> Evidence:
+    """Make all of a study's fits, and close the executor."""
+    observer = observer or Observer()
+    with interruptible(), closing(executor or start_executor(study)) as running, quiet_optuna():
+        evidence = drive(procedure.study(study.plan, observer), running, observer)
+        raise_if_stopped()
+    return evidence
+
+
+def start_executor(study: Study) -> ClosableExecutor:
+    """Start the workers that the settings ask for."""
+    settings = study.settings
+    return executors.start(study.plan, settings.n_jobs, settings.scheduler, settings.fit_timeout)
+
+
+def record_of(study: Study, setup: Setup, evidence: Evidence) -> Record:
+    """Turn the fits into the record, with its conclusions."""
+    return Record(
+        summarise(study, setup, evidence), tabulate(study.plan, evidence, study.settings.log_rows).get
+    )

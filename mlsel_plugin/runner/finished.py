@@ -1,0 +1,107 @@
+"""Refuse to resume a finished study with other data or settings, since its old result would mislead."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from mlsel_plugin.config.candidates import Candidate
+from mlsel_plugin.config.document import override
+from mlsel_plugin.config.recipes import make_recipe
+from mlsel_plugin.config.settings import Mark, Settings, checked
+from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
+from mlsel_plugin.data.digests import data_digests
+from mlsel_plugin.errors import MlselError
+from mlsel_plugin.fingerprints import fingerprint
+from mlsel_plugin.metrics.scorers import make_metric
+from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.setup import candidate_differences, describe_candidate
+from mlsel_plugin.splitting.protocols import Protocol, settings_of
+
+
+def check_same_call(record: Record, inputs: Inputs, keywords: dict[str, Any]) -> None:
+    """Check the data and keywords that `mlsel.resume` was given. A keyword that is left out is no change."""
+    setup, settings = record.setup, checked(Settings, keywords)
+    data = make_dataset(inputs, record.conclusions.task, None, bool(setup.data.dropped))
+    changed = [name for name, value in data_digests(data).items() if value != setup.digests.get(name, value)]
+    given = {name: getattr(settings, name) for name in settings.model_fields_set}
+    given = {name: value for name, value in given.items() if value is not None}
+    if "candidates" in given:
+        changed += _candidate_changes(record, data, settings)
+        given = {name: value for name, value in given.items() if name not in ("trials", "sampler")}
+    changed += [name for name, value in sorted(given.items()) if _is_same(record, name, value) is False]
+    _refuse(changed)
+
+
+def check_same_overrides(record: Record, overrides: Iterable[str]) -> None:
+    """Check the --set options of `mlsel resume`. One that the record cannot confirm counts as a change."""
+    given = override({}, overrides)
+    ignored = Settings.marked(Mark.HOW_IT_RUNS)
+    _refuse(
+        [name for name, value in given.items() if name not in ignored and not _is_same(record, name, value)]
+    )
+
+
+def _refuse(changed: list[str]) -> None:
+    if changed:
+        raise MlselError(
+            f"The study is finished, and had other {' and '.join(changed)}. Resuming cannot change a "
+            "finished study: start a new one."
+        )
+
+
+def _is_same(record: Record, name: str, value: Any) -> bool | None:
+    """Return whether the study had this setting, or None if its record does not say."""
+    setup, notes = record.setup, record.setup.candidates.values()
+    match name:
+        case "protocol":
+            values = settings_of(value) if isinstance(value, Protocol) else value
+            return isinstance(values, dict) and bool(setup.protocol | values == setup.protocol)
+        case "trials":
+            return bool(value == max(note.trials for note in notes))
+        case "sampler":
+            sampler = type(value(0)).__name__ if callable(value) else value
+            return sampler == "auto" or all(note.sampler == sampler for note in notes)
+        case "pruner" if isinstance(value, str):
+            return bool(f"{value.title()}Pruner" == setup.settings["pruner"])
+        case "pruner":
+            return fingerprint(value) == setup.digests["pruner"]
+        case "metric":
+            return make_metric(value, None, False).name == record.conclusions.metric
+        case "metrics":
+            return {record.conclusions.metric, *_metric_names(value)} == {each.name for each in setup.metrics}
+        case "task":
+            return bool(value == record.conclusions.task)
+        case "positive":
+            return str(value) == str(setup.data.positive) or bool(value == setup.data.positive)
+    if name in Settings.marked(Mark.RECORDED):
+        return bool(value == Settings.from_record(setup.settings).recorded()[name])
+    return None
+
+
+def _metric_names(given: object) -> list[str]:
+    if isinstance(given, Mapping):
+        return [make_metric(each, str(name), False).name for name, each in given.items()]
+    return [
+        make_metric(each, None, False).name
+        for each in (given if isinstance(given, list | tuple) else [given])
+    ]
+
+
+def _candidate_changes(record: Record, data: Dataset, settings: Settings) -> list[str]:
+    before, given = record.setup.candidates, settings.candidates
+    if not isinstance(given, Mapping) or list(given) != list(before):
+        return ["candidates"]
+    now = {}
+    for name, each in given.items():
+        candidate = each if isinstance(each, Candidate) else Candidate(each)
+        stated = {
+            "trials": candidate.trials or settings.trials,
+            "sampler": "sampler" in settings.model_fields_set,
+        }
+        # Where the call leaves these out, the study's own stand in.
+        own = settings.model_copy(update={"trials": stated["trials"] or before[name].trials})
+        note = describe_candidate(make_recipe(candidate, data, own))
+        now[name] = note.model_copy(
+            update={key: getattr(before[name], key) for key in stated if not stated[key]}
+        )
+    changes = candidate_differences(before, now)
+    return [f"candidates ({'; '.join(changes)})"] if changes else []
