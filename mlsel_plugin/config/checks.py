@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from mlsel_plugin.config.recipes import tags_of
 from mlsel_plugin.data.leaks import Finding
+from mlsel_plugin.data.typed_columns import check_finite
 from mlsel_plugin.errors import MlselError, at, under
 from mlsel_plugin.metrics.built_in import Metric
 from mlsel_plugin.metrics.responses import gives
@@ -18,6 +21,11 @@ from mlsel_plugin.text import count
 
 TASKS = {"regressor": "regression", "classifier": "classification"}
 FEWEST_OF_A_CLASS = 10
+# These may drop, replace or ignore an infinite feature.
+OPEN_TO_INFINITY = {
+    "ColumnTransformer", "DummyClassifier", "DummyRegressor", "FeatureUnion", "FunctionTransformer",
+    "SimpleImputer",
+}  # fmt: skip
 
 
 def example_models(recipe: Recipe) -> list[Any]:
@@ -29,6 +37,8 @@ def task_of(model: Any) -> str | None:
 
 
 def check_plan(plan: Plan, examples: dict[str, list[Any]]) -> None:
+    if not all(_may_take_infinity(model) for models in examples.values() for model in models):
+        check_finite(plan.data)
     for metric in plan.metrics:
         with at("metric" if metric is plan.metric else "metrics"):
             _check_metric(plan, metric)
@@ -141,3 +151,13 @@ def _takes_weights(model: Any) -> bool:
     passes_on = has_fit_parameter(model, "fit_params") or has_fit_parameter(model, "params")
     inner = getattr(model, "regressor", getattr(model, "estimator", None))
     return bool(passes_on and (inner is None or _takes_weights(inner)))
+
+
+def _may_take_infinity(model: BaseEstimator) -> bool:
+    """Say whether the first step may accept an infinite feature. Most in scikit-learn and mlsel do not."""
+    if isinstance(model, Pipeline):
+        return _may_take_infinity(model.steps[0][1])
+    is_known = type(model).__module__.startswith(("sklearn.", "mlsel_plugin."))
+    if not is_known or library(model) or type(model).__name__ in OPEN_TO_INFINITY:
+        return True
+    return any(_may_take_infinity(part) for part in model.get_params().values() if hasattr(part, "fit"))

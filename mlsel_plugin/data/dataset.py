@@ -1,8 +1,8 @@
-"""The rows of a study, checked once and addressed by position."""
+"""Check the data of a study once, and hold it so that rows are addressed by position."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,8 @@ from mlsel_plugin.models.preprocessing import as_frame
 from mlsel_plugin.text import count
 
 Rows = NDArray[np.integer[Any]]
+Features: TypeAlias = Any  # a DataFrame, an array, a sparse matrix or a list
+Column: TypeAlias = Any  # one value for each row, or the name of a column of the features
 MOST_INFERRED_CLASSES = 10
 
 
@@ -22,18 +24,18 @@ MOST_INFERRED_CLASSES = 10
 class Inputs:
     """The data as the user gave it."""
 
-    X: Any
-    y: Any
-    groups: Any = None
-    time: Any = None
-    sample_weight: Any = None
+    X: Features
+    y: Column
+    groups: Column = None
+    time: Column = None
+    sample_weight: Column = None
     name: str = "data"
-    unused: Any = None  # a table's other columns, searched for undeclared groups
-    ids: Any = None  # never a feature, and given back with the predictions
+    unused: pd.DataFrame | None = None  # a table's other columns, searched for undeclared groups
+    ids: Column = None  # never a feature, and given back with the predictions
     date_formats: dict[str, str] = field(default_factory=dict)  # of the features that a file held as text
 
     @property
-    def roles(self) -> dict[str, Any]:
+    def roles(self) -> dict[str, Column]:
         """The inputs that are no features, by their keywords in `mlsel.run`."""
         return {
             "y": self.y,
@@ -46,7 +48,9 @@ class Inputs:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    X: Any
+    """The checked data of a study. Rows without a target have been left out."""
+
+    X: Features
     y: NDArray[Any]
     task: str
     groups: Rows | None = None  # numbered from 0
@@ -64,7 +68,7 @@ class Dataset:
         return len(self.y)
 
     @cached_property
-    def frame(self) -> Any:
+    def frame(self) -> Features:
         """The features as a DataFrame, or None if they are not a dense table."""
         if isinstance(self.X, list):
             return pd.DataFrame(self.X) if isinstance(self.X[0], str | list | tuple) else None
@@ -74,21 +78,24 @@ class Dataset:
 
     @cached_property
     def codes(self) -> Rows | None:
+        """Each row's class, as its position in `classes`."""
         return None if self.classes is None else np.searchsorted(self.classes, self.y)
 
     @property
     def is_binary(self) -> bool:
+        """Whether the target has exactly two classes."""
         return self.classes is not None and len(self.classes) == 2
 
-    def features(self, rows: Rows, columns: Rows | None = None) -> Any:
-        """The features of `rows`. A precomputed kernel also takes the `columns` that were fitted on."""
+    def features(self, rows: Rows, columns: Rows | None = None) -> Features:
+        """Return the features of `rows`. A precomputed kernel also needs the `columns` it was fitted on."""
         return take(self.X, rows) if columns is None else take(take(self.X, rows), columns, axis=1)
 
     def weights_of(self, rows: Rows) -> NDArray[np.float64] | None:
+        """Return the weights of `rows`, or None if the data has no weights."""
         return None if self.weights is None else self.weights[rows]
 
     def permuted(self, random: np.random.Generator) -> Self:
-        """The same rows with the targets shuffled, in the way that the groups allow."""
+        """Return a copy with shuffled targets: between groups if each has one target, else within them."""
         if self.groups is None:
             return replace(self, y=self.y[random.permutation(len(self))])
         _, first = np.unique(self.groups, return_index=True)
@@ -101,13 +108,15 @@ class Dataset:
         return replace(self, y=y)
 
 
-def take(X: Any, rows: Rows, axis: int = 0) -> Any:
+def take(X: Features, rows: Rows, axis: int = 0) -> Features:
+    """Return some rows of the features, or with `axis=1` some columns."""
     if isinstance(X, np.ndarray | pd.DataFrame):
         return X.take(rows, axis=axis)
     return _safe_indexing(X, rows, axis=axis)
 
 
 def make_dataset(inputs: Inputs, task: str | None, positive: Any, drop_missing_target: bool) -> Dataset:
+    """Check the inputs, and return them as a `Dataset`. With `task=None`, the target decides the task."""
     X, columns = _split_roles(inputs)
     size = X.shape[0] if hasattr(X, "shape") else len(X)
     for role, column in columns.items():
@@ -158,8 +167,8 @@ def _unchanged(values: pd.Series | pd.Index) -> NDArray[Any]:
     return array
 
 
-def _split_roles(inputs: Inputs) -> tuple[Any, dict[str, Any]]:
-    """The features, and a frame for each other role. A role given by name leaves the features."""
+def _split_roles(inputs: Inputs) -> tuple[Features, dict[str, pd.DataFrame]]:
+    """Return the features, and a frame for each other role. A column named for a role is no feature."""
     X = inputs.X
     if sparse.issparse(X):
         X = X.tocsr()
@@ -187,7 +196,7 @@ def _split_roles(inputs: Inputs) -> tuple[Any, dict[str, Any]]:
     return X, columns
 
 
-def _as_columns(role: str, value: Any) -> Any:
+def _as_columns(role: str, value: Column) -> pd.DataFrame:
     try:
         frame = pd.DataFrame(value.to_pandas() if hasattr(value, "to_pandas") else value)
     except (ValueError, TypeError):
@@ -197,7 +206,10 @@ def _as_columns(role: str, value: Any) -> Any:
     return frame
 
 
-def _target(frame: Any, task: str | None, name: str) -> tuple[NDArray[Any], str, NDArray[Any] | None]:
+def _target(
+    frame: pd.DataFrame, task: str | None, name: str
+) -> tuple[NDArray[Any], str, NDArray[Any] | None]:
+    """Return the target's values, the task and the classes."""
     y = frame.to_numpy() if frame.shape[1] > 1 else frame.iloc[:, 0].to_numpy()
     if y.dtype.kind == "O":
         y = np.array(y.tolist())
@@ -224,6 +236,7 @@ def _target(frame: Any, task: str | None, name: str) -> tuple[NDArray[Any], str,
 
 
 def _positive(classes: NDArray[Any] | None, positive: Any) -> Any:
+    """Return the positive one of two classes: the one named, or else 1, or else the last."""
     if classes is None or len(classes) != 2:
         if positive is not None:
             raise MlselError("positive: it names one of two classes, and this target has not two. Remove it.")
@@ -237,7 +250,7 @@ def _positive(classes: NDArray[Any] | None, positive: Any) -> Any:
     raise MlselError(f'positive: the target has no class "{positive}". {suggest(positive, labels)}')
 
 
-def _time_ranks(column: Any) -> Rows:
+def _time_ranks(column: pd.Series) -> Rows:
     if isinstance(column.dtype, pd.CategoricalDtype) and not column.dtype.ordered:
         column = column.astype(column.dtype.categories.dtype)
     if pd.api.types.infer_dtype(column) in ("string", "mixed", "mixed-integer"):
@@ -252,7 +265,7 @@ def _time_ranks(column: Any) -> Rows:
     return ranks
 
 
-def _weights(column: Any) -> NDArray[np.float64]:
+def _weights(column: pd.Series) -> NDArray[np.float64]:
     weights: NDArray[np.float64] = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float)
     if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
         raise MlselError("sample_weight: give finite numbers, none below 0 and not all 0.")

@@ -1,9 +1,8 @@
-"""Digests that say whether two studies saw the same values, whatever container held them."""
+"""Hash data, to tell whether two studies saw the same values, whatever container held them."""
 
 import hashlib
 import json
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,8 @@ from scipy import sparse
 from mlsel_plugin.data.dataset import Dataset
 
 
-def digest(columns: Iterable[Any]) -> str:
+def digest(columns: Iterable[Iterable[object]]) -> str:
+    """Return one hash of the values of some columns."""
     total = hashlib.sha256()
     for column in columns:
         content = _as_bytes(column)
@@ -21,13 +21,14 @@ def digest(columns: Iterable[Any]) -> str:
 
 
 def data_digests(data: Dataset) -> dict[str, str | None]:
+    """Return a hash of the features, and one of each role. Ids change no result, so they have none."""
     roles = {"target": data.y, "groups": data.groups, "time": data.time, "weights": data.weights}
     return {"features": digest(_feature_columns(data))} | {
         role: None if values is None else digest([values.ravel()]) for role, values in roles.items()
     }
 
 
-def _feature_columns(data: Dataset) -> Iterable[Any]:
+def _feature_columns(data: Dataset) -> Iterable[Iterable[object]]:
     if sparse.issparse(data.X):
         matrix = data.X.sorted_indices()
         return [np.array(matrix.shape), matrix.indptr, matrix.indices, matrix.data]
@@ -36,7 +37,7 @@ def _feature_columns(data: Dataset) -> Iterable[Any]:
     return [row.ravel() if isinstance(row, np.ndarray) else [repr(row)] for row in data.X]
 
 
-def _as_bytes(values: Any) -> bytes:
+def _as_bytes(values: Iterable[object]) -> bytes:
     column = pd.Series(values, copy=False)
     if pd.api.types.is_numeric_dtype(column):
         numbers = column.to_numpy(dtype="<f8", na_value=np.nan)

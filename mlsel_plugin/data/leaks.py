@@ -1,22 +1,20 @@
-"""Signs, before any fit, that the estimate would be a lie."""
+"""Warn, before any fit, of data that would make the estimate too good."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from mlsel_plugin.data.dataset import Dataset, Inputs, Rows
+from mlsel_plugin.data.groups import is_whole, name_words
+from mlsel_plugin.data.groups import likely_groups as likely_groups
 from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.text import count
 
 ID_WORDS = {"id", "uuid", "guid", "key", "index", "idx", "row", "rownames", "unnamed", "serial"}
-GROUP_WORDS = {
-    "id", "account", "batch", "client", "customer", "device", "group", "hospital", "household", "participant",
-    "patient", "person", "school", "session", "site", "speaker", "store", "student", "subject", "user",
-}  # fmt: skip
 MOST_ROWS = 100_000
 
 
@@ -28,11 +26,13 @@ class Finding:
     message: str
 
 
-def find_leaks(data: Dataset, unused: Any, splits: Sequence[tuple[Rows, Rows]]) -> Iterator[Finding]:
+def find_leaks(
+    data: Dataset, unused: pd.DataFrame | None, splits: Sequence[tuple[Rows, Rows]]
+) -> Iterator[Finding]:
+    """Yield a warning for copied rows, ids, features that reveal the target, and undeclared groups."""
     if data.frame is None:
         return
-    frame = data.frame.head(MOST_ROWS).reset_index(drop=True)
-    frame = frame[[name for name, column in frame.items() if pd.api.types.is_hashable(column.iloc[0])]]
+    frame = _comparable(data.frame)
     if data.y.ndim == 1:
         yield from _duplicates(frame, data.y[:MOST_ROWS], splits)
     for name, column in frame.items():
@@ -49,8 +49,7 @@ def find_leaks(data: Dataset, unused: Any, splits: Sequence[tuple[Rows, Rows]]) 
                 "time of prediction.",
             )
     if data.groups is None and data.time is None:
-        others = () if unused is None else unused.head(MOST_ROWS).items()
-        for column in likely_groups([column for _, column in (*frame.items(), *others)]):
+        for column in _undeclared_groups(data, frame, unused):
             yield Finding(
                 "undeclared_group",
                 f'The column "{column.name}" looks like a group: {column.nunique():,} values, with several '
@@ -59,7 +58,34 @@ def find_leaks(data: Dataset, unused: Any, splits: Sequence[tuple[Rows, Rows]]) 
             )
 
 
+def _comparable(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return the first rows, without the columns that hold lists or dicts."""
+    frame = frame.head(MOST_ROWS).reset_index(drop=True)
+    kept = [column.dtype.kind != "O" or _is_hashable(column) for _, column in frame.items()]
+    return frame.loc[:, kept]
+
+
+def _is_hashable(column: pd.Series) -> bool:
+    return bool(column.dropna().head(100).astype(object).map(pd.api.types.is_hashable).all())
+
+
+def _undeclared_groups(
+    data: Dataset, features: pd.DataFrame, unused: pd.DataFrame | None
+) -> Iterator[pd.Series]:
+    columns = [column for _, column in features.items()]
+    if unused is not None and not unused.empty:
+        kept = unused.reset_index(drop=True).drop(index=list(data.dropped))
+        columns += [column for _, column in _comparable(kept).items()]
+    target = (data.y if data.codes is None else data.codes)[:MOST_ROWS]
+    yield from likely_groups(columns, target.astype(float) if target.ndim == 1 else None)
+    if data.ids is not None:
+        ids = pd.Series(data.ids, name=data.names["id"])
+        if _is_hashable(ids) and 1 < ids.nunique() <= ids.count() / 1.5:
+            yield ids
+
+
 def misaligned(inputs: Inputs) -> Iterator[Finding]:
+    """Yield a warning for each input whose pandas index is that of X in another order."""
     for role, values in inputs.roles.items():
         pair = inputs.X, values
         if all(isinstance(each, pd.Series | pd.DataFrame) for each in pair):
@@ -72,63 +98,19 @@ def misaligned(inputs: Inputs) -> Iterator[Finding]:
                 )
 
 
-def is_id(column: Any) -> bool:
-    if len(column) < 20 or column.hasnans or not (_is_whole(column) or kind_of(column) == "category"):
+def is_id(column: pd.Series) -> bool:
+    """Say whether a column looks like an id or a row number: every row has a value of its own."""
+    if len(column) < 20 or column.hasnans or not (is_whole(column) or kind_of(column) == "category"):
         return False
     if not column.is_unique:
         return False
-    if not _is_whole(column) or _words(column) & ID_WORDS:
+    if not is_whole(column) or ID_WORDS.intersection(name_words(column)):
         return True
     return bool(column.max() - column.min() < 1.1 * len(column))
 
 
-def likely_groups(columns: list[Any]) -> Iterator[Any]:
-    """Those named like a group, those with very many labels, and those that settle other columns."""
-    shortest = min(2000, *map(len, columns)) if columns else 0
-    codes = np.array([pd.factorize(column.head(shortest))[0] for column in columns])
-    for position, column in enumerate(columns):
-        is_label = kind_of(column) == "category"
-        if (
-            not (is_label or _is_whole(column))
-            or not 5 <= (values := column.nunique()) <= column.count() / 1.5
-        ):
-            continue
-        has_many_labels = is_label and values >= max(20, len(column) / 25)
-        if (
-            _words(column) & GROUP_WORDS
-            or has_many_labels
-            or (values >= 20 and _settled(codes, position) >= 3)
-        ):
-            yield column
-
-
-def _settled(codes: Any, position: int) -> int:
-    """How many other columns agree wherever this one does, though they mostly differ from row to row."""
-    order = np.argsort(codes[position], kind="stable")
-    pairs = np.column_stack([order[:-1], order[1:]])[np.diff(codes[position][order]) == 0]
-    if len(pairs) < 30:
-        return 0
-    first, second = pairs[:: 1 + len(pairs) // 200].T
-    strangers = np.roll(first, len(first) // 2)
-    always, by_chance = (
-        (codes[:, first] == codes[:, second]).all(axis=1),
-        codes[:, first] == codes[:, strangers],
-    )
-    return int((always & (by_chance.mean(axis=1) < 0.6)).sum()) - 1
-
-
-def _words(column: Any) -> set[str]:
-    return {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(column.name))}
-
-
-def _is_whole(column: Any) -> bool:
-    if column.dtype.kind != "f":
-        return bool(column.dtype.kind in "iu")
-    values = column.to_numpy(dtype=float, na_value=np.nan)
-    return bool(((values == values.round()) | np.isnan(values)).all())
-
-
-def _gives_target_away(column: Any, data: Dataset) -> bool:
+def _gives_target_away(column: pd.Series, data: Dataset) -> bool:
+    """Say whether this feature alone predicts the target almost perfectly."""
     known = column.notna().to_numpy()
     if known.mean() < 0.5 or known.sum() < 20:
         return False
@@ -149,7 +131,10 @@ def _gives_target_away(column: Any, data: Dataset) -> bool:
     return bool(len(y) - table.max(axis=1).sum() <= 0.02 * (len(y) - table.sum(axis=0).max()))
 
 
-def _duplicates(frame: Any, y: Any, splits: Sequence[tuple[Rows, Rows]]) -> Iterator[Finding]:
+def _duplicates(
+    frame: pd.DataFrame, y: NDArray[Any], splits: Sequence[tuple[Rows, Rows]]
+) -> Iterator[Finding]:
+    """Yield a warning if more held-out rows have a copy in training than chance explains."""
     identity, chance = np.zeros(len(y), dtype=np.int64), 1.0
     for column in [y, *(column for _, column in frame.items() if not is_id(column))]:
         codes = pd.factorize(column, use_na_sentinel=False)[0]

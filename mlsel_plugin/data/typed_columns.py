@@ -1,12 +1,29 @@
 """Check the columns that come with their own types, from Python or Parquet."""
 
+import numpy as np
 import pandas as pd
 
 from mlsel_plugin.data.cells import mostly_numbers
+from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.data.numbers import NUMBER
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.text import shorten
+
+
+def check_finite(data: Dataset) -> None:
+    """Refuse an infinite value among the features, and name its column and row."""
+    if data.frame is None:
+        return
+    for name, column in data.frame.items():
+        may_hold_floats = column.dtype.kind == "f" or column.dtype == object
+        if may_hold_floats and (infinite := column.isin([np.inf, -np.inf]).to_numpy(dtype=bool)).any():
+            rows = np.delete(np.arange(len(data) + len(data.dropped)), list(data.dropped))
+            first = infinite.argmax()
+            raise MlselError(
+                f'column "{name}", data row {rows[first] + 1}: "{column.iloc[first]}" is not a finite '
+                "number. Correct it, or make it a gap: X.replace([np.inf, -np.inf], np.nan)."
+            )
 
 
 def check_typed_column(column: pd.Series) -> None:
