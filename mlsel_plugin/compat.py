@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib import metadata
 from inspect import signature
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import optuna
+    from sklearn.base import BaseEstimator
 
 
 def is_at_least(package: str, version: str) -> bool:
@@ -65,3 +66,12 @@ def in_workspace(name: str | None) -> AbstractContextManager[object]:
     from mlflow.utils.workspace_context import WorkspaceContext
 
     return WorkspaceContext(name or None)
+
+
+def without_deprecated_parameters(model: "BaseEstimator", values: dict[str, Any]) -> dict[str, Any]:
+    """Return θ in this scikit-learn's names. From 1.10, LogisticRegression takes alpha = 1 / C."""
+    from sklearn.linear_model import LogisticRegression
+
+    if not (isinstance(model, LogisticRegression) and "C" in values and "alpha" in model.get_params()):
+        return values
+    return {name: value for name, value in values.items() if name != "C"} | {"alpha": 1 / values["C"]}

@@ -1,4 +1,4 @@
-"""The built-in families' default spaces, and the default set of candidates."""
+"""Give the built-in model families their default spaces, and make the default candidates."""
 
 from dataclasses import dataclass, field
 from math import comb
@@ -6,14 +6,19 @@ from typing import Any
 
 import numpy as np
 import optuna
-from optuna.distributions import FloatDistribution, IntDistribution
+from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 from sklearn import ensemble, linear_model
 
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.data.dataset import Dataset
-from mlsel_plugin.models.families import PolynomialRegressor, RBFRegressor, RidgePolynomialRegressor
+from mlsel_plugin.models.families import (
+    BasisRegressor,
+    PolynomialRegressor,
+    RBFRegressor,
+    RidgePolynomialRegressor,
+)
 
-FAMILIES = {
+FAMILIES: dict[str, type[BasisRegressor]] = {
     "polynomial": PolynomialRegressor,
     "ridge_polynomial": RidgePolynomialRegressor,
     "rbf": RBFRegressor,
@@ -29,31 +34,33 @@ MOST_DEFAULT_TERMS = 500
 
 @dataclass(frozen=True)
 class Family:
-    """A built-in name, with the parameters that are fixed."""
+    """The name of a built-in family, with the parameters that the user fixed."""
 
     name: str
     params: dict[str, Any] = field(default_factory=dict)
 
-    def model(self) -> Any:
+    def model(self) -> BasisRegressor:
+        """Return the family's estimator, with the fixed parameters set."""
         return FAMILIES[self.name](**self.params)
 
-    def space(self, rows: int, features: int) -> Any:
+    def space(self, rows: int, features: int) -> "dict[str, BaseDistribution] | FreeCenters":
+        """Return the default space for a table of this size, without the fixed parameters."""
         if self.name == "rbf_free":
             return FreeCenters(features, self.params.get("n_centers", 8))
         degrees = [d for d in range(2, 11) if comb(features + d, d) <= min(MOST_DEFAULT_TERMS, rows / 2)]
-        whole = {
+        ranges: dict[str, BaseDistribution] = {
             "degree": IntDistribution(1, max(degrees, default=1)),
             "n_centers": IntDistribution(1, min(50, max(2, rows // 4))),
             "width": FloatDistribution(0.05 * features, 50 * features, log=True),
             "alpha": FloatDistribution(1e-6, 1e3, log=True),
         }
         searched = set(self.model().get_params()) - set(self.params)
-        return {name: values for name, values in whole.items() if name in searched}
+        return {name: values for name, values in ranges.items() if name in searched}
 
 
 @dataclass(frozen=True)
 class FreeCenters:
-    """Optuna proposes the number of centres, each centre and each width, in standard deviations."""
+    """The space of "rbf_free": the number of centres, their places and widths, in standard deviations."""
 
     features: int
     most_centers: int
@@ -69,7 +76,7 @@ class FreeCenters:
 
 
 def default_candidates(data: Dataset, trials: int | None) -> dict[str, Candidate]:
-    """A regularised linear model, a forest and gradient boosting."""
+    """Return a regularised linear model, a forest and, for a table with one target, gradient boosting."""
     strengths = [float(f"{value:.1g}") for value in np.logspace(-3, 3, 13)]
     if data.task == "regression":
         linear, space, order = linear_model.Ridge(), {"alpha": strengths}, "-alpha"

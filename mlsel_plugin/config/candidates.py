@@ -1,23 +1,47 @@
-"""Candidates as users give them."""
+"""The class with which users describe a candidate."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
+
+import optuna
+from sklearn.base import BaseEstimator
+
+Branch = Mapping[str, Any]  # from a parameter's name to a list of values or an Optuna distribution
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A hypothesis space: a model, and the hyperparameters θ to search.
+    """A model, and the hyperparameters to search for it.
 
-    `model` is an estimator, or "polynomial", "ridge_polynomial", "rbf" or "rbf_free". `space` is a dict of
-    lists or Optuna distributions, a list of such dicts, or a function of an Optuna trial. `complexity`
-    lists parameters from most to least telling, with "-" where larger is simpler.
+    Args:
+        model: A scikit-learn estimator or pipeline. Or the name of a built-in family: "polynomial",
+            "ridge_polynomial", "rbf" or "rbf_free".
+        space: A dict from parameter names to lists of values or Optuna distributions. Or a list of such
+            dicts, of which each trial uses one. Or a function that takes an Optuna trial and returns the
+            parameters. With None, an estimator is used as it is, and a built-in family gets its own space.
+        complexity: The parameters that make the model more complex, the most important first. Put "-" before
+            one whose larger values give a simpler model. `rule="one_se"` and the report use this order.
+        trials: The number of trials for this candidate, in place of the study's `trials`.
+        preprocess: "auto" fills gaps, scales numbers, and encodes categories, dates and text. It learns from
+            the training rows of each fit. "none" passes the features as they are.
+        fit_params: Arguments for every call of `fit`. One with a value for each row is sliced with the rows.
+        early_stopping: For XGBoost, LightGBM and histogram boosting: True, or a dict such as
+            `{"fraction": 0.1, "rounds": 20}`. That fraction of each fit's training rows decides when to stop.
+
+    Example:
+        >>> import mlsel_plugin as mlsel
+        >>> from optuna.distributions import FloatDistribution
+        >>> from sklearn.svm import SVR
+        >>> space = {"kernel": ["linear", "rbf"], "C": FloatDistribution(0.01, 100, log=True)}
+        >>> candidates = {"svr": mlsel.Candidate(SVR(), space, trials=20, preprocess="auto")}
     """
 
-    model: Any
-    space: Any = None
+    model: BaseEstimator | str
+    space: Branch | Sequence[Branch] | Callable[[optuna.Trial], Mapping[str, Any]] | None = None
     _: KW_ONLY
-    complexity: Any = None
+    complexity: Sequence[str] | None = None
     trials: int | None = None
     preprocess: str = "none"
     fit_params: dict[str, Any] | None = None
-    early_stopping: Any = None
+    early_stopping: bool | float | Mapping[str, float] | None = None

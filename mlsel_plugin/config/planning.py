@@ -20,8 +20,8 @@ from mlsel_plugin.metrics.built_in import Metric
 from mlsel_plugin.metrics.scorers import make_metric
 from mlsel_plugin.models.preprocessing import encoded_width
 from mlsel_plugin.plan.plan import Plan
-from mlsel_plugin.search.samplers import check_packages, quiet_optuna
-from mlsel_plugin.splitting.protocols import NestedCV, Protocol, draw, least_splits
+from mlsel_plugin.search.samplers import check_packages, missing_package, quiet_optuna
+from mlsel_plugin.splitting.protocols import NestedCV, Protocol, count_inner_splits, draw
 from mlsel_plugin.splitting.splits import Folding
 
 PRUNERS: dict[str, Any] = {
@@ -98,7 +98,9 @@ def _plan(inputs: Inputs, settings: Settings) -> Plan:
     if not isinstance(protocol, Protocol):
         raise MlselError("protocol: Give mlsel.NestedCV(), mlsel.Holdout() or mlsel.KFoldCV().")
     passes = 1 + settings.permutations
-    _check_fits(least_splits(protocol, data) * sum(r.trials for r in recipes.values()) * passes, settings)
+    fits_per_split = sum(recipe.trials for recipe in recipes.values()) * passes
+    n_splits = count_inner_splits(protocol, data, settings.seed, limit=settings.max_fits // fits_per_split)
+    _check_fits(n_splits * fits_per_split, settings)
     folding = draw(protocol, data, settings.seed)
     plan = Plan(
         data,
@@ -141,6 +143,8 @@ def _check_sampler(sampler: Any) -> None:
     remedy = "Each search needs its own: give a function such as lambda seed: TPESampler(seed=seed)."
     try:
         made = sampler(0)
+    except ImportError as error:
+        raise MlselError(missing_package(error)) from None
     except Exception as error:
         raise MlselError(f"sampler: It makes no sampler from a seed ({one_line(error)}). {remedy}") from None
     if not isinstance(made, optuna.samplers.BaseSampler):

@@ -71,7 +71,15 @@ def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Reci
     complexity = _complexity(candidate.complexity, model, space, names)
     fit_params = dict(candidate.fit_params or {})
     return Recipe(
-        model, space, sampler, trials, complexity, style, fit_params, _stopping(candidate.early_stopping)
+        model,
+        space,
+        sampler,
+        trials,
+        complexity,
+        style,
+        fit_params,
+        _stopping(candidate.early_stopping),
+        is_default=settings.candidates is None,
     )
 
 

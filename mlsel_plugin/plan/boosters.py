@@ -1,26 +1,33 @@
-"""What XGBoost, LightGBM and histogram boosting each need to be told."""
+"""Recognise XGBoost, LightGBM and histogram boosting, and set up early stopping for each."""
 
 import importlib
 from dataclasses import dataclass
 from typing import Any
 
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 
 @dataclass(frozen=True)
 class EarlyStopping:
+    """Hold out a `fraction` of the training rows, and stop after `rounds` rounds with no gain on them."""
+
     fraction: float = 0.1
     rounds: int = 20
 
 
-def library(model: Any) -> str | None:
+def library(model: object) -> str | None:
+    """Return "sklearn", "xgboost" or "lightgbm" for a booster, and None for anything else."""
     if isinstance(model, HistGradientBoostingClassifier | HistGradientBoostingRegressor):
         return "sklearn"
     packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
     return next(iter(packages & {"xgboost", "lightgbm"}), None)
 
 
-def stop_early(model: Any, rounds: int, X: Any, y: Any, weights: Any) -> dict[str, Any]:
+def stop_early(
+    model: BaseEstimator, rounds: int, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None
+) -> dict[str, Any]:
     """Set the model to stop on these rows, and return the arguments that its fit needs."""
     listed_weights = None if weights is None else [weights]
     if library(model) == "sklearn":

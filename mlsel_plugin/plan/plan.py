@@ -1,11 +1,15 @@
-"""A checked study: all that the engine and its workers need, and nothing about tracking."""
+"""Hold a checked study: all that the search and its workers need, and nothing about tracking."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from sklearn.base import clone
+from optuna.pruners import BasePruner
+from optuna.samplers import BaseSampler
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
+from mlsel_plugin.compat import without_deprecated_parameters
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.metrics.built_in import Metric
 from mlsel_plugin.plan.boosters import EarlyStopping, library
@@ -19,28 +23,37 @@ from mlsel_plugin.splitting.splits import Folding
 class Recipe:
     """A candidate with every default filled in."""
 
-    model: Any
+    model: BaseEstimator
     space: Space
-    sampler: Any = "grid"  # "grid", "tpe", "random", or a function of a seed
+    sampler: str | Callable[[int], BaseSampler] = "grid"  # "grid", "tpe", "random", or a function of a seed
     trials: int = 1
     complexity: tuple[str, ...] = ()
     preprocess: str | None = None  # the Preprocessor's style
     fit_params: dict[str, Any] = field(default_factory=dict)
     early_stopping: EarlyStopping | None = None
+    is_default: bool = False  # mlsel chose it, as the user named no candidates
+
+    def estimator(self, values: dict[str, Any], seed: int, threads: int) -> BaseEstimator:
+        """Return the unfitted estimator for a θ. A user's own candidate keeps its parameters' names."""
+        if self.is_default:
+            values = without_deprecated_parameters(self.model, values)
+        return configured(self.model, values, seed, threads)
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """A study that is ready to run: its data, candidates, splits and the settings that decide results."""
+
     data: Dataset
     recipes: dict[str, Recipe]
     protocol: Protocol
     folding: Folding
-    metrics: list[Metric]  # the first one chooses
+    metrics: list[Metric]  # the first one selects the model
     rule: str
     final: str
     seed: int
     batch: int
-    pruner: Any
+    pruner: BasePruner | None
     oracle: bool
     permutations: int
     threads: int
@@ -49,27 +62,30 @@ class Plan:
 
     @property
     def metric(self) -> Metric:
+        """The metric that selects the model."""
         return self.metrics[0]
 
     @property
     def selects_by_test(self) -> bool:
+        """Whether the candidate with the best test score is delivered."""
         return getattr(self.protocol, "select", None) == "outer"
 
     @property
     def n_fits(self) -> int:
-        """The inner fits and refits, if no θ is proposed twice or pruned."""
+        """The number of inner fits and refits, if no θ is proposed twice or pruned."""
         inner = sum(map(len, self.folding.inner.values()))
         return sum(recipe.trials * inner + len(self.folding.inner) for recipe in self.recipes.values())
 
     def fits_in(self, job: Job) -> int:
+        """Return how many fits a job makes."""
         if job.kind == "permutation":
             return self.n_fits
         averaged = job.kind in ("refit", "oracle") and self.final == "average"
         return len(self.folding.inner[job.fold]) if averaged else 1
 
 
-def configured(model: Any, values: dict[str, Any], seed: int, threads: int) -> Any:
-    """A fresh copy of the model with θ set, and with nothing left to chance."""
+def configured(model: BaseEstimator, values: dict[str, Any], seed: int, threads: int) -> BaseEstimator:
+    """Return an unfitted copy of the model with θ, any missing seeds and a booster's threads set."""
     model = clone(model)
     if values:
         model.set_params(**clone(values, safe=False))
@@ -87,8 +103,8 @@ def configured(model: Any, values: dict[str, Any], seed: int, threads: int) -> A
     return model
 
 
-def last_step(model: Any) -> tuple[str, Any]:
-    """The estimator at the end of any pipelines, and the prefix of its parameters."""
+def last_step(model: BaseEstimator) -> tuple[str, BaseEstimator]:
+    """Return the prefix of the last step's parameters, and that step. Nested pipelines are followed."""
     prefix = ""
     while isinstance(model, Pipeline):
         name, model = model.steps[-1]

@@ -1,26 +1,37 @@
-"""The protocols. Each is only a pair of splitting schemes for the one algorithm in procedure.py."""
+"""The protocols, and the drawing of their splits.
 
-from collections.abc import Iterable
+A protocol only says how to split: an outer loop for testing, if any, and an inner loop for choosing. They all
+run the same algorithm, which is in search/procedure.py.
+"""
+
+from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import KW_ONLY, dataclass, fields
-from numbers import Integral, Real
+from functools import partial
 from typing import Any, ClassVar
 
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.errors import MlselError, at
 from mlsel_plugin.fingerprints import label
+from mlsel_plugin.splitting import schemes
 from mlsel_plugin.splitting.divider import Divider
+from mlsel_plugin.splitting.schemes import Folds, Scheme
 from mlsel_plugin.splitting.splits import FINAL, Fold, Folding, Split
 
 
 @dataclass(frozen=True)
 class Loop:
-    setting: str
-    scheme: Any
+    """The outer or the inner loop of a protocol."""
+
+    setting: str  # the protocol's field that an error should name
+    scheme: Scheme
     repeats: int = 1
 
 
 @dataclass(frozen=True)
 class Protocol:
+    """The base class of the protocols. It checks their fields."""
+
     _: KW_ONLY
     gap: int = 0
     """With `time`, the number of distinct times left out between training rows and held-out rows."""
@@ -33,15 +44,36 @@ class Protocol:
                 object.__setattr__(self, name, _CHECKS[name](value))
 
     def _loops(self) -> tuple[Loop | None, Loop]:
+        """Return the outer loop, or None if there are no test rows, and the inner loop."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class NestedCV(Protocol):
-    """Outer folds assess the whole search, which runs on inner folds of each one's training rows."""
+    """Nested cross-validation, the default protocol.
 
-    outer: Any = 5
-    inner: Any = 5
+    Each outer split runs the whole search on inner splits of its training rows, and scores the winner on its
+    test rows. The mean of those scores is the estimate. One more search, on all rows, gives the model.
+
+    Args:
+        outer: The splits for testing: a number of folds, "loo" for leave-one-out, a scikit-learn splitter, or
+            a list of (training rows, test rows). Folds are shuffled, and stratified for classification. They
+            keep each group whole, and with `time` they train on the past.
+        inner: The splits for choosing the hyperparameters and the candidate, in the same forms.
+        repeats: How many times to draw the outer folds, each time with another shuffle.
+        select: "inner" delivers the candidate with the best validation score. "outer" delivers the one with
+            the best test score, which is then marked as optimistic.
+        gap: With `time`, the number of distinct times left out between training rows and held-out rows.
+
+    Example:
+        Ten outer folds, drawn twice, with three inner folds. Pass it to `mlsel.run` as `protocol`.
+
+        >>> import mlsel_plugin as mlsel
+        >>> protocol = mlsel.NestedCV(outer=10, inner=3, repeats=2)
+    """
+
+    outer: Folds = 5
+    inner: Folds = 5
     repeats: int = 1
     select: str = "inner"
     kind: ClassVar[str] = "nested"
@@ -52,7 +84,23 @@ class NestedCV(Protocol):
 
 @dataclass(frozen=True)
 class Holdout(Protocol):
-    """One split into training, validation and test rows. The fractions are of all rows."""
+    """One split into training, validation and test rows, for very many rows or very slow fits.
+
+    The validation rows choose the hyperparameters and the candidate. The test rows give the estimate, and the
+    model that was tested is delivered.
+
+    Args:
+        validation: The fraction of all rows to validate on. It must be above 0.
+        test: The fraction of all rows to test on. With 0, the estimate is a validation score, which is marked
+            as optimistic, and the model is fitted on all rows.
+        gap: With `time`, the number of distinct times left out between training rows and held-out rows.
+
+    Example:
+        Train on 70% of the rows, choose on 10% and test on 20%. Pass it to `mlsel.run` as `protocol`.
+
+        >>> import mlsel_plugin as mlsel
+        >>> protocol = mlsel.Holdout(validation=0.1, test=0.2)
+    """
 
     validation: float = 0.2
     test: float = 0.2
@@ -64,28 +112,46 @@ class Holdout(Protocol):
             raise MlselError("protocol: validation must be above 0, and validation + test below 1.")
 
     def _loops(self) -> tuple[Loop | None, Loop]:
-        return Loop("test", self.test) if self.test else None, Loop(
-            "validation", self.validation / (1 - self.test)
-        )
+        outer = Loop("test", self.test) if self.test else None
+        return outer, Loop("validation", self.validation / (1 - self.test))
 
 
 @dataclass(frozen=True)
 class KFoldCV(Protocol):
-    """Select by the mean score over folds, and assess on a `test` fraction of the rows if there is one."""
+    """Cross-validation for choosing, with an optional test set for the estimate.
 
-    folds: Any = 5
+    The mean score over the folds chooses the hyperparameters and the candidate.
+
+    Args:
+        folds: A number of folds, "loo" for leave-one-out, a scikit-learn splitter, or a list of (training
+            rows, validation rows). Folds are drawn as in `NestedCV`.
+        repeats: How many times to draw the folds, each time with another shuffle.
+        test: The fraction of the rows to set aside for testing. The model that was tested is delivered. With
+            0, the estimate is a validation score, which is marked as optimistic.
+        gap: With `time`, the number of distinct times left out between training rows and held-out rows.
+
+    Example:
+        Test on 20% of the rows, and choose by ten folds of the rest. Pass it to `mlsel.run` as `protocol`.
+
+        >>> import mlsel_plugin as mlsel
+        >>> protocol = mlsel.KFoldCV(folds=10, test=0.2)
+    """
+
+    folds: Folds = 5
     repeats: int = 1
     test: float = 0
     kind: ClassVar[str] = "kfold"
 
     def _loops(self) -> tuple[Loop | None, Loop]:
-        return Loop("test", self.test) if self.test else None, Loop("folds", self.folds, self.repeats)
+        outer = Loop("test", self.test) if self.test else None
+        return outer, Loop("folds", self.folds, self.repeats)
 
 
-PROTOCOLS: dict[str, Any] = {protocol.kind: protocol for protocol in (NestedCV, Holdout, KFoldCV)}
+PROTOCOLS: dict[str, type[Protocol]] = {protocol.kind: protocol for protocol in (NestedCV, Holdout, KFoldCV)}
 
 
 def settings_of(protocol: Protocol) -> dict[str, Any]:
+    """Return the protocol's kind and fields as values that JSON can hold."""
     values = {field.name: getattr(protocol, field.name) for field in fields(protocol)}
     return {"kind": protocol.kind} | {
         name: f"{len(value)} listed splits" if isinstance(value, list) else label(value)
@@ -93,27 +159,44 @@ def settings_of(protocol: Protocol) -> dict[str, Any]:
     }
 
 
-def least_splits(protocol: Protocol, data: Dataset) -> int:
-    """A lower bound on the number of inner splits, known without drawing them."""
-    units = len(data) if data.groups is None else int(data.groups.max()) + 1
+def count_inner_splits(protocol: Protocol, data: Dataset, seed: int, limit: int) -> int:
+    """Return the number of inner splits in the whole study, without drawing them.
 
-    def size(loop: Loop | None) -> int:
-        if loop is not None and isinstance(loop.scheme, str):
-            return units // 2 if loop.setting == "inner" else units * 9 // 10
-        return min(loop.scheme, units) * loop.repeats if loop and isinstance(loop.scheme, int) else 1
-
+    Once the number is known to pass `limit`, counting stops, and the result is a lower bound.
+    """
+    divider = _divider(protocol, data, seed)
     outer, inner = protocol._loops()
-    return size(outer) * size(inner)
+
+    def count(loop: Loop, parent: Split | None = None) -> int:
+        with at(f"protocol.{loop.setting}"):
+            return divider.count(loop.scheme, parent, loop.repeats, limit)
+
+    if outer is None:
+        return count(inner)
+    n_outer = count(outer)
+    total = 0 if n_outer == 1 else count(inner)  # those of the final search
+    if _has_fixed_count(inner.scheme):
+        return total + n_outer * count(inner)
+    if n_outer > limit:
+        return n_outer
+    # An error of the outer loop is left for `draw` to report.
+    with suppress(MlselError), closing(divider.splits(outer.scheme, None, outer.repeats)) as parents:
+        for parent in parents:
+            total += count(inner, parent)
+            if total > limit:
+                break
+    return total
 
 
 def draw(protocol: Protocol, data: Dataset, seed: int) -> Folding:
-    if protocol.gap and data.time is None:
-        raise MlselError("protocol.gap: a gap is counted in times. Declare time, or remove the gap.")
-    divider = Divider(data, seed, protocol.gap)
+    """Return every split of a study. A single outer split delivers its model, so it has no final search."""
+    divider = _divider(protocol, data, seed)
 
     def divide(loop: Loop, parent: Split | None = None) -> list[Split]:
         with at(f"protocol.{loop.setting}"):
-            return divider.divide(loop.scheme, parent, loop.repeats)
+            if not (splits := list(divider.splits(loop.scheme, parent, loop.repeats))):
+                raise MlselError("The splitter gave no split. A generator can be used only once.")
+        return splits
 
     outer_loop, inner_loop = protocol._loops()
     outer = divide(outer_loop) if outer_loop else []
@@ -123,40 +206,32 @@ def draw(protocol: Protocol, data: Dataset, seed: int) -> Folding:
     return Folding(outer, inner, inner_loop.repeats * getattr(inner_loop.scheme, "n_repeats", 1))
 
 
-def _whole(least: int) -> Any:
-    def check(value: Any) -> int:
-        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-            raise MlselError(f"{value!r} cannot be used. Give a whole number, {least} or more.")
-        return int(value)
-
-    return check
+def _divider(protocol: Protocol, data: Dataset, seed: int) -> Divider:
+    if protocol.gap and data.time is None:
+        raise MlselError("protocol.gap: a gap is counted in times. Declare time, or remove the gap.")
+    return Divider(data, seed, protocol.gap)
 
 
-def _fraction(value: Any) -> float:
-    if not (isinstance(value, Real) and 0 <= float(value) < 1):
-        raise MlselError(f"{value!r} is not a fraction of the rows. Give a number such as 0.2.")
-    return float(value)
-
-
-def _scheme(value: Any) -> Any:
-    if isinstance(value, Real):
-        return _whole(2)(value)
-    if value == "loo" if isinstance(value, str) else hasattr(value, "split"):
-        return value
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        return list(value)
-    raise MlselError(
-        f'{value!r} cannot split rows. Give a number of folds, "loo" or a scikit-learn splitter.'
+def _has_fixed_count(scheme: Scheme) -> bool:
+    """Return whether the number of splits is the same for any rows."""
+    return (
+        isinstance(scheme, int | float | list) or hasattr(scheme, "n_splits") or hasattr(scheme, "n_repeats")
     )
 
 
-def _select(value: Any) -> Any:
+def _select(value: object) -> object:
     if value not in ("inner", "outer"):
         raise MlselError(f'{value!r} is not a loop. Give "inner" or "outer".')
     return value
 
 
-_CHECKS = {
-    "outer": _scheme, "inner": _scheme, "folds": _scheme, "validation": _fraction, "test": _fraction,
-    "repeats": _whole(1), "gap": _whole(0), "select": _select,
-}  # fmt: skip
+_CHECKS: dict[str, Callable[[object], object]] = {
+    "outer": schemes.folds,
+    "inner": schemes.folds,
+    "folds": schemes.folds,
+    "validation": schemes.fraction,
+    "test": schemes.fraction,
+    "repeats": partial(schemes.whole_number, least=1),
+    "gap": partial(schemes.whole_number, least=0),
+    "select": _select,
+}

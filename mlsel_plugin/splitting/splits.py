@@ -1,4 +1,4 @@
-"""Drawn splits, as row positions."""
+"""Hold the splits that were drawn, as row positions."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ Fold = int | str  # an outer split's number, or FINAL
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Training rows and held-out rows. Where the first are simply the rest, they are not stored."""
+    """Training rows and held-out rows. The training rows are stored only if they are not all the others."""
 
     held: Rows
     listed_train: Rows | None
@@ -24,19 +24,20 @@ class Split:
 
     @classmethod
     def of(cls, train: Rows, held: Rows, size: int, parent: "Split | None" = None) -> Self:
-        rest = cls(held.astype(np.int32), None, size, parent)
-        return (
-            rest
-            if np.array_equal(rest.train, train)
-            else cls(rest.held, train.astype(np.int32), size, parent)
-        )
+        """Return the split of these rows, in its smallest form."""
+        compact = cls(held.astype(np.int32), None, size, parent)
+        if np.array_equal(compact.train, train):
+            return compact
+        return cls(compact.held, train.astype(np.int32), size, parent)
 
     @property
     def pool(self) -> Rows:
+        """The rows that this split divides: its parent's training rows, or all rows."""
         return np.arange(self.size, dtype=np.int32) if self.parent is None else self.parent.train
 
     @property
     def train(self) -> Rows:
+        """The training rows. Listing them takes time in proportion to the whole table."""
         if self.listed_train is not None:
             return self.listed_train
         kept = np.ones(self.size, dtype=bool)
@@ -47,6 +48,7 @@ class Split:
 
     @property
     def n_train(self) -> int:
+        """The number of training rows."""
         if self.listed_train is not None:
             return len(self.listed_train)
         return (self.size if self.parent is None else self.parent.n_train) - len(self.held)
@@ -54,7 +56,7 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Folding:
-    """Every split of a study."""
+    """Every split of a study: the outer splits, and the inner splits of each search."""
 
     outer: list[Split]
     inner: dict[Fold, list[Split]]
@@ -62,6 +64,7 @@ class Folding:
 
     @property
     def folds(self) -> list[Fold]:
+        """The folds that have a search: each outer split's number, then FINAL if there is a final search."""
         return list(self.inner)
 
     @property
@@ -71,16 +74,18 @@ class Folding:
 
     @property
     def assessed(self) -> list[tuple[Fold, int | None]]:
-        """The splits that give the estimate: the outer ones or, with no test rows, the final search's."""
+        """The places of the splits that give the estimate, as arguments for `at`."""
         if self.outer:
             return [(fold, None) for fold in range(len(self.outer))]
         return [(FINAL, split) for split in range(len(self.inner[FINAL]))]
 
     @property
     def assessed_splits(self) -> list[Split]:
+        """The splits that give the estimate: the outer ones or, with no test rows, the final search's."""
         return self.outer or self.inner[FINAL]
 
     def at(self, fold: Fold, split: int | None) -> Split:
+        """Return an inner split of a fold or, for None, the fold's own split. FINAL holds out no rows."""
         if split is not None:
             return self.inner[fold][split]
         if isinstance(fold, int):
@@ -95,6 +100,7 @@ class Folding:
                 yield fold, number, split
 
     def digests(self) -> dict[str, str]:
+        """Return digests that tell whether two studies have the same splits."""
         return {
             "splits": _digest([split for _, _, split in self]),
             "assessed_splits": _digest(self.assessed_splits),
