@@ -15,7 +15,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from mlsel_plugin.config.built_in import FAMILIES, Family
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.recipes import check_names
-from mlsel_plugin.config.schema import CandidateSection, RangeSection, StepSection
+from mlsel_plugin.config.schema import CandidateSection, RangeSection, StepSection, number_from_text
 from mlsel_plugin.config.settings import checked
 from mlsel_plugin.errors import MlselError, at, one_line, suggest
 from mlsel_plugin.plan.parameters import default_of, is_count
@@ -55,7 +55,12 @@ class Builder:
             ) from None
 
     def value(self, given: Any, default: Any = None) -> Any:
-        """Build a parameter's value. A list becomes a tuple if the default is one, since YAML has none."""
+        """Build a parameter's value.
+
+        Its default says if a list stands for a tuple, which YAML lacks, and if '0.1' stands for a number.
+        """
+        if isinstance(given, str) and type(default) in (int, float):
+            return number_from_text(given)
         if isinstance(given, list):
             return (tuple if isinstance(default, tuple) else list)(map(self.value, given))
         if not isinstance(given, dict):

@@ -1,6 +1,6 @@
 """The keys of a study file."""
 
-import re
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -13,12 +13,16 @@ def _listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
-def _count_from_text(value: object) -> object:
-    """Read '3' as 3, as the keys that take only numbers do."""
-    return int(value) if isinstance(value, str) and re.fullmatch(r"\s*[+-]?\d{1,18}\s*", value) else value
+def number_from_text(value: object) -> object:
+    """Read a quoted number, such as '3' or '1e-3', as that number. Return any other value as it is."""
+    if isinstance(value, str):
+        for kind in (int, float):
+            with suppress(ValueError):
+                return kind(value)
+    return value
 
 
-Folds = Annotated[Any, BeforeValidator(_count_from_text)]
+Folds = Annotated[Any, BeforeValidator(number_from_text)]
 Names = Annotated[list[Text], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
 
 

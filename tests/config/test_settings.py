@@ -62,6 +62,17 @@ def test_a_quoted_number_of_folds_is_a_number():
     assert (len(folding.outer), len(folding.inner[0])) == (3, 2)
 
 
+def test_a_quoted_parameter_is_a_number_where_its_default_is_one():
+    write_study()
+    changes = [
+        "candidates.ridge.params={tol: '1e-3', solver: svd}",
+        "candidates.ridge.space.alpha=['0.5', '10']",
+    ]
+    recipe = load_study(Origin("study.yaml", ".", None, changes)).plan.recipes["ridge"]
+    assert (recipe.model.tol, recipe.model.solver) == (0.001, "svd")
+    assert list(recipe.space.branches[0]["alpha"].values) == [0.5, 10]
+
+
 @pytest.mark.parametrize("suffix", [".data", ".txt.old", ""])
 def test_a_file_with_an_unknown_suffix_is_a_table_unless_it_holds_a_study(suffix):
     write_study()
