@@ -5,7 +5,6 @@ Libraries are imported on first use, so that any part of mlsel may import this m
 
 import re
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from importlib import metadata
 from inspect import signature
 from typing import TYPE_CHECKING, Any
@@ -48,24 +47,6 @@ def parameter_importances(study: "optuna.Study", names: Sequence[str], quantile:
 def quiet_server_options() -> list[str]:
     """Return the options of `mlflow server` that hide its request log. It runs on uvicorn from MLflow 3.3."""
     return ["--uvicorn-opts", "--log-level warning"] if is_at_least("mlflow", "3.3") else []
-
-
-def active_workspace() -> str:
-    """Return the MLflow workspace that requests go to, or "" if there is none. Older MLflow has none."""
-    try:
-        from mlflow.utils.workspace_context import get_request_workspace
-    except ImportError:
-        return ""
-    return get_request_workspace() or ""
-
-
-def in_workspace(name: str | None) -> AbstractContextManager[object]:
-    """Send requests to this MLflow workspace while inside. With None, stay in the active one."""
-    if name is None or name == active_workspace():
-        return nullcontext()
-    from mlflow.utils.workspace_context import WorkspaceContext
-
-    return WorkspaceContext(name or None)
 
 
 def without_deprecated_parameters(model: "BaseEstimator", values: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from mlsel_plugin.api.console import Terminal
 from mlsel_plugin.api.result import Result
-from mlsel_plugin.compat import in_workspace
 from mlsel_plugin.config.call import study_of
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.settings import Settings
@@ -21,6 +20,7 @@ from mlsel_plugin.runner import recovery
 from mlsel_plugin.runner.finished import check_same_call
 from mlsel_plugin.runner.memory import recalled_settings
 from mlsel_plugin.runner.start import start
+from mlsel_plugin.runner.workspaces import in_workspace
 from mlsel_plugin.splitting.protocols import Protocol
 
 if TYPE_CHECKING:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from mlsel_plugin.compat import in_workspace
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.journal.journal import Journal
+from mlsel_plugin.runner.workspaces import in_workspace
 
 Note = Callable[[str], None]
 

@@ -8,7 +8,6 @@ from typing import Any
 from mlflow import MlflowClient
 from sklearn.base import BaseEstimator
 
-from mlsel_plugin.compat import active_workspace, in_workspace
 from mlsel_plugin.config.planning import Study
 from mlsel_plugin.config.studyfile import Origin
 from mlsel_plugin.errors import Halted, MlselError, StudyFailed
@@ -25,6 +24,7 @@ from mlsel_plugin.record.summary import Setup
 from mlsel_plugin.runner.core import run_study
 from mlsel_plugin.runner.memory import first_facts
 from mlsel_plugin.runner.observer import JournalObserver, ProgressListener
+from mlsel_plugin.runner.workspaces import active_workspace, in_workspace
 from mlsel_plugin.splitting.splits import FINAL
 from mlsel_plugin.text import without_secrets
 from mlsel_plugin.tracking.connection import (

@@ -103,7 +103,8 @@ def test_a_signal_marks_the_runs_killed_and_leaves_no_worker(number, twin, clien
     workers = psutil.Process(process.pid).children()
     (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
     out, err = finish(process, 130)
-    assert (out, len(workers), are_gone(workers)) == ("", 2, True) and f"mlsel resume {run_id}" in err
+    assert len(workers) == 3  # two that fit, and their watchdog
+    assert (out, are_gone(workers)) == ("", True) and f"mlsel resume {run_id}" in err
     tree = tree_of(client, run_id)
     assert {tree[key]["status"] for key in ("/", "/moody", "/moody/fold-final")} == {"KILLED"}
     assert "RUNNING" not in {run["status"] for run in tree.values()}

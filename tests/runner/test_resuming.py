@@ -152,13 +152,16 @@ def test_a_failed_upload_gives_its_cause_and_on_request_its_traceback(uri, monke
     write_study()
     monkeypatch.setenv("MLSEL_PATIENCE", "0")
     monkeypatch.setattr("mlflow.MlflowClient.log_artifacts", break_upload)
-    with caplog.at_level(logging.DEBUG, "mlsel_plugin"):
-        said = call("run", "study.yaml", "--set", "log_model=false", status=3).stderr
-    assert "TypeError: a slip" in said and "Traceback" not in said and "in break_upload" in caplog.text
+    said = call("run", "study.yaml", "--set", "log_model=false", status=3).stderr
+    assert "TypeError: a slip" in said and "Traceback" not in said
     for arguments in (["sync", "--verbose"], ["-v", "sync"]):
         said = call(*arguments, status=3).stderr
         assert "in break_upload" in said and "hunter2" not in said
     assert "Traceback" not in call("sync", status=3).stderr
+    caplog.clear()
+    with caplog.at_level(logging.DEBUG, "mlsel_plugin"):
+        call("sync", status=3)
+    assert "in break_upload" in caplog.text
 
 
 def test_a_dask_study_resumes_on_its_scheduler(uri):
