@@ -38,6 +38,8 @@ def _feature_columns(data: Dataset) -> Iterable[Iterable[object]]:
 
 
 def _as_bytes(values: Iterable[object]) -> bytes:
+    if isinstance(values, np.ndarray) and values.dtype.kind == "i":
+        return values.astype("<f8").tobytes()  # the same bytes, without pandas: splits are many and short
     column = pd.Series(values, copy=False)
     if pd.api.types.is_numeric_dtype(column):
         numbers = column.to_numpy(dtype="<f8", na_value=np.nan)

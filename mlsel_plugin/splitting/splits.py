@@ -108,7 +108,7 @@ class Folding:
 
 
 def _digest(splits: list[Split]) -> str:
-    none = np.empty(0)
+    none = np.empty(0, dtype=np.int32)
     return digest(
         rows for s in splits for rows in (s.held, none if s.listed_train is None else s.listed_train)
     )

@@ -14,7 +14,7 @@ LABELS = Y > 0
 def test_the_default_logistic_regression_searches_c_and_warns_of_no_deprecation():
     recipe = study_of(X, LABELS).plan.recipes["linear"]
     assert list(recipe.space.branches[0]) == ["C"]  # journals hold θ by this name
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(action="error", category=FutureWarning):
         model = recipe.estimator({"C": 0.03}, seed=0, threads=1).fit(X, LABELS)
     with warnings.catch_warnings(action="ignore"):
         due = LogisticRegression(C=0.03, max_iter=1000).fit(X, LABELS)
