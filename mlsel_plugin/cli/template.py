@@ -10,7 +10,8 @@ from ruamel.yaml.comments import CommentedMap
 
 from mlsel_plugin.config.schema import StudyFile
 from mlsel_plugin.config.studyfile import Origin, load_study
-from mlsel_plugin.data.leaks import is_id, likely_groups
+from mlsel_plugin.data.groups import likely_groups
+from mlsel_plugin.data.leaks import is_id
 from mlsel_plugin.plan.plan import Recipe
 from mlsel_plugin.plan.spaces import Choices
 from mlsel_plugin.splitting.protocols import settings_of
@@ -63,7 +64,9 @@ def project_files(origin: Origin) -> dict[str, str]:
     if ids and len(ids) < len(columns) and "features" not in data:
         data["drop"] = [*data.get("drop", []), *ids]
         data.yaml_add_eol_comment("ids and row numbers say nothing about new data", "drop")
-    groups = [column.name for column in likely_groups(list(columns.values())) if column.notna().all()]
+    target = plan.data.y if plan.data.codes is None else plan.data.codes
+    likely = likely_groups(list(columns.values()), target.astype(float) if target.ndim == 1 else None)
+    groups = [column.name for column in likely if column.notna().all()]
     if groups and not {"groups", "time"} & set(data):
         data["groups"] = None
         data.yaml_add_eol_comment(

@@ -159,6 +159,8 @@ def test_a_failed_upload_gives_its_cause_and_on_request_its_traceback(uri, monke
         assert "in break_upload" in said and "hunter2" not in said
     assert "Traceback" not in call("sync", status=3).stderr
     caplog.clear()
+    # Older MLflow replaces the root logger's handlers, so listen at the logger itself.
+    monkeypatch.setattr(logging.getLogger("mlsel_plugin"), "handlers", [caplog.handler])
     with caplog.at_level(logging.DEBUG, "mlsel_plugin"):
         call("sync", status=3)
     assert "in break_upload" in caplog.text
