@@ -9,6 +9,8 @@ from importlib import metadata
 from inspect import signature
 from typing import TYPE_CHECKING, Any
 
+from mlsel_plugin.errors import MlselError
+
 if TYPE_CHECKING:
     import optuna
     from sklearn.base import BaseEstimator
@@ -56,3 +58,14 @@ def without_deprecated_parameters(model: "BaseEstimator", values: dict[str, Any]
     if not (isinstance(model, LogisticRegression) and "C" in values and "alpha" in model.get_params()):
         return values
     return {name: value for name, value in values.items() if name != "C"} | {"alpha": 1 / values["C"]}
+
+
+def require_server_versions() -> None:
+    """Raise unless MLflow and Flask are new enough for mlsel's server apps, which use their internals."""
+    for package, version in (("mlflow", "3.18"), ("flask", "3.1")):
+        if not is_at_least(package, version):
+            raise MlselError(
+                f"mlsel's server apps need {package} {version} or later, and this is "
+                f"{metadata.version(package)}. Upgrade it, or start the server without --app-name: mlsel "
+                "works with a plain server too."
+            )

@@ -6,13 +6,22 @@ from collections.abc import Mapping
 from typing import Any
 
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY_SECRET = re.compile(r"(?i)\b(password|passwd|pwd|token|secret)=[^&\s'\"]+")
+# SQLAlchemy also takes a password with a slash or a space in it.
+_DATABASE_LOGIN = re.compile(r"\b((?:postgresql|mysql|mssql)(?:\+\w+)?://)[^/\s:@]*:[^@\n]*@")
+# In a query or an ODBC string, which may be percent-encoded, and may put a value in braces.
+_QUERY_SECRET = re.compile(
+    r"""(password|passwd|pwd|token|secret)
+    (?: (=) (?: \*\*\* | \{(?:[^}]|\}\})*\} | [^&\s'"]+ )
+      | (%3D) (?: %7B(?:(?!%7D)\S|%7D%7D)*%7D | (?:(?!%3B)[^&\s'"])+ ) )""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SECRET_VARIABLES = ("MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN", "DATABRICKS_TOKEN", "PGPASSWORD")
 
 
 def without_secrets(text: str) -> str:
-    text = _QUERY_SECRET.sub(r"\1=***", _URL_LOGIN.sub("", text))
+    text = _URL_LOGIN.sub("", _DATABASE_LOGIN.sub(r"\1@", text))
+    text = _QUERY_SECRET.sub(r"\1\2\3***", text)
     for variable in _SECRET_VARIABLES:
         # A short password may be an ordinary word, and blanking it everywhere would garble paths.
         if len(secret := os.environ.get(variable, "")) >= 8:

@@ -1,6 +1,7 @@
 """Real servers on loopback, for the tests and the benchmarks."""
 
 import http.client
+import math
 import os
 import shutil
 import signal
@@ -39,21 +40,21 @@ def answers(url):
 
 
 def end(process):
-    """A process that leads its own group, with all that it started."""
+    """Kill a process that leads its own group, with all that it started."""
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
     process.wait()
 
 
 class Server:
-    """`mlflow server` with proxied artifacts."""
+    """`mlflow server` with proxied artifacts. `python` may be that of another environment."""
 
-    def __init__(self, folder, store, app=None):
+    def __init__(self, folder, store, app=None, python=sys.executable):
         self.folder, self.store, self.app, self.port = Path(folder), store, app, free_port()
-        self.url = f"http://{HOST}:{self.port}"
+        self.url, self.python = f"http://{HOST}:{self.port}", python
 
     def __enter__(self):
-        command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(self.port)]
+        command = [self.python, "-m", "mlflow", "server", "--host", HOST, "--port", str(self.port)]
         command += ["--workers", "1", "--backend-store-uri", self.store]
         command += ["--artifacts-destination", str(self.folder / "artifacts")]
         settings = {
@@ -61,6 +62,7 @@ class Server:
             "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
             "MLFLOW_FLASK_SERVER_SECRET_KEY": "only-for-this-test",
             "MLFLOW_AUTH_ADMIN_PASSWORD": ADMIN[1],
+            "PATH": f"{Path(self.python).parent}{os.pathsep}{os.environ['PATH']}",
         }
         log = self.folder / "server.log"
         with log.open("a") as stream:
@@ -165,8 +167,35 @@ def dask_cluster(workers, threads):
             end(process)
 
 
+class RateLimit:
+    """A fault that lets so many requests through in each period, and answers 429 to the rest."""
+
+    def __init__(self, requests, seconds):
+        self.requests, self.seconds, self.lock = requests, seconds, threading.Lock()
+        self.period_ends, self.count = 0, 0
+        self.most_refused = 0  # in one period
+
+    def __call__(self, method, path):
+        with self.lock:
+            if (now := time.monotonic()) >= self.period_ends:
+                self.period_ends, self.count = now + self.seconds, 0
+            self.count += 1
+            self.most_refused = max(self.most_refused, self.count - self.requests)
+            if self.count > self.requests:
+                return 429, {"Retry-After": str(math.ceil(self.period_ends - now))}
+            return None
+
+
 class Proxy:
-    """Stands before a server. `fault(method, path)` gives None, "down", "5xx", "drop" or a delay."""
+    """Passes requests on to a server, except where `fault(method, path)` gives one of these:
+
+    "down"             close the connection
+    "5xx"              answer 503
+    (status, headers)  answer so
+    "drop"             pass the request on, and close the connection
+    "hang"             pass the request on, and say nothing until the client gives up
+    a float            pass the request on after so many seconds
+    """
 
     def __init__(self, server):
         self.fault, self.faults, self.seen = lambda method, path: None, 0, []
@@ -180,7 +209,9 @@ class Proxy:
                 proxy.faults += fault is not None
                 if fault == "5xx":
                     self.send_error(503)
-                if fault in ("5xx", "down"):
+                if isinstance(fault, tuple):
+                    self.answer(*fault)
+                if fault in ("5xx", "down") or isinstance(fault, tuple):
                     return
                 time.sleep(fault if isinstance(fault, float) else 0)
                 upstream = http.client.HTTPConnection(HOST, server.port)
@@ -188,12 +219,18 @@ class Proxy:
                 reply = upstream.getresponse()
                 content = reply.read()
                 upstream.close()
-                if fault != "drop":
-                    self.send_response(reply.status)
-                    self.send_header("Content-Type", reply.getheader("Content-Type", "text/plain"))
-                    self.send_header("Content-Length", str(len(content)))
-                    self.end_headers()
-                    self.wfile.write(content)
+                if fault == "hang":
+                    self.rfile.read(1)
+                elif fault != "drop":
+                    kind = reply.getheader("Content-Type", "text/plain")
+                    self.answer(reply.status, {"Content-Type": kind}, content)
+
+            def answer(self, status, headers, content=b""):
+                self.send_response(status)
+                for name, value in (headers | {"Content-Length": str(len(content))}).items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(content)
 
             do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
 

@@ -1,4 +1,4 @@
-"""MLflow's own server, on a local store and on loopback."""
+"""Run MLflow's own server on a local store, for this machine only."""
 
 import os
 import socket
@@ -20,7 +20,7 @@ HOST = "127.0.0.1"
 
 
 def studies_link(store: Store) -> str:
-    """In the experiment of the newest study."""
+    """Return the link to the list of studies in the experiment of the newest study."""
     experiment = next((run.info.experiment_id for run in store.studies(limit=1)), "0")
     if TAG + STUDIES_VIEW in store.ask(store.client.get_experiment, experiment).tags:
         return link(experiment, viewStateShareKey=STUDIES_VIEW)
@@ -28,29 +28,20 @@ def studies_link(store: Store) -> str:
 
 
 def serve(uri: str, port: int, fragment: str) -> None:
+    """Run the server until Ctrl-C, and print the link once it answers."""
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:
         raise MlselError(
             f"Port {port} cannot be used: {error.strerror}. Choose another with --port."
         ) from None
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        HOST,
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
+    command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port)]
+    command += ["--workers", "1", *quiet_server_options()]
     # In the environment, a database's password stays out of the list of processes.
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with (
         interruptible(),
-        subprocess.Popen([*command, *quiet_server_options()], env=os.environ | settings) as server,
+        subprocess.Popen(command, env=os.environ | settings) as server,
     ):
         try:
             while server.poll() is None and not _is_up(port):

@@ -26,7 +26,7 @@ def list_studies(experiment: str | None, limit: int, tracking_uri: str | None, a
     store, journals = Store(tracking_uri), {journal.token: journal for journal in Journal.all()}
     studies, rows = [], [["Run", "Started", "Name", "Status", "Selected", "Estimate"]]
     for run in store.studies(experiment, limit) if store.exists() else ():
-        study, journal = overview(run, store.uri), journals.get(run.data.tags.get("mlsel.journal"))
+        study, journal = overview(run, store.uri), journals.get(run.data.tags.get("mlsel.journal", ""))
         remedy = None
         if journal and not journal.is_held():
             try:

@@ -1,4 +1,4 @@
-"""A run as a plain value, made fit for MLflow's limits. The artifacts keep every name and value whole."""
+"""Describe a run as plain data that fits MLflow's limits. The artifacts keep every name and value whole."""
 
 import hashlib
 import math
@@ -17,6 +17,8 @@ LONGEST_NAME, LONGEST_PARAM, LONGEST_TAG = 250, 6000, 8000
 
 
 class Run(TypedDict):
+    """A run that waits to be written to MLflow. Its times are in milliseconds."""
+
     key: str  # its path in the tree
     name: str
     status: str
@@ -36,7 +38,7 @@ def make_run(
     params: dict[str, str] | None = None,
     metrics: Mapping[str, float | None] | None = None,
 ) -> Run:
-    """The tags and params must be clean already: most are shared by many runs."""
+    """Return a run. `span` is in seconds. The caller cleans the tags and params, which many runs share."""
     start, end = span
     return Run(
         key=key,
@@ -53,14 +55,17 @@ def make_run(
 
 
 def killed(run: Run) -> Run:
+    """Return the run, ended now with the status KILLED."""
     return run | {"status": "KILLED", "end": int(time.time() * 1000)}
 
 
 def parent_of(key: str) -> str:
+    """Return the key of the run's parent."""
     return key.rpartition("/")[0] or STUDY_KEY
 
 
 def key_of(candidate: str, fold: object = None, trial: int | None = None, split: int | None = None) -> str:
+    """Return a run's path in the study's tree, such as "/ridge/fold-0/trial-3"."""
     steps = [
         f"/{word}-{n}" for word, n in (("fold", fold), ("trial", trial), ("split", split)) if n is not None
     ]
@@ -69,33 +74,36 @@ def key_of(candidate: str, fold: object = None, trial: int | None = None, split:
 
 @lru_cache(1024)
 def _path_name(candidate: str) -> str:
-    """Safe inside MLflow's filters, which cannot escape a quote."""
+    """Return the name in a form that is safe inside MLflow's filters, which cannot escape a quote."""
     safe = quote(candidate, safe="", errors="backslashreplace")
-    return safe if len(safe) <= 200 else f"{safe[:180]}-{_mark(candidate)}"
+    return safe if len(safe) <= 200 else f"{safe[:180]}-{_short_hash(candidate)}"
 
 
 @lru_cache(4096)
 def clean_key(key: str) -> str:
-    """MLflow's rule for keys. One that had to change gets a mark, so that two cannot become one."""
+    """Return a key that MLflow accepts. A changed key gets a short hash, so that two keys stay distinct."""
     safe = re.sub(r"[^\w.\- ]|^\.+", "_", key)
-    return key if safe == key and 0 < len(key) <= LONGEST_NAME else f"{safe[:240]}_{_mark(key)[:4]}"
+    return key if safe == key and 0 < len(key) <= LONGEST_NAME else f"{safe[:240]}_{_short_hash(key)[:4]}"
 
 
 def clean_text(text: str, length: int) -> str:
+    """Return text that any database can store, cut to this length."""
     if not text.isascii():
         text = text.encode(errors="backslashreplace").decode()
     return shorten(text.replace("\0", "\\0"), length)
 
 
-def clean_params(values: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+def clean_params(values: Mapping[str, object], prefix: str = "") -> dict[str, str]:
+    """Return the values as params that MLflow accepts."""
     return {
         clean_key(f"{prefix}{key}"): clean_text(str(value), LONGEST_PARAM) for key, value in values.items()
     }
 
 
-def clean_tags(values: Mapping[str, Any]) -> dict[str, str]:
+def clean_tags(values: Mapping[str, object]) -> dict[str, str]:
+    """Return the values as tags that MLflow accepts, without those that are None."""
     return {clean_key(key): clean_text(str(v), LONGEST_TAG) for key, v in values.items() if v is not None}
 
 
-def _mark(text: str) -> str:
+def _short_hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:12]

@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mlflow import MlflowClient
@@ -19,21 +19,23 @@ STUDIES_VIEW = f"{OURS}studies"
 STUDIES_KEPT, CANDIDATES_CHARTED, MOST_AXES = 10, 10, 8
 BY_NAME = "tags.`mlflow.runName`"  # in any order but the default one, runs are not folded under their parents
 TRIALS_SECTION = {"uuid": "trials", "name": "Trials", "display": True, "isReordered": False, "columns": 1}
+View = tuple[str, str, dict[str, Any]]  # the experiment, the key and the content
 
 
 def view_key(study: str, what: object) -> str:
+    """Return the key of one of a study's views."""
     return f"{OURS}{study[:12]}-{what}"
 
 
 def trials_filter(record: Record, place: Place, candidate: str) -> str:
-    """The trials of the search that chose the delivered θ."""
+    """Return a filter for the trials of the search that chose the candidate's delivered θ."""
     fold = record.summary.searches[-1].fold
     prefix = key_of(candidate, fold).replace("%", "_")  # in LIKE, % is any text and _ is any one character
     return f"{of_study(place.study, 'trial')} AND tags.`mlsel.key` LIKE '{prefix}/%'"
 
 
-def views_of(record: Record, place: Place) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    """Each view's experiment, key and content."""
+def views_of(record: Record, place: Place) -> Iterator[View]:
+    """Yield the views of a study."""
     found, study = record.conclusions, place.study
     title = f"{shorten(found.name, 30)} {study[:6]}"
     train, val, score = (f"{prefix}_{found.metric}" for prefix in ("train", "val", found.prefix))
@@ -77,7 +79,8 @@ def views_of(record: Record, place: Place) -> Iterator[tuple[str, str, dict[str,
         yield place.trials_experiment, view_key(study, number), content
 
 
-def save_views(client: MlflowClient, place: Place, views: list[Any]) -> None:
+def save_views(client: MlflowClient, place: Place, views: Sequence[View]) -> None:
+    """Save a study's views as tags of its experiments."""
     for experiment in place.experiments:
         tags = client.get_experiment(experiment).tags
         for home, key, content in views:
@@ -85,9 +88,14 @@ def save_views(client: MlflowClient, place: Place, views: list[Any]) -> None:
                 if key == STUDIES_VIEW and TAG + key in tags:
                     content = _with_earlier_scores(content, tags[TAG + key])
                 client.set_experiment_tag(experiment, TAG + key, json.dumps(content))
+
+
+def remove_old_views(client: MlflowClient, place: Place) -> None:
+    """Remove the views of all but the newest studies in this study's experiments."""
+    for experiment in place.experiments:
         dated = {
             key: _created(value)
-            for key, value in tags.items()
+            for key, value in client.get_experiment(experiment).tags.items()
             if _study_of(key) not in (None, place.study[:12])
         }
         newest_first = dict.fromkeys(
@@ -98,6 +106,7 @@ def save_views(client: MlflowClient, place: Place, views: list[Any]) -> None:
 
 
 def remove_views(client: MlflowClient, experiment: str, study: str) -> None:
+    """Remove one study's views from an experiment."""
     for key in client.get_experiment(experiment).tags:
         if _study_of(key) == study[:12]:
             client.delete_experiment_tag(experiment, key)
@@ -108,8 +117,9 @@ def _columns(kind: str, *names: str) -> list[str]:
 
 
 def _study_of(tag: str) -> str | None:
-    study, dash, _ = tag.removeprefix(TAG + OURS).partition("-")
-    return study if tag.startswith(TAG + OURS) and dash and len(study) == 12 else None
+    """Return the start of the id of the study that a view belongs to, or None for any other tag."""
+    found = re.fullmatch(rf"{re.escape(TAG + OURS)}(.{{12}})-\w+", tag)
+    return found[1] if found else None
 
 
 def _created(value: str) -> int:
@@ -117,7 +127,7 @@ def _created(value: str) -> int:
 
 
 def _with_earlier_scores(content: dict[str, Any], before: str) -> dict[str, Any]:
-    """Studies in one experiment may differ in their metric, and each should show its own."""
+    """Return the view with the metric columns that it had before, since studies differ in their metric."""
     state = json.loads(content["state"])
     earlier = [
         column

@@ -12,11 +12,14 @@ from mlflow.projects import utils
 from mlflow.projects.backend import AbstractBackend
 from mlflow.projects.submitted_run import LocalSubmittedRun
 
-from mlsel_plugin.errors import NOT_UPLOADED
+from mlsel_plugin.errors import NOT_UPLOADED, MlselError
 from mlsel_plugin.stopping import interruptible
+from mlsel_plugin.tracking.connection import connect, explained, quiet_mlflow, resolve_uri
 
 
 class Backend(AbstractBackend):
+    """The project backend that MLflow loads for `--backend mlsel`."""
+
     def run(
         self,
         project_uri: str,
@@ -27,37 +30,59 @@ class Backend(AbstractBackend):
         tracking_uri: str,
         experiment_id: str,
     ) -> LocalSubmittedRun:
-        params = dict(params or {})
+        """Start the project's command. Under `mlflow run`, also wait for it."""
+        command_line = click.get_current_context(silent=True)
+        uri, params = resolve_uri(tracking_uri), dict(params or {})
+        client = _connect(uri, command_line is not None)
         if "study" in params and Path(params["study"]).is_file():
             params["study"] = str(Path(params["study"]).absolute())
         folder = utils.fetch_and_validate_project(project_uri, version, entry_point, params)
         run = utils.get_or_create_run(None, project_uri, experiment_id, folder, version, entry_point, params)
+        # MLflow would set these only after this method returns, which it does not do if the command fails.
+        client.set_tag(run.info.run_id, "mlflow.project.backend", "mlsel")
+        if command_line and (name := command_line.params.get("run_name")):
+            client.update_run(run.info.run_id, name=name)
         entry = utils.load_project(folder).get_entry_point(entry_point)
         command = entry.compute_command(
             params, utils._get_storage_dir(backend_config.get(utils.PROJECT_STORAGE_DIR))
         )
         settings = utils.get_run_env_vars(run.info.run_id, experiment_id)
-        if tracking_uri.startswith("sqlite:///"):
-            settings["MLFLOW_TRACKING_URI"] = (
-                f"sqlite:///{Path(tracking_uri.removeprefix('sqlite:///')).absolute()}"
-            )
+        settings["MLFLOW_TRACKING_URI"] = uri
         settings["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-        shell = ["cmd", "/c"] if sys.platform == "win32" else ["bash", "-c"]
-        process = subprocess.Popen([*shell, command], cwd=folder, env=os.environ | settings)
-        if click.get_current_context(silent=True) and not backend_config.get(utils.PROJECT_SYNCHRONOUS):
-            _wait(run.info.run_id, process)
+        process = start(command, folder, os.environ | settings)
+        if command_line and not backend_config.get(utils.PROJECT_SYNCHRONOUS):
+            _wait(client, run.info.run_id, process)
         return LocalSubmittedRun(run.info.run_id, process)
 
 
-def _wait(run_id: str, process: "subprocess.Popen[bytes]") -> None:
-    """MLflow's command line takes any plugin for a remote service, and would return at once."""
+def start(command: str, folder: str, variables: dict[str, str]) -> "subprocess.Popen[bytes]":
+    """Start a command whose arguments MLflow has quoted for this system's shell."""
+    if sys.platform == "win32":
+        # In a list, Python would quote the command again, and cmd would split it at the spaces in a path.
+        return subprocess.Popen(command, shell=True, cwd=folder, env=variables)
+    return subprocess.Popen(["bash", "-c", command], cwd=folder, env=variables)
+
+
+def _connect(uri: str, is_command_line: bool) -> MlflowClient:
+    """Connect before MLflow does, since it would migrate an older database."""
+    try:
+        with quiet_mlflow(), explained(uri):
+            return connect(uri, may_create=True)
+    except MlselError as error:
+        if is_command_line:
+            raise click.UsageError(str(error)) from None
+        raise
+
+
+def _wait(client: MlflowClient, run_id: str, process: "subprocess.Popen[bytes]") -> None:
+    """Wait for the command and exit with its status. MLflow's command line waits for no plugin."""
     with interruptible():
         try:
             process.wait()
         except KeyboardInterrupt:
             process.terminate()
             process.wait()
-    client, status = MlflowClient(), process.returncode
+    status = process.returncode
     if status != NOT_UPLOADED and client.get_run(run_id).info.status == "RUNNING":
         client.set_terminated(run_id, "FAILED" if status else "FINISHED")
     if status:

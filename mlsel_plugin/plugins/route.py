@@ -1,7 +1,7 @@
-"""The bulk route: many runs of one experiment in one request and one transaction."""
+"""Serve the bulk route, which writes many runs of one experiment in one request and one transaction."""
 
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from flask import Response, g, jsonify, request
 from mlflow.exceptions import MlflowException
@@ -19,10 +19,14 @@ Long = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Strict(BaseModel):
+    """A model that converts no value and takes no unknown field."""
+
     model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
 
 
 class Entry(Strict):
+    """One run in a request."""
+
     run_id: str = Field(pattern="^[0-9a-f]{32}$")
     name: str = Field(min_length=1, max_length=LONGEST_NAME, pattern=NO_NUL)
     status: Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
@@ -34,12 +38,14 @@ class Entry(Strict):
 
 
 class Batch(Strict):
+    """The body of a request."""
+
     experiment_id: str = Field(pattern="^[0-9]{1,9}$")
     runs: list[Entry] = Field(min_length=1, max_length=bulk.MOST_RUNS)
 
 
 def batch() -> Batch:
-    """The request's body, read once for the permission check and the write alike."""
+    """Return the request's body. It is read once, so the permission check and the write see the same runs."""
     if "mlsel_batch" not in g:
         request.max_content_length = MOST_BYTES
         try:
@@ -55,17 +61,19 @@ def batch() -> Batch:
 
 
 def is_supported() -> bool:
-    return _suits(_get_tracking_store())
+    """Return whether this server's store can be written in bulk."""
+    return _takes_bulk_writes(_get_tracking_store())
 
 
 @cache
-def _suits(store: Any) -> bool:
+def _takes_bulk_writes(store: bulk.SqlStore) -> bool:
     return bulk.is_database(store) and bulk.has_expected_tables(store)
 
 
 @catch_mlflow_exception
 @_disable_if_artifacts_only
 def answer() -> Response | tuple[Response, int]:
+    """Answer a GET with the route's version, and a POST by writing its runs."""
     if not is_supported():
         return jsonify(message="This server's store is not one that mlsel can write in bulk."), 501
     if request.method != "POST":

@@ -4,28 +4,39 @@ import os
 import tempfile
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import filelock
-from mlflow.environment_variables import _MLFLOW_SGI_NAME
 from mlflow.server import app
-from mlflow.server.fastapi_app import create_fastapi_app
 from mlflow.server.handlers import _add_static_prefix, _get_tracking_store
 
+from mlsel_plugin.compat import require_server_versions
 from mlsel_plugin.plugins import route
 from mlsel_plugin.tracking import bulk
 
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+    from flask import Flask
 
-def create_app() -> Any:
+
+def create_app() -> "Flask | FastAPI":
+    """Return MLflow's app with the bulk route."""
+    require_server_versions()
+    from mlflow.environment_variables import _MLFLOW_SGI_NAME
+    from mlflow.server.fastapi_app import create_fastapi_app
+
     _add_route()
-    return create_fastapi_app(app) if _MLFLOW_SGI_NAME.get() == "uvicorn" else app
+    served: Flask | FastAPI = create_fastapi_app(app) if _MLFLOW_SGI_NAME.get() == "uvicorn" else app
+    return served
 
 
-def create_auth_app() -> Any:
+def create_auth_app() -> "Flask | FastAPI":
+    """Return MLflow's app with basic auth and the bulk route."""
+    require_server_versions()
     auth = import_module("mlflow.server.auth")  # only now, as it needs mlflow[auth]
 
     def may_write() -> bool:
-        """What MLflow asks of whoever creates these runs, or changes the ones that are there."""
+        """Return whether MLflow would let the user create these runs, and change those that exist."""
         batch, user = route.batch(), auth.authenticate_request().username
         if not auth._authorize_create_in_experiment_as(user, batch.experiment_id, auth.RESOURCE_TYPE_RUN):
             return False
@@ -38,7 +49,8 @@ def create_auth_app() -> Any:
     auth.BEFORE_REQUEST_VALIDATORS[path, "POST"] = may_write
     # The server's workers start together, and each would make the tables of a new database of users.
     with filelock.FileLock(Path(tempfile.gettempdir(), f"mlsel-server-{os.getppid()}.lock")):
-        return auth.create_app(app)
+        served: Flask | FastAPI = auth.create_app(app)
+    return served
 
 
 def _add_route() -> str:

@@ -37,9 +37,10 @@ def find_journal(run_id: str, tracking_uri: str | None) -> Journal | None:
 def sync(journal: Journal, tracking_uri: str | None, note: Note, progress: Callable[[int], None]) -> str:
     """Upload what the journal holds, and return the store's URI."""
     from mlsel_plugin.runner.tracked import reconnect
-    from mlsel_plugin.tracking.connection import explained, quiet_mlflow, retry
-    from mlsel_plugin.tracking.finishing import patience, publish
+    from mlsel_plugin.tracking.connection import explained, quiet_mlflow
+    from mlsel_plugin.tracking.failures import patience, retry
     from mlsel_plugin.tracking.opening import place_of
+    from mlsel_plugin.tracking.publishing import publish
     from mlsel_plugin.tracking.reading import Store
     from mlsel_plugin.tracking.uploader import Uploader
 

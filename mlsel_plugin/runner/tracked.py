@@ -27,17 +27,11 @@ from mlsel_plugin.runner.observer import JournalObserver, ProgressListener
 from mlsel_plugin.runner.workspaces import active_workspace, in_workspace
 from mlsel_plugin.splitting.splits import FINAL
 from mlsel_plugin.text import without_secrets
-from mlsel_plugin.tracking.connection import (
-    connect,
-    explained,
-    is_refusal,
-    reason,
-    resolve_uri,
-    retry,
-    storable,
-)
-from mlsel_plugin.tracking.finishing import patience, publish, stage_artifacts
+from mlsel_plugin.tracking.connection import connect, explained, resolve_uri, storable
+from mlsel_plugin.tracking.failures import is_refusal, patience, reason, retry
+from mlsel_plugin.tracking.finishing import stage_artifacts
 from mlsel_plugin.tracking.opening import log_setup, open_study
+from mlsel_plugin.tracking.publishing import publish
 from mlsel_plugin.tracking.reopening import reopen
 from mlsel_plugin.tracking.uploader import Uploader
 from mlsel_plugin.tracking.writers import ClientWriter

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import Any
 
 import sqlalchemy
+from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
 from mlflow.utils.uri import append_to_uri_path
 
@@ -33,14 +34,18 @@ ON_CONFLICT = {
             > (latest_metrics.step, latest_metrics.timestamp, latest_metrics.value)""",
 }
 MOST_VALUES = 30_000  # SQLite's limit for one statement is 32,766
+SqlStore = Any  # MLflow's SqlAlchemyStore, which its own functions declare only as an AbstractStore
 Entry = dict[str, Any]  # run_id, name, status, start_time, end_time, tags, params and metrics
 
 
-def is_database(store: Any) -> bool:
-    return isinstance(getattr(store, "engine", None), sqlalchemy.Engine) and store.engine.name in DIALECTS
+def is_database(store: object) -> bool:
+    """Return whether the store is a kind of database that can be written in bulk."""
+    engine = getattr(store, "engine", None)
+    return isinstance(engine, sqlalchemy.Engine) and engine.name in DIALECTS
 
 
-def has_expected_tables(store: Any) -> bool:
+def has_expected_tables(store: SqlStore) -> bool:
+    """Return whether MLflow's tables have exactly the columns that this module writes."""
     inspector = sqlalchemy.inspect(store.engine)
     return all(
         inspector.has_table(table)
@@ -49,13 +54,14 @@ def has_expected_tables(store: Any) -> bool:
     )
 
 
-def existing_ids(store: Any, ids: Sequence[str]) -> list[str]:
+def existing_ids(store: SqlStore, ids: Sequence[str]) -> list[str]:
+    """Return those of the ids that belong to a run."""
     with store.engine.connect() as connection:
         return [run_id for (run_id,) in _select(connection, "run_uuid FROM runs", ids)]
 
 
-def write_runs(store: Any, experiment_id: str, entries: Sequence[Entry]) -> None:
-    """All or nothing, and harmless to repeat. Each run may stand in `entries` once."""
+def write_runs(store: SqlStore, experiment_id: str, entries: Sequence[Entry]) -> None:
+    """Create or update all of the runs, or none. It is safe to repeat. No run may be in `entries` twice."""
     experiment = store.get_experiment(experiment_id)
     if experiment.lifecycle_stage != "active":
         raise MlflowException.invalid_parameter_value(f"The experiment {experiment_id} is deleted.")
@@ -66,14 +72,14 @@ def write_runs(store: Any, experiment_id: str, entries: Sequence[Entry]) -> None
             connection.exec_driver_sql("PRAGMA busy_timeout = 20000")
         for table in COLUMNS:
             written = _insert(connection, table, rows[table])
-            # Checked once the rows are locked, so that no rival can slip in between.
+            # Checked once the rows are locked, so that no other writer can change them in between.
             if table == "runs":
                 _check_owner(connection, ids, int(experiment_id))
             elif table == "params" and written < len(rows[table]):
                 _check_params(connection, ids, rows[table])
 
 
-def _rows(experiment: Any, entries: Sequence[Entry]) -> dict[str, list[tuple[Any, ...]]]:
+def _rows(experiment: Experiment, entries: Sequence[Entry]) -> dict[str, list[tuple[Any, ...]]]:
     rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in COLUMNS}
     before, _, after = append_to_uri_path(experiment.artifact_location, "RUN_ID", "artifacts").rpartition(
         "RUN_ID"
@@ -99,7 +105,7 @@ def _marks(connection: sqlalchemy.Connection, count: int) -> str:
 
 
 def _insert(connection: sqlalchemy.Connection, table: str, rows: list[tuple[Any, ...]]) -> int:
-    """Many rows to a statement: executemany would give up Python's lock, and wait for it, at every row."""
+    """Insert the rows and return how many were written. executemany would wait for the GIL at every row."""
     columns, written = COLUMNS[table], 0
     size = MOST_VALUES // len(columns)
     for start in range(0, len(rows), size):

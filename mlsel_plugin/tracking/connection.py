@@ -1,78 +1,80 @@
-"""Reach a tracking store, and say at once if that cannot be done."""
+"""Connect to a tracking store, and explain why if that cannot be done."""
 
 import logging
 import os
 import re
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
-from urllib.parse import unquote
+from typing import TYPE_CHECKING, Any
 
-import filelock
 import mlflow
-import sqlalchemy
 from mlflow import MlflowClient
 from mlflow.utils.autologging_utils import disable_autologging
+from mlflow.utils.file_utils import local_file_uri_to_path
+from mlflow.utils.uri import is_local_uri
 
-from mlsel_plugin.errors import MlselError, one_line
-from mlsel_plugin.text import shorten, without_secrets
+from mlsel_plugin.errors import MlselError
+from mlsel_plugin.text import without_secrets
+from mlsel_plugin.tracking.databases import SQLITE, check_schema, create_sqlite, is_database_uri, sqlite_file
+from mlsel_plugin.tracking.failures import LOGIN_ERRORS, code_of, is_refusal, is_store_error, reason, retry
+from mlsel_plugin.tracking.rate_limits import respecting_rate_limits
 
-T = TypeVar("T")
-SQLITE = "sqlite:///"
-DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
-LOGIN_ERRORS = ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED")
-REFUSALS = (
-    *LOGIN_ERRORS,
-    "PERMISSION_DENIED",
-    "INVALID_PARAMETER_VALUE",
-    "INVALID_STATE",
-    "RESOURCE_DOES_NOT_EXIST",
-)
+if TYPE_CHECKING:
+    from mlflow.tracking._model_registry.client import ModelRegistryClient
+
 TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
-QUICK_SECONDS = 5
 
 
-class _Quiet:
-    """While any study runs, MLflow does not autolog, print or retry. Retrying is the uploader's job."""
+class NoStore(MlselError):
+    """No study was ever logged at this URI, and reading must not create a store there."""
+
+
+class _QuietMlflow:
+    """Stop MLflow from autologging, printing and retrying while any thread is inside the block."""
 
     def __init__(self) -> None:
-        self.turn, self.users, self.undo = threading.Lock(), 0, ExitStack()
+        self.lock, self.users, self.undo = threading.Lock(), 0, ExitStack()
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
-        with self.turn:
+        with self.lock:
             self.users += 1
             if self.users == 1:
-                self.undo.enter_context(disable_autologging())
-                self.undo.enter_context(
-                    environment(
-                        MLFLOW_HTTP_REQUEST_MAX_RETRIES="0",
-                        MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT="true",
-                        MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="false",
-                        MLFLOW_UV_AUTO_DETECT="false",
-                        **{TIMEOUT: os.environ.get(TIMEOUT, "30")},
-                    )
-                )
-                for logger in map(logging.getLogger, ("mlflow", "alembic", "urllib3")):
-                    self.undo.callback(logger.setLevel, logger.level)
-                    logger.setLevel(logging.CRITICAL)
+                self._switch_on()
         try:
             yield
         finally:
-            with self.turn:
+            with self.lock:
                 self.users -= 1
                 if not self.users:
                     self.undo.close()
 
+    def _switch_on(self) -> None:
+        self.undo.enter_context(disable_autologging())
+        self.undo.enter_context(respecting_rate_limits())
+        self.undo.enter_context(
+            environment(
+                MLFLOW_HTTP_REQUEST_MAX_RETRIES="0",
+                MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT="true",
+                MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="false",
+                MLFLOW_UV_AUTO_DETECT="false",
+                **{TIMEOUT: os.environ.get(TIMEOUT, "30")},
+            )
+        )
+        for logger in map(logging.getLogger, ("mlflow", "alembic", "urllib3")):
+            self.undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
 
-quiet_mlflow = _Quiet()
+
+quiet_mlflow = _QuietMlflow()
 
 
 @contextmanager
 def environment(**values: str) -> Iterator[None]:
+    """Set environment variables while the block runs."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -86,104 +88,91 @@ def environment(**values: str) -> Iterator[None]:
 
 
 def resolve_uri(given: str | None) -> str:
-    """A URI that means the same from any folder."""
+    """Return the given URI, or else MLflow's setting, in a form that means the same from any folder."""
     uri = given or mlflow.get_tracking_uri()
     if uri.startswith(SQLITE) and ":memory:" not in uri:
         return SQLITE + Path(uri.removeprefix(SQLITE)).absolute().as_posix()
-    return uri
+    folder = _folder_of(uri)
+    return folder.absolute().as_uri() if folder and not folder.is_absolute() else uri
 
 
-def sqlite_file(uri: str) -> Path | None:
-    return Path(unquote(uri.removeprefix(SQLITE).partition("?")[0])) if uri.startswith(SQLITE) else None
+def is_global_store(client: MlflowClient) -> bool:
+    """Return whether MLflow's global settings, such as the active experiment, are about this store."""
+    return str(client.tracking_uri) == resolve_uri(None)
 
 
 def storable(uri: str) -> str:
-    """The URI without its secrets. A database's user name stays, so that PGPASSWORD can stand in."""
-    user = re.match(r"[^/]*//([^:/@]+)[^/]*@", uri) if uri.startswith(DATABASES) else None
+    """Return the URI without its secrets. A database's user name stays, so that PGPASSWORD can be used."""
+    user = re.match(r"[^/]*//([^:/@]+)(:.*)?@", uri) if is_database_uri(uri) else None
     bare = without_secrets(uri)
     return bare.replace("//", f"//{user[1]}@", 1) if user else bare
 
 
 def store_of(client: MlflowClient) -> Any:
+    """Return the object through which the client reaches its store. A plugin can give it any class."""
     return client._tracking_client.store
-
-
-def is_refusal(error: BaseException) -> bool:
-    """Whether asking again is pointless."""
-    return isinstance(error, MlselError) or getattr(error, "error_code", None) in REFUSALS
-
-
-def is_absent(error: BaseException) -> bool:
-    return getattr(error, "error_code", None) == "RESOURCE_DOES_NOT_EXIST"
-
-
-def reason(error: BaseException) -> str:
-    text = str(error) if isinstance(error, MlselError) else one_line(getattr(error, "orig", None) or error)
-    network = re.search(r"Connection refused|Name or service not known|timed out|RemoteDisconnected", text)
-    return network[0].lower() if network else shorten(without_secrets(text), 300)
-
-
-def retry(attempt: Callable[[], T], seconds: float) -> T:
-    """Try again through an outage of up to this long."""
-    deadline, pause = time.monotonic() + seconds, 0.05
-    while True:
-        try:
-            return attempt()
-        except Exception as error:
-            if is_refusal(error) or time.monotonic() + pause > deadline:
-                raise
-            time.sleep(pause)
-            pause = min(2 * pause, 1)
 
 
 @contextmanager
 def explained(uri: str) -> Iterator[None]:
-    """Turn what MLflow and its drivers raise into one message."""
+    """Turn what MLflow and its drivers raise into an MlselError with the cause and the remedy."""
     try:
         yield
     except MlselError:
         raise
     except Exception as error:
-        code = getattr(error, "error_code", None)
-        if code in LOGIN_ERRORS:
-            cause = "refused the login. Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
-        elif code == "PERMISSION_DENIED":
-            cause = "denied permission. Ask the experiment's owner for it, or name your own (--experiment)."
-        elif is_refusal(error):
-            cause = f"refused: {reason(error)}"
-        else:
-            cause = f"cannot be used ({reason(error)}). Check the tracking URI, and that the server is up."
-        raise MlselError(f"The tracking store {storable(uri)} {cause}") from None
+        raise MlselError(f"The tracking store {storable(uri)} {_explanation(error)}") from None
 
 
 def connect(uri: str, may_create: bool = False) -> MlflowClient:
-    if file := sqlite_file(uri):
-        if not file.exists():
-            if not may_create:
-                raise MlselError(
-                    f"There is no tracking store at {file}. Go to the folder where the study ran, or set "
-                    "MLFLOW_TRACKING_URI."
-                )
-            _create_sqlite(file)
-    elif uri.startswith(DATABASES):
-        # MLflow itself would try a wrong address or password for minutes.
-        limit = {} if uri.startswith("mssql") or "pg8000" in uri else {"connect_timeout": QUICK_SECONDS}
-        sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool, connect_args=limit).connect().close()
-    client = MlflowClient(uri)
-    with environment(**{TIMEOUT: str(QUICK_SECONDS)}):
-        retry(lambda: client.search_experiments(max_results=1), 2)
+    """Return a client for a store that answers. A database is never migrated, and created only if allowed."""
+    file, folder = sqlite_file(uri), _folder_of(uri)
+    exists = check_schema(uri) if is_database_uri(uri) else folder is None or folder.exists()
+    if not exists and not may_create:
+        raise NoStore(
+            f"There is no tracking store at {file or folder or storable(uri)}. Go to the folder where the "
+            "study ran, or set MLFLOW_TRACKING_URI."
+        )
+    if not exists and file:
+        create_sqlite(file)
+    client = _Client(uri)
+    retry(lambda: client.search_experiments(max_results=1), 2)
     return client
 
 
-def _create_sqlite(file: Path) -> None:
-    """Built aside and moved in whole, so that neither a rival nor a kill meets half a database."""
-    lock, draft = file.with_name(f".{file.name}.lock"), file.with_name(f".{file.name}.{time.time_ns()}")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(lock):
-        if not file.exists():
-            try:
-                store_of(MlflowClient(SQLITE + draft.as_posix())).engine.dispose()
-                draft.replace(file)
-            finally:
-                draft.unlink(missing_ok=True)
-    lock.unlink(missing_ok=True)
+class _Client(MlflowClient):
+    """A client that also checks the registry's database, which MLFLOW_REGISTRY_URI can put elsewhere."""
+
+    def _get_registry_client(self) -> "ModelRegistryClient":
+        return self._checked_registry
+
+    @cached_property
+    def _checked_registry(self) -> "ModelRegistryClient":
+        if self._registry_uri != self.tracking_uri and is_database_uri(str(self._registry_uri)):
+            check_schema(str(self._registry_uri))
+        registry: ModelRegistryClient = super()._get_registry_client()  # type: ignore[no-untyped-call]
+        return registry
+
+
+def _folder_of(uri: str) -> Path | None:
+    """Return the folder of a file store, or None for any other store."""
+    return Path(local_file_uri_to_path(uri)) if is_local_uri(uri) else None
+
+
+def _explanation(error: Exception) -> str:
+    if code_of(error) in LOGIN_ERRORS:
+        return "refused the login. Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
+    if code_of(error) == "PERMISSION_DENIED":
+        return "denied permission. Ask the experiment's owner for it, or name your own (--experiment)."
+    if isinstance(error, ImportError):
+        # An older MLflow does not declare that it cannot run on SQLAlchemy 2.1.
+        is_sqlalchemy = (error.name or "").startswith("sqlalchemy")
+        remedy = (
+            'This MLflow needs an older one: pip install "sqlalchemy<2.1"' if is_sqlalchemy else "Install it."
+        )
+        return f"needs a package that cannot be imported ({reason(error)}). {remedy}"
+    if is_refusal(error):
+        return f"refused: {reason(error)}"
+    if not is_store_error(error):
+        return f"could not be read or written ({reason(error)}). Add --verbose for the traceback."
+    return f"cannot be used ({reason(error)}). Check the tracking URI, and that the server is up."

@@ -4,61 +4,65 @@ import json
 import pickle
 import re
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from mlflow import MlflowClient
-from mlflow.entities import ViewType
+from mlflow.entities import Experiment, Run, ViewType
 from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from mlsel_plugin.delivery.shipping import INPUTS_FILE, MODEL_FILE
 from mlsel_plugin.errors import MlselError
-from mlsel_plugin.layout.place import link, of_study, search, url
+from mlsel_plugin.layout.place import link, of_study, search, tagged, url
 from mlsel_plugin.layout.runs import clean_key
 from mlsel_plugin.layout.views import remove_views
 from mlsel_plugin.models.mlsel_serving_v1 import Served
 from mlsel_plugin.record.record import SUMMARY_FILE, Record, check_format
-from mlsel_plugin.tracking.connection import (
-    connect,
-    explained,
-    is_absent,
-    quiet_mlflow,
-    resolve_uri,
-    retry,
-    sqlite_file,
-    storable,
-)
-from mlsel_plugin.tracking.finishing import RECORD_FOLDER
+from mlsel_plugin.tracking.artifacts import RECORD_FOLDER, repository_at
+from mlsel_plugin.tracking.connection import NoStore, connect, explained, quiet_mlflow, resolve_uri, storable
+from mlsel_plugin.tracking.failures import if_possible, is_absent, retry
 from mlsel_plugin.tracking.opening import place_of
+from mlsel_plugin.tracking.registry import is_registered
 
-STUDIES = "tags.`mlsel.level` = 'study'"
-SHORTEST_ID = 6
+T = TypeVar("T")
+STUDIES = tagged(level="study")
+RUN_ID = r"[0-9a-f][0-9a-f-]{5,35}"  # or its start. Azure ML's ids have dashes.
+AZURE_JOB = r"[\w-]{6,255}"  # the run of an Azure ML job has the job's name as its id
 
 
 class Store:
+    """A tracking store to read studies from. It connects on first use."""
+
     def __init__(self, tracking_uri: str | None) -> None:
         self.uri = resolve_uri(tracking_uri)
 
     @cached_property
     def client(self) -> MlflowClient:
-        return connect(self.uri)
+        """MLflow's client for this store."""
+        with quiet_mlflow(), explained(self.uri):
+            return connect(self.uri)
 
     def exists(self) -> bool:
-        return (file := sqlite_file(self.uri)) is None or file.exists()
+        """Return False if nothing was ever logged at this URI."""
+        try:
+            return bool(self.client)
+        except NoStore:
+            return False
 
-    def ask(self, question: Any, *arguments: Any) -> Any:
+    def ask(self, question: Callable[..., T], *arguments: object) -> T:
+        """Call a function that uses the store. Try again briefly, and then raise an MlselError."""
         with quiet_mlflow(), explained(self.uri):
             return retry(lambda: question(*arguments), 2)
 
-    def studies(self, experiment: str | None = None, limit: int | None = None) -> list[Any]:
-        """Newest first."""
+    def studies(self, experiment: str | None = None, limit: int | None = None) -> list[Run]:
+        """Return the studies' own runs, newest first."""
 
-        def find() -> list[Any]:
-            experiments: list[Any] = []
+        def find() -> list[Run]:
+            experiments: list[Experiment] = []
             token = None
             while True:
                 experiments += (page := self.client.search_experiments(page_token=token))
@@ -67,16 +71,15 @@ class Store:
             ids = [each.experiment_id for each in experiments if experiment in (None, each.name)]
             if experiment and not ids:
                 raise MlselError(f'There is no experiment "{experiment}". Leave it out to see every study.')
-            return list(islice(search(self.client, ids, STUDIES), limit)) if ids else []
+            return list(islice(search(self.client, ids, STUDIES), limit))
 
-        found: list[Any] = self.ask(find)
-        return found
+        return self.ask(find)
 
-    def study_run(self, run_id: str) -> Any:
-        """By its id, or by the start of it."""
-        if not re.fullmatch(rf"[0-9a-f]{{{SHORTEST_ID},32}}", run_id):
+    def study_run(self, run_id: str) -> Run:
+        """Return the run of the study with this id, or whose id starts with it."""
+        if not re.fullmatch(AZURE_JOB if self.uri.startswith("azureml") else RUN_ID, run_id):
             raise MlselError(f'"{run_id}" is not a run id. `mlsel list` shows the studies.')
-        if len(run_id) < 32:
+        if len(run_id.replace("-", "")) < 32:
             found = [run for run in self.studies() if run.info.run_id.startswith(run_id)]
         else:
             found = self.ask(self._runs_with_id, run_id)
@@ -96,7 +99,7 @@ class Store:
         check_format(tags.get("mlsel.format"), f"The study {run_id}")
         return found[0]
 
-    def _runs_with_id(self, run_id: str) -> list[Any]:
+    def _runs_with_id(self, run_id: str) -> list[Run]:
         try:
             return [self.client.get_run(run_id)]
         except MlflowException as error:
@@ -106,18 +109,22 @@ class Store:
 
 
 class LoggedStudy:
-    def __init__(self, store: Store, run: Any) -> None:
+    """A study in a tracking store. Its artifacts are downloaded when they are first read."""
+
+    def __init__(self, store: Store, run: Run) -> None:
         self.store, self.run, self.place = store, run, place_of(run)
         self.model_uri: str | None = run.data.tags.get("mlsel.model_uri")
         self.url = url(store.uri, link(self.place.experiment, self.place.study))
 
     @classmethod
     def find(cls, run_id: str, tracking_uri: str | None) -> Self:
+        """Return the study with this id, or whose id starts with it."""
         store = Store(tracking_uri)
         return cls(store, store.study_run(run_id))
 
     @cached_property
     def record(self) -> Record:
+        """The study's record. A study that has not finished has none, and raises."""
         if self.file(SUMMARY_FILE) is None:
             status, error = self.run.info.status, self.run.data.tags.get("mlsel.error")
             if status == "FINISHED":
@@ -130,6 +137,7 @@ class LoggedStudy:
         return Record.open(self.file)
 
     def file(self, name: str) -> Path | None:
+        """Return a local copy of a file of the record, or None if there is no such file."""
         path = f"{RECORD_FOLDER}/{name}"
         return self._download(self.run.info.artifact_uri, path) if path in self._files else None
 
@@ -137,34 +145,44 @@ class LoggedStudy:
         """This runs code that was logged with the model."""
         if self.model_uri is None:
             raise MlselError("The study logged no model. Run it with log_model on.")
-        model = self.store.ask(self.store.client.get_logged_model, self.model_uri.removeprefix("models:/"))
-        content, inputs = (
-            self._download(model.artifact_location, f).read_bytes() for f in (MODEL_FILE, INPUTS_FILE)
-        )
+        root = f"{self.run.info.artifact_uri}/model"
+        if self.model_uri.startswith("models:/"):
+            model_id = self.model_uri.removeprefix("models:/")
+            root = self.store.ask(self.store.client.get_logged_model, model_id).artifact_location
+        content, inputs = (self._download(root, f).read_bytes() for f in (MODEL_FILE, INPUTS_FILE))
         return Served(pickle.loads(content), json.loads(inputs))
 
-    def runs(self, view: int = ViewType.ACTIVE_ONLY) -> list[Any]:
+    def runs(self, view: int = ViewType.ACTIVE_ONLY) -> list[Run]:
+        """Return the study's own run and all the runs under it."""
         where = self.place.experiments, of_study(self.place.study)
-        return list(self.store.ask(lambda: list(search(self.store.client, *where, run_view_type=view))))
+        return self.store.ask(lambda: list(search(self.store.client, *where, view)))
 
     def delete(self) -> int:
-        """The study run goes last, so that a broken attempt can be repeated. A registered model stays."""
+        """Delete the study's runs, its views and a model that is not registered. Return the number of runs.
+
+        The study's own run goes last, so that an attempt that was cut short can be repeated.
+        """
         client, study = self.store.client, self.place.study
         children = [run.info.run_id for run in self.runs() if run.info.run_id != study]
         for run_id in children:
             self.store.ask(client.delete_run, run_id)
-        with suppress(MlselError):  # the right to delete runs does not bring the right to delete views
+        with suppress(MlselError):  # what remains of these does no harm, unlike a study without its runs
+            self.store.ask(if_possible, self._delete_model)
             for experiment in self.place.experiments:
-                self.store.ask(remove_views, client, experiment, study)
-        if self.model_uri and not self.store.ask(client.search_model_versions, f"run_id = '{study}'"):
-            with suppress(MlselError):  # it is gone already
-                self.store.ask(client.delete_logged_model, self.model_uri.removeprefix("models:/"))
+                self.store.ask(if_possible, remove_views, client, experiment, study)
         self.store.ask(client.delete_run, study)
         return len(children) + 1
 
+    def _delete_model(self) -> None:
+        """Delete the logged model, unless it is registered. A model that is an artifact goes with its run."""
+        if self.model_uri and self.model_uri.startswith("models:/"):
+            model = self.store.client.get_logged_model(self.model_uri.removeprefix("models:/"))
+            if not is_registered(self.store.client, self.run, model):
+                self.store.client.delete_logged_model(model.model_id)
+
     @cached_property
     def _files(self) -> set[str]:
-        repository = get_artifact_repository(self.run.info.artifact_uri, tracking_uri=self.store.uri)
+        repository = self.store.ask(repository_at, self.store.client, self.run.info.artifact_uri)
         return {file.path for file in self.store.ask(repository.list_artifacts, RECORD_FOLDER)}
 
     @cached_property
@@ -173,13 +191,13 @@ class LoggedStudy:
 
     def _download(self, root: str, path: str) -> Path:
         if not (file := Path(self._scratch.name, path)).exists():
-            repository = get_artifact_repository(root, tracking_uri=self.store.uri)
+            repository = self.store.ask(repository_at, self.store.client, root)
             self.store.ask(repository.download_artifacts, path, self._scratch.name)
         return file
 
 
-def overview(run: Any, uri: str) -> dict[str, Any]:
-    """A study's line in a list, from its run alone."""
+def overview(run: Run, uri: str) -> dict[str, Any]:
+    """Return what `mlsel list` says of a study. It needs no artifact."""
     params, metrics = run.data.params, run.data.metrics
     metric = params.get("mlsel.metric")
     prefix = "test" if clean_key(f"test_{metric}") in metrics else "val"

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from mlflow import MlflowClient
 
-from mlsel_plugin.layout.place import Place, of_study, search
+from mlsel_plugin.layout.place import Place, search, tagged
+from mlsel_plugin.tracking.failures import if_possible
 
 OUTDATED_TAGS = {"mlsel.error", "mlsel.traceback", "mlsel.warnings"}
 
@@ -12,9 +13,7 @@ OUTDATED_TAGS = {"mlsel.error", "mlsel.traceback", "mlsel.warnings"}
 def reopen(client: MlflowClient, place: Place, keys: Iterable[str]) -> None:
     """Mark these runs as running again, and remove what they say of the failure. Safe to repeat."""
     for key in keys:
-        for run in search(
-            client, place.experiments, f"{of_study(place.study)} AND tags.`mlsel.key` = '{key}'"
-        ):
+        for run in search(client, place.experiments, tagged(study=place.study, key=key)):
             client.update_run(run.info.run_id, "RUNNING")
             for tag in OUTDATED_TAGS & set(run.data.tags):
-                client.delete_tag(run.info.run_id, tag)
+                if_possible(client.delete_tag, run.info.run_id, tag)

@@ -1,4 +1,4 @@
-"""Carry the journal's runs to MLflow, beside the study and at the store's own pace."""
+"""Upload the journal's runs in a background thread, so that fitting never waits for the store."""
 
 import contextvars
 import threading
@@ -12,14 +12,17 @@ from mlflow import MlflowClient
 from mlsel_plugin.journal.journal import Journal
 from mlsel_plugin.layout.place import of_study, search
 from mlsel_plugin.logs import log_failure
-from mlsel_plugin.tracking.connection import QUICK_SECONDS, TIMEOUT, environment, reason, retry
+from mlsel_plugin.tracking.connection import TIMEOUT, environment
+from mlsel_plugin.tracking.failures import if_possible, reason, retry
 from mlsel_plugin.tracking.writers import RouteWriter, Writer, best_writer
 
 PAUSE_SECONDS = 0.3
-LAST_CALL_SECONDS = 1.5
+STOP_SECONDS, LAST_CALL_SECONDS = 5, 1.5
 
 
 class Uploader:
+    """Sends the runs that wait in a journal. `is_new` says that the store has none of them yet."""
+
     def __init__(
         self, client: MlflowClient, journal: Journal, note: Callable[[str], None], is_new: bool
     ) -> None:
@@ -28,12 +31,13 @@ class Uploader:
         self.is_new = is_new
         self.stopping = threading.Event()
         self.thread = threading.Thread(
-            target=contextvars.copy_context().run, args=(self._follow,), daemon=True
+            target=contextvars.copy_context().run, args=(self._keep_uploading,), daemon=True
         )
         self.position, self.unsent = journal.next_runs(0)
 
     @cached_property
     def writer(self) -> Writer:
+        """The fastest writer for the store, which knows the runs that are there already."""
         writer = best_writer(self.client, self.note)(self.client, self.place)
         if not self.is_new:
             writer.look_up()
@@ -58,6 +62,7 @@ class Uploader:
         return len(runs)
 
     def drain(self, patience: float, progress: Callable[[int], None]) -> None:
+        """Stop the thread, and write all waiting runs. Wait up to `patience` seconds through an outage."""
         self.stop(None)
         left = self.journal.waiting()
         while written := retry(self.step, patience):
@@ -65,13 +70,14 @@ class Uploader:
         retry(self.writer.settle, patience)
 
     def stop(self, seconds: float | None) -> None:
+        """Tell the thread to stop, and wait for it for so long."""
         self.stopping.set()
         if self.thread.is_alive():
             self.thread.join(seconds)
 
     def abandon(self) -> None:
-        """Leave no run RUNNING, without waiting for a backlog or for a server that is down."""
-        self.stop(QUICK_SECONDS)
+        """Mark the open runs KILLED, without waiting for a backlog or for a server that is down."""
+        self.stop(STOP_SECONDS)
         deadline = time.monotonic() + LAST_CALL_SECONDS
         with environment(**{TIMEOUT: "2"}):
             with suppress(Exception):
@@ -81,11 +87,18 @@ class Uploader:
                 retry(self.mark_killed, 1)
 
     def mark_killed(self) -> None:
-        running = f"{of_study(self.place.study)} AND attributes.status = 'RUNNING'"
-        for run in list(search(self.client, self.place.experiments, running)):
-            self.client.set_terminated(run.info.run_id, "KILLED")
+        """End the study's runs that are still RUNNING."""
 
-    def _follow(self) -> None:
+        def find(condition: str) -> list[str]:
+            runs = search(self.client, self.place.experiments, condition)
+            return [run.info.run_id for run in runs if run.info.status == "RUNNING"]
+
+        own = of_study(self.place.study)
+        running = if_possible(find, f"{own} AND attributes.status = 'RUNNING'")
+        for run_id in find(own) if running is None else running:  # Azure ML cannot filter by status
+            self.client.set_terminated(run_id, "KILLED")
+
+    def _keep_uploading(self) -> None:
         failures = 0
         while not self.stopping.is_set():
             try:

@@ -1,14 +1,15 @@
-"""One interface and three ways into MLflow: the public client, bulk SQL and the server app's route."""
+"""Write runs to MLflow in one of three ways: the public client, bulk SQL, or the server app's route."""
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
+import requests
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.utils.rest_utils import http_request, verify_rest_response
 
-from mlsel_plugin.layout.place import Place, of_study, search
+from mlsel_plugin.layout.place import Place, is_hosted, search, tagged
 from mlsel_plugin.layout.runs import CLOSED, STUDY_KEY, Run, parent_of
 from mlsel_plugin.tracking import bulk
 from mlsel_plugin.tracking.connection import store_of
@@ -17,7 +18,7 @@ from mlsel_plugin.tracking.connection import store_of
 class Writer:
     """Writes runs, parents first. A run may come again with more in it, and any write may be repeated."""
 
-    batch = 1  # the runs that it likes to get at once
+    batch = 1  # the best number of runs for one write
 
     def __init__(self, client: MlflowClient, place: Place) -> None:
         self.client, self.place = client, place
@@ -25,14 +26,15 @@ class Writer:
         self.closed: set[str] = set()
 
     def write(self, runs: Sequence[Run]) -> None:
+        """Create or update these runs."""
         raise NotImplementedError
 
     def settle(self) -> None:
-        """Called once all is written."""
+        """Remove the duplicates that lost replies have left. Call it when all runs are written."""
 
     def look_up(self, key: str | None = None) -> None:
-        """Learn what MLflow holds already, and remove any twin that a lost reply left."""
-        condition = of_study(self.place.study) + (f" AND tags.`mlsel.key` = '{key}'" if key else "")
+        """Find the study's runs that MLflow has already, or the one with this key, and delete duplicates."""
+        condition = tagged(study=self.place.study, key=key)
         found = [
             (run.data.tags["mlsel.key"], run.info.run_id, run.info.status)
             for run in search(self.client, self.place.experiments, condition)
@@ -44,14 +46,18 @@ class Writer:
                 self.closed.add(own_key)
 
     def id_of(self, key: str) -> str:
+        """Return the id of the run with this key."""
         return self.ids.get(key) or self.place.id_of(key)
 
     def tags_of(self, run: Run) -> dict[str, str]:
+        """Return all of the run's tags, with those that place it in the tree."""
         parent = self.id_of(parent_of(run["key"]))
         return self.place.tags | run["tags"] | {"mlsel.key": run["key"], "mlflow.parentRunId": parent}
 
 
 class ClientWriter(Writer):
+    """Writes through MLflow's public client, with three requests a run. It works with every store."""
+
     def __init__(self, client: MlflowClient, place: Place) -> None:
         super().__init__(client, place)
         self.in_doubt: set[str] = set()  # a create whose reply was lost may have succeeded, even late
@@ -88,6 +94,8 @@ class ClientWriter(Writer):
 
 
 class BulkWriter(Writer):
+    """Writes many runs at once, and chooses their ids itself."""
+
     batch = bulk.MOST_RUNS
 
     def write(self, runs: Sequence[Run]) -> None:
@@ -97,6 +105,7 @@ class BulkWriter(Writer):
             self.send(experiment, [self._entry(run) for run in own])
 
     def send(self, experiment: str, entries: list[bulk.Entry]) -> None:
+        """Write runs of one experiment in one transaction."""
         raise NotImplementedError
 
     def _entry(self, run: Run) -> bulk.Entry:
@@ -113,11 +122,15 @@ class BulkWriter(Writer):
 
 
 class SqlWriter(BulkWriter):
+    """Writes straight into MLflow's tables."""
+
     def send(self, experiment: str, entries: list[bulk.Entry]) -> None:
         bulk.write_runs(store_of(self.client), experiment, entries)
 
 
 class RouteWriter(BulkWriter):
+    """Writes through the route of mlsel's server app."""
+
     def send(self, experiment: str, entries: list[bulk.Entry]) -> None:
         response = _request(self.client, "POST", json={"experiment_id": experiment, "runs": entries})
         if response.status_code == 413 and len(entries) > 1:  # a proxy's limit may be below the route's
@@ -128,12 +141,13 @@ class RouteWriter(BulkWriter):
 
 
 def best_writer(client: MlflowClient, note: Callable[[str], None]) -> type[Writer]:
+    """Return the fastest writer that this store allows."""
     store = store_of(client)
     if bulk.is_database(store):
         if bulk.has_expected_tables(store):
             return SqlWriter
         note("MLflow's tables are not the ones that mlsel knows, so runs go through MLflow's slower client.")
-    elif hasattr(store, "get_host_creds") and not str(client.tracking_uri).startswith("databricks"):
+    elif hasattr(store, "get_host_creds") and not is_hosted(str(client.tracking_uri)):
         response = _request(client, "GET")
         if response.status_code >= 500 and response.status_code != 501:
             verify_rest_response(response, bulk.ROUTE)
@@ -143,6 +157,7 @@ def best_writer(client: MlflowClient, note: Callable[[str], None]) -> type[Write
 
 
 def fill(client: MlflowClient, run_id: str, run: Run) -> None:
+    """Log the run's tags, params and metrics on a run that exists."""
     if run["tags"] or run["params"] or run["metrics"]:
         client.log_batch(
             run_id,
@@ -156,7 +171,9 @@ def fill(client: MlflowClient, run_id: str, run: Run) -> None:
         )
 
 
-def _request(client: MlflowClient, method: str, **options: Any) -> Any:
-    return http_request(
-        store_of(client).get_host_creds(), bulk.ROUTE, method, raise_on_status=False, **options
+def _request(client: MlflowClient, method: str, **options: Any) -> requests.Response:
+    credentials = store_of(client).get_host_creds()
+    response: requests.Response = http_request(
+        credentials, bulk.ROUTE, method, raise_on_status=False, **options
     )
+    return response

@@ -84,9 +84,11 @@ def test_a_git_url_runs_the_callers_study(how, repository, default_store, monkey
 
 def test_a_mistake_fails_the_run_of_mlflow_run(default_store):
     write_study()
-    done = run(*MLFLOW_RUN, ROOT, "--backend=mlsel", "-P", "study=study.yaml", "-P", "set=sed=1", status=2)
+    options = "--backend=mlsel", "--run-name=mine", "-P", "study=study.yaml", "-P", "set=sed=1"
+    done = run(*MLFLOW_RUN, ROOT, *options, status=2)
     assert 'Did you mean "seed"?' in done.stderr and "Traceback" not in done.stderr
-    assert [each.info.status for each in default_store.search_runs(["0"])] == ["FAILED"]
+    (failed,) = default_store.search_runs(["0"])
+    assert (failed.info.status, failed.info.run_name) == ("FAILED", "mine")
 
 
 def test_a_copied_project_runs_by_another_entry_point(default_store):

@@ -151,7 +151,7 @@ def test_a_failed_upload_gives_its_cause_and_on_request_its_traceback(uri, monke
 
     write_study()
     monkeypatch.setenv("MLSEL_PATIENCE", "0")
-    monkeypatch.setattr("mlflow.MlflowClient.log_artifacts", break_upload)
+    monkeypatch.setattr("mlsel_plugin.tracking.publishing.upload_folder", break_upload)
     said = call("run", "study.yaml", "--set", "log_model=false", status=3).stderr
     assert "TypeError: a slip" in said and "Traceback" not in said
     for arguments in (["sync", "--verbose"], ["-v", "sync"]):
