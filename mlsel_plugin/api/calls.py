@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from mlsel_plugin.api.console import Terminal
 from mlsel_plugin.api.result import Result
+from mlsel_plugin.conclusions.conclude import reopened
 from mlsel_plugin.config.call import study_of
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.settings import Settings
@@ -208,7 +209,7 @@ def load(run_id: str, *, tracking_uri: str | None = None) -> Result:
         logged.url,
         logged.model_uri,
         True,
-        logged.record,
+        reopened(logged.record),
         lambda: logged.served_model().model,
     )
 

@@ -2,19 +2,20 @@
 
 import html
 import json
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+import cloudpickle
 import optuna
 import pandas as pd
 
+from mlsel_plugin.conclusions.conclude import compare_candidates
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.errors import MlselError
-from mlsel_plugin.record import searches
-from mlsel_plugin.record.record import Record
-from mlsel_plugin.record.summary import (
+from mlsel_plugin.record.answer import (
     Baseline,
     CandidateResult,
     Estimate,
@@ -24,13 +25,52 @@ from mlsel_plugin.record.summary import (
     Selected,
     Stability,
 )
+from mlsel_plugin.record.optuna_studies import optuna_study
+from mlsel_plugin.record.record import Record
 from mlsel_plugin.report import wording
 from mlsel_plugin.stats.comparisons import Comparison
 
 
 @dataclass(eq=False, repr=False)
 class Result:
-    """The answer of a study, and the evidence for it."""
+    """The answer of a study, and the evidence for it. `mlsel.run` and `mlsel.load` return one.
+
+    Attributes
+    ----------
+    run_id
+        The study's run in MLflow. `url` opens it, and `model_uri` names its logged model.
+    metric
+        The metric that made every choice.
+    estimate
+        How well the whole procedure does on new data: `value`, with the 95% interval from `low` to
+        `high`. `estimates` has the same for each reported metric.
+    selected
+        The delivered candidate and its θ.
+    candidates
+        Each candidate's estimates, final θ and folds, by name.
+    comparisons
+        A paired test for each pair of candidates.
+    contenders
+        The names of the candidates that cannot be ruled out as the best.
+    baseline
+        How a model does that ignores the features.
+    optimism
+        How much better the validation scores were than the test scores.
+    stability
+        How often the outer folds made the delivered choice.
+    oracle
+        With `oracle=True`, what choosing θ by the test rows would have scored.
+    permutation
+        With `permutations`, the estimates on shuffled targets and their p-value.
+    warnings
+        Reasons to doubt the result, each with a `code` and a `message`.
+
+    Examples
+    --------
+    >>> result = mlsel.run(X, y)  # doctest: +SKIP
+    >>> result.selected.candidate, result.estimate.value, result.contenders  # doctest: +SKIP
+    >>> result.model.predict(X_new)  # doctest: +SKIP
+    """
 
     run_id: str
     url: str
@@ -46,6 +86,7 @@ class Result:
     selected: Selected = field(init=False)
     candidates: dict[str, CandidateResult] = field(init=False)
     comparisons: list[Comparison] = field(init=False)
+    contenders: list[str] = field(init=False)
     baseline: Baseline | None = field(init=False)
     optimism: Optimism | None = field(init=False)
     stability: Stability | None = field(init=False)
@@ -64,22 +105,24 @@ class Result:
         return self._read_model()
 
     @cached_property
-    def trials(self) -> Any:
-        return self._record.trials.drop(columns=["params", "asked", "complexity"])
+    def trials(self) -> pd.DataFrame:
+        """A row for each trial, with its θ and its mean scores over the inner splits."""
+        return self._record.trials.drop(columns=["params", "asked", "complexity", "key"], errors="ignore")
 
     @cached_property
-    def fits(self) -> Any:
+    def fits(self) -> pd.DataFrame:
+        """A row for each inner fit and refit, with its scores and seconds."""
         return self._record.fits.drop(columns="params")
 
     @property
-    def predictions(self) -> Any:
+    def predictions(self) -> pd.DataFrame:
         """Out-of-fold predictions of every candidate."""
         if self._record.predictions is None:
             raise MlselError("The study ran with log_rows off, so its predictions were not logged.")
         return self._record.predictions
 
     @cached_property
-    def splits(self) -> Any:
+    def splits(self) -> pd.DataFrame:
         """The positions of each split's `train` and `test` rows. An outer split has no `split` number."""
         given = self._record.positions
         rows = [
@@ -90,12 +133,24 @@ class Result:
             {"split": "Int64"}
         )
 
+    def compare(self, metric: str | None = None) -> list[Comparison]:
+        """Return the paired test of each pair of candidates, by any metric that the study reports.
+
+        >>> [(pair.a, pair.b, pair.difference) for pair in result.compare("roc_auc")]  # doctest: +SKIP
+        """
+        return (
+            self.comparisons
+            if metric in (None, self.metric)
+            else compare_candidates(self._record, str(metric))
+        )
+
     def optuna_study(self, candidate: str, fold: int | str | None = None) -> optuna.Study:
-        """One search, for Optuna's own plots. By default the search that chose the final θ."""
+        """Return one search, for Optuna's own plots. By default the search that chose the final θ."""
         last = self._record.summary.searches[-1].fold
-        return searches.optuna_study(self._record, candidate, last if fold is None else fold)
+        return optuna_study(self._record, candidate, last if fold is None else fold)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the answer as plain values, as `--json` prints it."""
         where = {
             "run_id": self.run_id,
             "url": self.url,
@@ -105,6 +160,12 @@ class Result:
         found: dict[str, Any] = json.loads(self._record.conclusions.model_dump_json())
         return where | found | {"assumptions": self._record.setup.assumptions}
 
+    def __reduce__(self) -> tuple[Callable[..., "Result"], tuple[Any, ...]]:
+        """Pickle the tables and the model too, so that the copy needs no store."""
+        model = self.model if self.model_uri or "model" in vars(self) else None
+        where = self.run_id, self.url, self.model_uri, self.uploaded
+        return _unpickled, (where, self._record, cloudpickle.dumps(model), cloudpickle.dumps(self._params))
+
     def __repr__(self) -> str:
         return f"{wording.as_text(self._record.summary)}\n\nRun {self.run_id}"
 
@@ -113,3 +174,9 @@ class Result:
 
         page = html.escape(render(self._record))
         return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 800px; border: 0"></iframe>'
+
+
+def _unpickled(
+    where: tuple[str, str, str | None, bool], record: Record, model: bytes, params: bytes
+) -> Result:
+    return Result(*where, record, partial(pickle.loads, model), pickle.loads(params))

@@ -39,7 +39,7 @@ def list_studies(experiment: str | None, limit: int, tracking_uri: str | None, a
             kind = f"{'test' if study['tested'] else 'validation'} {study['metric']}"
             value, low, high = (number(estimate[part]) for part in ("value", "low", "high"))
             score = f"{kind} {value} ({low} to {high})"
-            score += ", optimistic" * estimate["optimistic"]
+            score += ", optimistic" if estimate["optimistic"] else ""
         started = datetime.fromtimestamp(study["start_time"] / 1000).strftime("%Y-%m-%d %H:%M")
         rows.append(
             [study["run_id"], started, shorten(study["name"], 40), status, study["selected"] or "-", score]
@@ -55,12 +55,15 @@ def list_studies(experiment: str | None, limit: int, tracking_uri: str | None, a
 @click.option(
     "--html", type=click.Path(dir_okay=False, path_type=Path), help="Write the report to this file."
 )
+@click.option(
+    "--compare", "metric", metavar="METRIC", help="Print the test of each pair of candidates instead."
+)
 @store_option
 @json_option
-def show(run_id: str, html: Path | None, tracking_uri: str | None, as_json: bool) -> None:
+def show(run_id: str, html: Path | None, metric: str | None, tracking_uri: str | None, as_json: bool) -> None:
     """Print a study's result. RUN is its run id, or the start of it."""
     from mlsel_plugin.api.calls import load
-    from mlsel_plugin.cli.screens import show_result
+    from mlsel_plugin.cli.screens import show_comparisons, show_result
 
     result = load(run_id, tracking_uri=tracking_uri)
     if html:
@@ -69,51 +72,36 @@ def show(run_id: str, html: Path | None, tracking_uri: str | None, as_json: bool
         page = render(result._record)
         with writing(html):
             html.write_text(page, encoding="utf-8")
-    show_result(result, as_json)
+    if metric is None:
+        show_result(result, as_json)
+    else:
+        show_comparisons(result.compare(metric), as_json)
 
 
 @click.command()
 @click.argument("run_ids", metavar="RUN RUN...", nargs=-1, required=True)
+@click.option("--metric", metavar="NAME", help="Any metric that the studies report. By default their first.")
 @store_option
 @json_option
-def compare(run_ids: tuple[str, ...], tracking_uri: str | None, as_json: bool) -> None:
+def compare(run_ids: tuple[str, ...], metric: str | None, tracking_uri: str | None, as_json: bool) -> None:
     """Set studies side by side, with a paired test where they share their rows and outer splits."""
+    from mlsel_plugin.api.comparing import find_studies
+    from mlsel_plugin.cli.screens import show_studies
     from mlsel_plugin.conclusions.comparing import compare_studies
-    from mlsel_plugin.report import wording
-    from mlsel_plugin.stats.comparisons import Comparison
-    from mlsel_plugin.tracking.reading import LoggedStudy, overview
+    from mlsel_plugin.conclusions.conclude import reopened
+    from mlsel_plugin.tracking.reading import overview
 
-    logged = {
-        each.place.study: each for each in (LoggedStudy.find(run_id, tracking_uri) for run_id in run_ids)
-    }
-    if len(logged) < 2:
-        raise MlselError("Give two different studies or more. `mlsel list` shows them.")
-    summaries = {run_id: each.record.summary for run_id, each in logged.items()}
-    paired, unpaired = compare_studies(summaries)
+    logged = find_studies(run_ids, tracking_uri)
+    records = {run_id: reopened(each.record) for run_id, each in logged.items()}
+    paired, unpaired = compare_studies(records, metric)
     if as_json:
-        studies = [overview(each.run, each.store.uri) for each in logged.values()]
-        say_json({"studies": studies, "comparisons": paired, "unpaired": unpaired})
-        return
-    names = {
-        run_id: f"{shorten(each.conclusions.name, 40)} ({run_id[:8]})" for run_id, each in summaries.items()
-    }
-    rows = [["Study", "Selected", "Estimate"]]
-    for run_id, summary in summaries.items():
-        (_, choice), (score, value), *_ = wording.answer(summary)
-        rows.append([names[run_id], shorten(choice, 60), f"{score} {value}"])
-    say(wording.columns(rows) + "\n")
-    for each in paired:
-        pair = Comparison.model_validate(each | {"a": names[each["a"]], "b": names[each["b"]]})
-        direction = next(
-            m.greater_is_better for m in summaries[each["a"]].setup.metrics if m.name == each["metric"]
-        )
-        difference = f"{each['metric']} {number(pair.difference)}, 95% interval {wording.interval(pair)}"
-        say(f"{wording.verdict(pair, direction)} Paired difference in {difference}.")
-    for each in unpaired:
-        say(
-            f"{names[each['a']]} and {names[each['b']]} allow no paired test. They differ in: "
-            f"{', '.join(each['differs'])}."
-        )
+        say_json({
+            "studies": [overview(each.run, each.store.uri) for each in logged.values()],
+            "comparisons": [pair.model_dump() for pair in paired],
+            "unpaired": [vars(pair) for pair in unpaired],
+        })  # fmt: skip
+    else:
+        show_studies(records, metric, paired, unpaired)
 
 
 @click.command()

@@ -5,6 +5,7 @@ from typing import IO, Any
 from mlsel_plugin.api.console import Terminal
 from mlsel_plugin.api.result import Result
 from mlsel_plugin.cli.common import say, say_json
+from mlsel_plugin.conclusions.comparing import Unpaired
 from mlsel_plugin.config.planning import Study
 from mlsel_plugin.errors import NOT_UPLOADED
 from mlsel_plugin.layout.place import is_served
@@ -13,9 +14,10 @@ from mlsel_plugin.record.record import Record
 from mlsel_plugin.report import wording
 from mlsel_plugin.splitting.protocols import settings_of
 from mlsel_plugin.splitting.splits import Split
-from mlsel_plugin.text import count
+from mlsel_plugin.stats.comparisons import Comparison
+from mlsel_plugin.text import count, shorten
 
-ROLES = {"y": "target", "groups": "groups", "time": "time", "sample_weight": "weight"}
+ROLES = {"y": "target", "groups": "groups", "time": "time", "sample_weight": "weight", "id": "id"}
 
 
 class Screen(Terminal):
@@ -59,6 +61,40 @@ def show_result(result: Result, as_json: bool) -> None:
     else:
         say(wording.as_text(result._record.summary))
         _show_links(result, "")
+
+
+def show_comparisons(pairs: list[Comparison], as_json: bool) -> None:
+    """Print the paired tests of one study's candidates."""
+    if as_json:
+        say_json([pair.model_dump() for pair in pairs])
+    else:
+        say("\n".join(map(wording.verdict, pairs)) or "The study has no two candidates to compare.")
+
+
+def show_studies(
+    records: dict[str, Record], metric: str | None, paired: list[Comparison], unpaired: list[Unpaired]
+) -> None:
+    """Print studies side by side, and then their paired tests."""
+    names = {
+        run_id: f"{shorten(each.conclusions.name, 40)} ({run_id[:8]})" for run_id, each in records.items()
+    }
+    rows = [["Study", "Selected", "Estimate"]]
+    for run_id, record in records.items():
+        found = record.conclusions
+        estimate = wording.with_interval(found.estimates[metric or found.metric])
+        choice = shorten(wording.choice(found.selected.candidate, found.selected.params), 60)
+        score = f"{wording.score_name(found, metric)} {estimate}"
+        rows.append([names[run_id], choice, f"{score}   {wording.protocol_name(record.setup.protocol)}"])
+    say(wording.columns(rows) + "\n")
+    for pair in paired:
+        is_by_folds = pair.method == "folds" and len(records[pair.a].summary.assessment.winners) > 1
+        by_folds = " This test rests on the fold scores." if is_by_folds else ""
+        say(wording.verdict(pair.model_copy(update={"a": names[pair.a], "b": names[pair.b]})) + by_folds)
+    for each in unpaired:
+        say(
+            f"{names[each.a]} and {names[each.b]} allow no paired test. They differ in: "
+            f"{', '.join(each.differs)}."
+        )
 
 
 def _show_links(result: Result, first: str) -> None:

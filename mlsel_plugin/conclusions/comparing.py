@@ -1,58 +1,111 @@
-"""Set studies side by side."""
+"""Compare studies with each other, where they share their rows and outer splits."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import combinations
-from typing import Any
 
-from mlsel_plugin.conclusions.estimates import DEFAULT_MARGIN
-from mlsel_plugin.record.summary import Summary
-from mlsel_plugin.stats.comparisons import Comparison, Pairing, holm
+import numpy as np
+
+from mlsel_plugin.conclusions.estimates import Assessor
+from mlsel_plugin.conclusions.measuring import logged_metric, method_for
+from mlsel_plugin.errors import MlselError, suggest
+from mlsel_plugin.metrics.built_in import Metric
+from mlsel_plugin.metrics.held_out import HeldOut
+from mlsel_plugin.metrics.responses import Floats
+from mlsel_plugin.metrics.scorers import make_metric
+from mlsel_plugin.record.held_out import held_out_models
+from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.searches import Searches
+from mlsel_plugin.record.summary import MetricNote
+from mlsel_plugin.record.sums import PROCEDURE, MetricSums
+from mlsel_plugin.stats.bootstrap import quick_bootstrap_scores
+from mlsel_plugin.stats.comparisons import Comparison, with_holm
+from mlsel_plugin.stats.folds import FoldMethod, paired_draws
+
+DIGESTS = {"target": "target", "weights": "weights", "groups": "groups", "assessed_splits": "outer splits"}
 
 
-def compare_studies(studies: dict[str, Summary]) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """The paired comparisons, and the pairs that allow none, each with what differs."""
+@dataclass(frozen=True)
+class Unpaired:
+    """Two studies that allow no paired test, and what differs between them."""
+
+    a: str
+    b: str
+    differs: list[str]
+
+
+def compare_studies(
+    studies: Mapping[str, Record], metric: str | None = None
+) -> tuple[list[Comparison], list[Unpaired]]:
+    """Test each pair of studies by `metric`, or by the first metric that both report."""
+    for name, record in studies.items():
+        if metric is not None and metric not in (known := [note.name for note in record.setup.metrics]):
+            raise MlselError(f'The study {name} does not report "{metric}". {suggest(metric, known)}')
+    held = cache(lambda name: held_out_models(studies[name], Searches(studies[name]))[PROCEDURE])
     paired, unpaired = [], []
     for a, b in combinations(studies, 2):
-        metric = _shared_metric(studies[a], studies[b])
-        differs = _differences(studies[a], studies[b]) + ["metric"] * (metric is None)
-        if not differs and (pair := _pair({a: studies[a], b: studies[b]}, str(metric))):
-            paired.append((pair, metric))
+        note, differs = _shared_metric(studies[a], studies[b], metric), _differences(studies[a], studies[b])
+        if note is None or differs:
+            unpaired.append(Unpaired(a, b, differs if note else [*differs, "metric"]))
+        elif pairs := _compare({a: studies[a], b: studies[b]}, {a: held(a), b: held(b)}, note):
+            paired += pairs
         else:
-            unpaired.append({"a": a, "b": b, "differs": differs or ["number of usable scores"]})
-    adjusted = holm([pair.p_value for pair, _ in paired])
-    return [
-        pair.model_dump() | {"p_holm": p, "metric": metric}
-        for (pair, metric), p in zip(paired, adjusted, strict=True)
-    ], unpaired
+            unpaired.append(Unpaired(a, b, ["number of usable scores"]))
+    return with_holm(paired), unpaired
 
 
-def _differences(a: Summary, b: Summary) -> list[str]:
-    names = {"target": "target", "weights": "weights", "groups": "groups", "assessed_splits": "outer splits"}
-    differs = ["rows"] * (a.setup.data.rows != b.setup.data.rows)
-    differs += [word for key, word in names.items() if a.setup.digests[key] != b.setup.digests[key]]
-    differs += ["positive class"] * (
-        a.setup.data.positive != b.setup.data.positive and "target" not in differs
+def _differences(a: Record, b: Record) -> list[str]:
+    differs = ["rows"] if a.setup.data.rows != b.setup.data.rows else []
+    differs += [word for key, word in DIGESTS.items() if a.setup.digests[key] != b.setup.digests[key]]
+    if a.setup.data.positive != b.setup.data.positive and "target" not in differs:
+        differs.append("positive class")
+    if a.conclusions.tested != b.conclusions.tested:
+        differs.append("kind of estimate (test or validation)")
+    return differs
+
+
+def _shared_metric(a: Record, b: Record, wanted: str | None) -> MetricNote | None:
+    def identity(note: MetricNote) -> tuple[str, bool, str | None]:
+        return note.name, note.greater_is_better, note.source and make_metric(note.source).name
+
+    theirs = set(map(identity, b.setup.metrics))
+    shared = [note for note in a.setup.metrics if identity(note) in theirs and wanted in (None, note.name)]
+    return shared[0] if shared else None
+
+
+def _compare(studies: dict[str, Record], held: dict[str, HeldOut], note: MetricNote) -> list[Comparison]:
+    (a, first), (b, second) = studies.items()
+    scores = {name: own.scores[note.name] for name, own in held.items()}
+    if not np.isfinite(list(scores.values())).all():
+        return []
+    metric, assessment, seed = (
+        logged_metric(first, note),
+        first.summary.assessment,
+        first.setup.settings["seed"],
     )
-    return differs + ["kind of estimate (test or validation)"] * (
-        a.conclusions.tested != b.conclusions.tested
+    setting = "auto" if first.method == second.method == "auto" else "folds"
+    has_time = any("time" in record.setup.data.roles for record in studies.values())
+    # Rows are of use only if both studies have them.
+    ours = held[a] if held[b].splits else replace(held[a], splits=[])
+    method = method_for(metric, ours, setting, has_time, seed)
+    if isinstance(method, FoldMethod) and len(assessment.winners) == 1:
+        draws = [_draws(studies[name], held[name], metric, seed) for name in studies]
+        sums = MetricSums(
+            method=method.name, pairs={a: {b: paired_draws(draws[0], draws[1], assessment.units)}}
+        )
+    else:
+        sums = MetricSums(method=method.name, pairs={a: {b: method.of_pair(ours, held[b])}})
+    assessor = Assessor(note, scores, sums, assessment.held_share, assessment.units)
+    margin = first.setup.settings["margin"] if note.name == first.conclusions.metric else None
+    return assessor.compare({a: a, b: b}, assessor.margin(a, margin))
+
+
+def _draws(record: Record, held: HeldOut, metric: Metric, seed: int) -> Floats:
+    """Return the study's scores on the bootstrap samples of this seed, if they can be had."""
+    stored = record.summary.assessment.draws.get(metric.name)
+    if stored and record.setup.settings["seed"] == seed:
+        return np.array(stored, dtype=float)
+    return (
+        quick_bootstrap_scores(metric, held, seed) if held.splits and metric.has_row_values else np.empty(0)
     )
-
-
-def _shared_metric(a: Summary, b: Summary) -> str | None:
-    theirs = {(metric.name, metric.greater_is_better) for metric in b.setup.metrics}
-    return next((m.name for m in a.setup.metrics if (m.name, m.greater_is_better) in theirs), None)
-
-
-def _pair(studies: dict[str, Summary], metric: str) -> Comparison | None:
-    a, b = studies.values()
-    scores: dict[str, Any] = {name: study.assessment.scores[metric] for name, study in studies.items()}
-    value = a.conclusions.estimates[metric].value
-    if value is None or b.conclusions.estimates[metric].value is None:
-        return None
-    # Bootstrap samples pair up only if one seed drew them.
-    resampled_alike = a.setup.settings["seed"] == b.setup.settings["seed"]
-    draws = {name: s.assessment.draws.get(metric, []) * resampled_alike for name, s in studies.items()}
-    greater_is_better = next(each.greater_is_better for each in a.setup.metrics if each.name == metric)
-    margin = a.setup.settings["margin"] if metric == a.conclusions.metric else None
-    margin = DEFAULT_MARGIN * abs(value) if margin is None else margin
-    pairing = Pairing(a.assessment.held_share, greater_is_better, margin, a.assessment.units)
-    return next(iter(pairing.compare_all(scores, draws)), None)

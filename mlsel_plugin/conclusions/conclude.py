@@ -1,189 +1,214 @@
-"""From the evidence to the answer."""
+"""`conclude`: from a record to the study's answer. A run, `load`, `compare` and `verify` all use it."""
 
-from collections.abc import Sequence
+import json
+import math
+from functools import cached_property
 
 import numpy as np
 
-from mlsel_plugin.conclusions.diagnostics import cautions
-from mlsel_plugin.conclusions.estimates import DEFAULT_MARGIN, Assessor
-from mlsel_plugin.config.planning import Study
-from mlsel_plugin.metrics.built_in import BUILT_IN
-from mlsel_plugin.plan.jobs import Evidence, Outcome, Search, Trial
-from mlsel_plugin.plan.plan import Plan
-from mlsel_plugin.record.summary import (
-    Assessment,
+from mlsel_plugin.conclusions.diagnostics import diagnose
+from mlsel_plugin.conclusions.estimates import Assessor
+from mlsel_plugin.conclusions.measuring import logged_metric, measure
+from mlsel_plugin.errors import MlselError, suggest
+from mlsel_plugin.record.answer import (
     Baseline,
     CandidateResult,
     Conclusions,
+    Estimate,
     FoldResult,
     Optimism,
     Oracle,
     OracleFold,
     Permutation,
-    SearchNote,
     Selected,
-    Setup,
     Stability,
-    Summary,
 )
-from mlsel_plugin.search.procedure import mean_score
-from mlsel_plugin.text import discreet
+from mlsel_plugin.record.record import RawRecord, Record
+from mlsel_plugin.record.searches import Row, Searches, theta_key
+from mlsel_plugin.record.summary import Summary
+from mlsel_plugin.record.sums import BASELINE, PROCEDURE, model_key
+from mlsel_plugin.splitting.splits import Fold
+from mlsel_plugin.stats.comparisons import Comparison, contenders
 
 
-def summarise(study: Study, setup: Setup, evidence: Evidence) -> Summary:
-    assessor, outcomes = Assessor(study.plan), evidence.procedure
-    return Summary(
-        conclusions=conclude(study, evidence),
-        setup=setup,
-        searches=[
-            SearchNote(
-                candidate=s.candidate, fold=s.fold, sampler=s.sampler, trials=len(s.trials), stopped=s.stopped
-            )
-            for s in evidence.searches.values()
-        ],
-        assessment=Assessment(
-            winners=evidence.winners,
-            scores={m.name: [outcome.held[m.name] for outcome in outcomes] for m in study.plan.metrics},
-            draws={name: draws.tolist() for name, draws in outcomes[0].draws.items()},
-            held_share=assessor.held_share,
-            units=assessor.units,
-        ),
+def conclude(record: RawRecord) -> Conclusions:
+    """Return all that follows from the record, by the method that it names."""
+    return _Concluder(record).conclusions()
+
+
+def concluded(record: RawRecord) -> Record:
+    """Return the record together with `conclude(record)`."""
+    return Record(
+        Summary.model_validate(dict(record.summary) | {"conclusions": conclude(record)}), record.table
     )
 
 
-def conclude(study: Study, evidence: Evidence) -> Conclusions:
-    plan, assessor = study.plan, Assessor(study.plan)
-    metric, tested = plan.metric, bool(plan.folding.outer)
-    had_rival = plan.selects_by_test and len(evidence.assessed) > 1
-    optimistic = had_rival if tested else sum(map(_thetas_tried, evidence.searches.values())) > 1
-    estimates = assessor.estimates(evidence.procedure, optimistic)
-    value = mean_score(plan, evidence.procedure)
-    margin = DEFAULT_MARGIN * abs(value) if study.settings.margin is None else study.settings.margin
-    chosen = chosen_trial(plan, evidence)
-    conclusions = Conclusions(
-        name=study.name,
-        task=plan.data.task,
-        metric=metric.name,
-        greater_is_better=metric.greater_is_better,
-        tested=tested,
-        estimate=estimates[metric.name],
-        estimates=estimates,
-        selected=Selected(
-            candidate=evidence.delivered, params=chosen.theta.plain, validation=chosen.validation[metric.name]
-        ),
-        candidates={name: _candidate(study, assessor, evidence, name) for name in plan.recipes},
-        comparisons=assessor.compare(evidence.assessed, margin),
-        baseline=_baseline(assessor, evidence, margin),
-        optimism=_optimism(plan, evidence, value) if tested else None,
-        stability=_stability(evidence, chosen) if len(plan.folding.outer) > 1 else None,
-        oracle=_oracle(plan, evidence) if plan.oracle else None,
-        permutation=_permutation(plan, evidence, value) if plan.permutations else None,
-        warnings=[],
-    )
-    found = [*study.findings, *cautions(assessor, evidence, conclusions, study.settings.log_rows)]
-    return conclusions.model_copy(update={"warnings": found})
+def reopened(record: Record) -> Record:
+    """Return a stored record as it is shown. One of format 1 lacks its sums, so it shows what it stored."""
+    return record if record.summary.sums is None else concluded(record)
 
 
-def chosen_trial(plan: Plan, evidence: Evidence) -> Trial:
-    chosen = evidence.searches[evidence.delivered, plan.folding.delivering].chosen
-    assert chosen is not None
-    return chosen
-
-
-def _thetas_tried(search: Search) -> int:
-    return len({trial.theta.key for trial in search.trials})
-
-
-def _fold(plan: Plan, search: Search) -> FoldResult:
-    chosen, refit, metric = search.chosen, search.refit or Outcome(), plan.metric.name
-    return FoldResult(
-        fold=search.fold,
-        params=chosen.theta.plain if chosen else None,
-        trial=chosen.number if chosen else None,
-        train=refit.train.get(metric),
-        validation=chosen.validation[metric] if chosen else None,
-        test=refit.held.get(metric),
-    )
-
-
-def _candidate(study: Study, assessor: Assessor, evidence: Evidence, name: str) -> CandidateResult:
-    plan = study.plan
-    searches = [evidence.searches[name, fold] for fold in plan.folding.folds]
-    estimates = {}
-    if name in evidence.assessed:
-        optimistic = not plan.folding.outer and _thetas_tried(searches[0]) > 1
-        estimates = assessor.estimates(evidence.assessed[name], optimistic)
-    folds = [_fold(plan, search) for search in searches]
-    error = next((search.error for search in searches if search.error), None)
-    return CandidateResult(
-        estimate=estimates.get(plan.metric.name),
-        estimates=estimates,
-        params=folds[-1].params,
-        validation=folds[-1].validation,
-        folds=folds[: len(plan.folding.outer)] or folds,
-        wins=evidence.favourites[: len(plan.folding.outer) or 1].count(name),
-        error=error and discreet(error, study.settings.log_rows),
-    )
-
-
-def _baseline(assessor: Assessor, evidence: Evidence, margin: float) -> Baseline | None:
-    plan, metric = assessor.plan, assessor.plan.metric
-    if any(outcome.error for outcome in evidence.baseline):
-        return None
-
-    def error_of(outcomes: Sequence[Outcome]) -> float:
-        if metric.scale == "r2" and plan.data.y.ndim == 1:
-            splits, errors = plan.folding.assessed_splits, assessor.row_values(BUILT_IN["mse"], outcomes)
-            weights = [plan.data.weights_of(split.held) for split in splits]
-            return float(np.mean([np.average(e, weights=w) for e, w in zip(errors, weights, strict=True)]))
-        return float(metric.greater_is_better) + metric.loss(mean_score(plan, outcomes))
-
-    has_floor = metric.scale != "other" and error_of(evidence.baseline) > 0
-    pairs = assessor.compare({"procedure": evidence.procedure, "baseline": evidence.baseline}, margin)
-    return Baseline(
-        estimate=assessor.estimate(metric, evidence.baseline),
-        skill=1 - error_of(evidence.procedure) / error_of(evidence.baseline) if has_floor else None,
-        comparison=pairs[0] if pairs else None,
-    )
-
-
-def _winning_trials(evidence: Evidence) -> list[Trial]:
-    return [
-        trial for fold, name in enumerate(evidence.winners) if (trial := evidence.searches[name, fold].chosen)
-    ]
-
-
-def _optimism(plan: Plan, evidence: Evidence, test: float) -> Optimism:
-    validation = float(np.mean([trial.validation[plan.metric.name] for trial in _winning_trials(evidence)]))
-    return Optimism(validation=validation, test=test, gap=plan.metric.loss(test - validation))
-
-
-def _stability(evidence: Evidence, chosen: Trial) -> Stability:
-    same_candidate = np.array(evidence.favourites) == evidence.delivered
-    same_theta = np.array([trial.theta.key == chosen.theta.key for trial in _winning_trials(evidence)])
-    return Stability(candidate=same_candidate.mean(), params=(same_candidate & same_theta).mean())
-
-
-def _oracle(plan: Plan, evidence: Evidence) -> Oracle:
-    metric, folds = plan.metric, []
-    for fold, outcome in enumerate(evidence.procedure):
-        tested = [
-            (search.candidate, search.trials[number], scored.held[metric.name])
-            for search in (evidence.searches[name, fold] for name in plan.recipes)
-            for number, scored in search.oracle.items()
-            if not scored.error
-        ]
-        name, trial, best = min(tested, key=lambda entry: metric.loss(entry[2]))
-        regret = abs(outcome.held[metric.name] - best)
-        folds.append(
-            OracleFold(fold=fold, candidate=name, params=trial.theta.plain, test=best, regret=regret)
+def compare_candidates(record: RawRecord, metric: str) -> list[Comparison]:
+    """Return the paired test of each pair of candidates, by any metric that the study reports."""
+    if metric not in (names := [note.name for note in record.setup.metrics]):
+        raise MlselError(f'The study does not report the metric "{metric}". {suggest(metric, names)}')
+    concluder = _Concluder(record)
+    if math.isnan(concluder.assessors[metric].value(PROCEDURE)):
+        raise MlselError(
+            f'"{metric}" has no value in some split, so it has no paired test. Use another metric.'
         )
-    test, regret = np.mean([(fold.test, fold.regret) for fold in folds], axis=0)
-    return Oracle(test=test, regret=regret, folds=folds)
+    return concluder.comparisons(metric)
 
 
-def _permutation(plan: Plan, evidence: Evidence, value: float) -> Permutation:
-    """A permutation that failed counts as one that did as well, which can only raise the p-value."""
-    scores = [outcome.held.get(plan.metric.name) for outcome in evidence.permutations]
-    as_good = sum(score is None or plan.metric.loss(score - value) <= 1e-12 * abs(value) for score in scores)
-    return Permutation(p_value=(1 + as_good) / (1 + len(scores)), scores=scores)
+class _Concluder:
+    def __init__(self, record: RawRecord) -> None:
+        self.record, self.searches, self.folding = record, Searches(record), record.folding
+        self.setup, self.assessment = record.setup, record.summary.assessment
+        self.metric, self.tested = self.setup.metrics[0], bool(self.folding.outer)
+        notes = self.setup.metrics
+        self.sums = record.summary.sums or measure(record, [logged_metric(record, note) for note in notes])
+        self.assessors = {
+            note.name: Assessor(
+                note,
+                {model: scores[note.name] for model, scores in self.searches.scores.items()},
+                self.sums.metrics[note.name],
+                self.assessment.held_share,
+                self.assessment.units,
+                approximate="time" in self.setup.data.roles,
+            )
+            for note in notes
+        }
+        self.assessor = self.assessors[self.metric.name]
+        self.value = self.assessor.value(PROCEDURE)
+        self.final = self.searches[self.searches.delivered, self.folding.delivering]
+
+    def conclusions(self) -> Conclusions:
+        estimates, comparisons = self._estimates(PROCEDURE, self._is_optimistic()), self.comparisons()
+        found = Conclusions(
+            name=self.record.summary.name,
+            task=self.record.summary.task,
+            metric=self.metric.name,
+            greater_is_better=self.metric.greater_is_better,
+            tested=self.tested,
+            estimate=estimates[self.metric.name],
+            estimates=estimates,
+            selected=Selected(
+                candidate=self.searches.delivered,
+                params=self.final.params or {},
+                validation=self.final.chosen["validation"],
+            ),
+            candidates={name: self._candidate(name) for name in self.setup.candidates},
+            comparisons=comparisons,
+            contenders=contenders(self.assessment.assessed, comparisons),
+            baseline=self._baseline() if BASELINE in self.assessor.scores else None,
+            optimism=self._optimism() if self.tested else None,
+            stability=self._stability() if len(self.folding.outer) > 1 else None,
+            oracle=self._oracle() if self.setup.settings["oracle"] else None,
+            permutation=self._permutation() if self.assessment.permutations else None,
+            warnings=[],
+        )
+        return found.model_copy(update={"warnings": diagnose(self.searches, self.sums, found)})
+
+    def comparisons(self, metric: str | None = None) -> list[Comparison]:
+        assessor = self.assessors[metric or self.metric.name]
+        names = {model_key(name): name for name in self.assessment.assessed}
+        return assessor.compare(names, self._margin(assessor))
+
+    def _margin(self, assessor: Assessor) -> float:
+        return assessor.margin(
+            PROCEDURE, self.setup.settings["margin"] if assessor is self.assessor else None
+        )
+
+    def _is_optimistic(self) -> bool:
+        """Return whether the rows that give the estimate also made a choice."""
+        if self.tested:
+            return self.setup.protocol.get("select") == "outer" and len(self.assessment.assessed) > 1
+        return sum(search.thetas_tried for search in self.searches.searches.values()) > 1
+
+    def _estimates(self, model: str, optimistic: bool) -> dict[str, Estimate]:
+        return {name: assessor.estimate(model, optimistic) for name, assessor in self.assessors.items()}
+
+    def _candidate(self, name: str) -> CandidateResult:
+        searches = [self.searches[name, fold] for fold in self.folding.folds]
+        estimates = {}
+        if name in self.assessment.assessed:
+            estimates = self._estimates(model_key(name), not self.tested and searches[0].thetas_tried > 1)
+        folds = [self._fold(name, fold) for fold in self.folding.folds]
+        return CandidateResult(
+            estimate=estimates.get(self.metric.name),
+            estimates=estimates,
+            params=folds[-1].params,
+            validation=folds[-1].validation,
+            folds=folds[: len(self.folding.outer)] or folds,
+            wins=self.searches.favourites[: len(self.folding.outer) or 1].count(name),
+            error=next((search.error for search in searches if search.error), None),
+        )
+
+    def _fold(self, name: str, fold: Fold) -> FoldResult:
+        search = self.searches[name, fold]
+        return FoldResult(
+            fold=fold,
+            params=search.params,
+            trial=search.chosen.get("trial"),
+            train=search.refit.get("train"),
+            validation=search.chosen.get("validation"),
+            test=search.refit.get("test"),
+            group=self.assessment.groups[fold] if isinstance(fold, int) else None,
+        )
+
+    def _baseline(self) -> Baseline:
+        def error_of(model: str) -> float:
+            if model in self.sums.squared_errors:
+                return self.sums.squared_errors[model]
+            return float(self.metric.greater_is_better) + self.searches.loss(self.assessor.value(model))
+
+        has_skill = self.metric.scale != "other" and error_of(BASELINE) > 0
+        pairs = self.assessor.compare({PROCEDURE: PROCEDURE, BASELINE: BASELINE}, self._margin(self.assessor))
+        return Baseline(
+            estimate=self.assessor.estimate(BASELINE),
+            skill=1 - error_of(PROCEDURE) / error_of(BASELINE) if has_skill else None,
+            comparison=pairs[0] if pairs else None,
+        )
+
+    @cached_property
+    def _winning_trials(self) -> list[Row]:
+        return [self.searches[name, fold].chosen for fold, name in enumerate(self.assessment.winners)]
+
+    def _optimism(self) -> Optimism:
+        validation = float(np.mean([trial["validation"] for trial in self._winning_trials]))
+        return Optimism(
+            validation=validation, test=self.value, gap=self.searches.loss(self.value - validation)
+        )
+
+    def _stability(self) -> Stability:
+        same_candidate = np.array([name == self.searches.delivered for name in self.searches.favourites])
+        same_theta = np.array(
+            [theta_key(each) == theta_key(self.final.chosen) for each in self._winning_trials]
+        )
+        return Stability(candidate=same_candidate.mean(), params=(same_candidate & same_theta).mean())
+
+    def _oracle(self) -> Oracle:
+        folds = []
+        for fold, score in enumerate(self.assessor.scores[PROCEDURE]):
+            trials = [trial for name in self.setup.candidates for trial in self.searches[name, fold].trials]
+            tested = [trial for trial in trials if trial["oracle_test"] is not None]
+            best = min(tested, key=lambda trial: self.searches.loss(trial["oracle_test"]))
+            folds.append(
+                OracleFold(
+                    fold=fold,
+                    candidate=best["candidate"],
+                    params=json.loads(best["params"]),
+                    test=best["oracle_test"],
+                    regret=abs(score - best["oracle_test"]),
+                )
+            )
+        test, regret = np.mean([(fold.test, fold.regret) for fold in folds], axis=0)
+        return Oracle(test=test, regret=regret, folds=folds)
+
+    def _permutation(self) -> Permutation:
+        """Count a shuffle that failed as one that did as well, which can only raise the p-value."""
+        scores, tolerance = self.assessment.permutations, 1e-12 * abs(self.value)
+        as_good = sum(
+            score is None or self.searches.loss(score - self.value) <= tolerance for score in scores
+        )
+        return Permutation(p_value=(1 + as_good) / (1 + len(scores)), scores=scores)

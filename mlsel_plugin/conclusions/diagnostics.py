@@ -1,38 +1,51 @@
-"""The warnings that follow from a finished study. docs/warnings.md explains each code."""
+"""The warnings of a finished study. docs/warnings.md explains each code."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator
-from numbers import Real
-from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
-from mlsel_plugin.conclusions.estimates import Assessor
+from mlsel_plugin.conclusions.choice_warnings import choice_warnings
 from mlsel_plugin.data.leaks import Finding
-from mlsel_plugin.metrics.built_in import BUILT_IN
-from mlsel_plugin.plan.jobs import Evidence
-from mlsel_plugin.plan.parameters import is_bound
-from mlsel_plugin.plan.plan import Plan, Recipe
-from mlsel_plugin.plan.spaces import Range
-from mlsel_plugin.record.summary import Conclusions
-from mlsel_plugin.text import assignments, count, discreet, number, shorten
+from mlsel_plugin.record.answer import Conclusions
+from mlsel_plugin.record.migration import REPEATABLE
+from mlsel_plugin.record.record import RawRecord
+from mlsel_plugin.record.searches import Searches
+from mlsel_plugin.record.sums import PROCEDURE, Sums
+from mlsel_plugin.splitting.splits import FINAL
+from mlsel_plugin.text import count, number, shorten
 
 FEWEST_ROWS, FEWEST_GROUPS, FEWEST_FOR_R2 = 50, 10, 50
-EDGE = 0.02
+LEAST_EVENNESS = 2 / 3
 
 
-def cautions(
-    assessor: Assessor, evidence: Evidence, found: Conclusions, may_quote_rows: bool
-) -> Iterator[Finding]:
-    plan = assessor.plan
-    yield from _optimistic(found)
-    yield from _baseline(found)
-    yield from _small_samples(assessor)
-    yield from _dominating_rows(assessor, evidence)
-    yield from _edges(plan.recipes[evidence.delivered], found)
-    yield from _instability(plan, found)
-    yield from _troubled_fits(evidence, may_quote_rows)
+def diagnose(searches: Searches, sums: Sums, found: Conclusions) -> list[Finding]:
+    """Return the warnings from before the search, and then those that the results earn."""
+    record = searches.record
+    earned = [
+        *_no_model(searches, found),
+        *_optimistic(found),
+        *_baseline(found),
+        *_small_samples(record, sums),
+        *(_uneven_folds(record, found) if record.method else ()),
+        *_undefined_metrics(searches, found),
+        *choice_warnings(record, found),
+        *_troubled_fits(searches),
+    ]
+    if record.summary.format == 1:
+        earned = [finding for finding in earned if finding.code in REPEATABLE]
+    return [*record.summary.findings, *earned]
+
+
+def _no_model(searches: Searches, found: Conclusions) -> Iterator[Finding]:
+    if error := searches[found.selected.candidate, searches.record.folding.delivering].error:
+        yield Finding(
+            "no_model",
+            f'The estimate holds, but "{found.selected.candidate}" could not be fitted on all rows, so there '
+            f"is no model. {shorten(error, 400)}",
+        )
 
 
 def _optimistic(found: Conclusions) -> Iterator[Finding]:
@@ -48,134 +61,103 @@ def _optimistic(found: Conclusions) -> Iterator[Finding]:
 
 
 def _baseline(found: Conclusions) -> Iterator[Finding]:
-    if found.baseline and (pair := found.baseline.comparison):
-        is_better = pair.low > 0 if found.greater_is_better else pair.high < 0
-        if not is_better:
-            yield Finding(
-                "no_better_than_baseline",
-                "The data does not show that the model beats a baseline that ignores the features: "
-                f"{found.metric} {number(found.estimate.value)} against "
-                f"{number(found.baseline.estimate.value)}.",
-            )
+    if found.baseline and (pair := found.baseline.comparison) and pair.winner != PROCEDURE:
+        yield Finding(
+            "no_better_than_baseline",
+            "The data does not show that the model beats a baseline that ignores the features: "
+            f"{found.metric} {number(found.estimate.value)} against {number(found.baseline.estimate.value)}.",
+        )
 
 
-def _small_samples(assessor: Assessor) -> Iterator[Finding]:
-    plan, rows = assessor.plan, len(assessor.rows)
-    noun = "held-out row"
-    if (weights := plan.data.weights_of(assessor.rows)) is not None:
-        rows, noun = round(weights.sum() ** 2 / (weights @ weights)), "effective held-out row"
-    if rows < FEWEST_ROWS or assessor.units < FEWEST_GROUPS:
-        size = count(rows, noun) if rows < FEWEST_ROWS else count(assessor.units, "held-out group")
+def _small_samples(record: RawRecord, sums: Sums) -> Iterator[Finding]:
+    splits, units = record.folding.assessed_splits, record.summary.assessment.units
+    held = len(np.unique(np.concatenate([split.held for split in splits])))
+    rows, noun = held, "held-out row"
+    if sums.effective_rows is not None:
+        rows, noun = sums.effective_rows, "effective held-out row"
+    if rows < FEWEST_ROWS or units < FEWEST_GROUPS:
+        size = count(rows, noun) if rows < FEWEST_ROWS else count(units, "held-out group")
         yield Finding("few_rows", f"The estimate rests on {size}: too few for its interval to be trusted.")
-    splits = plan.folding.assessed_splits
     smallest = min(len(split.held) for split in splits)
-    if len(splits) > 1 and smallest < FEWEST_FOR_R2 and any(metric.scale == "r2" for metric in plan.metrics):
+    if len(splits) > 1 and smallest < FEWEST_FOR_R2 and any(m.scale == "r2" for m in record.setup.metrics):
         yield Finding(
             "r2_small_folds",
             f"The mean of R² over folds of {count(smallest, 'row')} is biased low. Select by mse, and read "
             "the share of the baseline's error that is removed.",
         )
-
-
-def _dominating_rows(assessor: Assessor, evidence: Evidence) -> Iterator[Finding]:
-    plan = assessor.plan
-    metric = BUILT_IN["mse"] if plan.metric.scale == "r2" else plan.metric
-    if metric.scale != "loss" or metric.by_row is None or plan.data.y.ndim > 1:
-        return
-    rows = np.concatenate([split.held for split in plan.folding.assessed_splits])
-    losses = np.concatenate(assessor.row_values(metric, evidence.procedure))
-    totals = np.sort(
-        np.bincount(rows, losses if plan.data.weights is None else losses * plan.data.weights[rows])
-    )
-    worst = int(np.searchsorted(totals[::-1].cumsum(), totals.sum() / 2)) + 1
-    if totals.sum() > 0 and worst <= min(20, 0.03 * len(assessor.rows)):
+    if sums.dominating_rows and sums.dominating_rows <= min(20, 0.03 * held):
         yield Finding(
             "few_rows_dominate",
-            f"Half of the loss comes from {worst} of {len(assessor.rows):,} rows, so the interval may be too "
-            "narrow. Look at those rows in the predictions.",
+            f"Half of the loss comes from {sums.dominating_rows} of {held:,} rows, so another sample could "
+            "give a very different estimate. Look at those rows in the predictions.",
         )
 
 
-def _position(recipe: Recipe, name: str, value: Any) -> float | None:
-    """Where a number lies between the ends of its dimension, from 0 to 1. None counts as no limit."""
-    dimensions = recipe.space.dimensions(name)
-    values = [math.inf if each is None else each for dimension in dimensions for each in dimension.values]
-    value = math.inf if value is None else value
-    if not dimensions or not all(
-        isinstance(each, Real) and not isinstance(each, bool) for each in [*values, value]
-    ):
-        return None
-    ranges = [dimension for dimension in dimensions if isinstance(dimension, Range)]
-    if not ranges:
-        ordered = sorted(set(values))
-        return ordered.index(value) / (len(ordered) - 1) if len(ordered) > 2 and value in ordered else None
-    scale = math.log if ranges[0].log and min(values) > 0 else float
-    low, high = scale(min(values)), scale(max(values))
-    return (scale(value) - low) / (high - low) if high > low else None
+def _split_name(record: RawRecord, index: int) -> str:
+    if (group := record.summary.assessment.groups[index]) is None:
+        return f"fold {index}"
+    return f'{record.setup.data.roles["groups"]} "{shorten(group, 80)}"'
 
 
-def _edges(recipe: Recipe, found: Conclusions) -> Iterator[Finding]:
-    at_edge = {}
-    for name, value in found.selected.params.items():
-        place = _position(recipe, name, value)
-        if place is not None and min(place, 1 - place) <= EDGE and not is_bound(recipe.model, name, value):
-            at_edge[name] = value
-    if at_edge:
-        yield Finding(
-            "edge_of_range",
-            f'"{found.selected.candidate}" was chosen at the edge of its space: {assignments(at_edge)}. A '
-            "better θ may lie beyond it. Widen the range.",
-        )
-
-
-def _instability(plan: Plan, found: Conclusions) -> Iterator[Finding]:
-    folds, name = len(plan.folding.outer), found.selected.candidate
-    if folds < 3:
+def _uneven_folds(record: RawRecord, found: Conclusions) -> Iterator[Finding]:
+    sizes = np.array([len(split.held) for split in record.folding.assessed_splits])
+    # The harmonic over the plain mean is the share of the rows' information that the mean over folds keeps.
+    if 1 / np.mean(1 / sizes) >= LEAST_EVENNESS * sizes.mean():
         return
-    advice = "The estimate still holds, but read little into this one choice."
-    if (own := found.candidates[name]).wins <= folds / 2:
-        yield Finding("unstable_choice", f'"{name}" won {own.wins} of {folds} outer folds. {advice}')
-        return
-    recipe = plan.recipes[name]
-
-    def wanders(parameter: str) -> bool:
-        values = [(fold.params or {}).get(parameter) for fold in own.folds]
-        places = [place for value in values if (place := _position(recipe, parameter, value)) is not None]
-        has_majority = Counter(map(str, values)).most_common(1)[0][1] > folds / 2
-        return not has_majority and (not places or np.ptp(places) > 1 / 3)
-
-    telling = [entry.removeprefix("-") for entry in recipe.complexity[:1]] or list(found.selected.params)
-    if telling and all(map(wanders, telling)):
-        yield Finding(
-            "unstable_choice", f'The outer folds disagree on {", ".join(telling)} of "{name}". {advice}'
-        )
+    message = (
+        f"Every fold counts the same, so {_split_name(record, int(sizes.argmin()))}, with {sizes.min():,} of "
+        f"{sizes.sum():,} rows, carries {100 / len(sizes):.2g}% of the estimate."
+    )
+    if (pooled := found.estimate.pooled) is not None:
+        baseline = found.baseline.estimate.pooled if found.baseline else None
+        against = "" if baseline is None else f", against the baseline's {number(baseline)}"
+        message += f" Over all rows at once, {found.metric} is {number(pooled)}{against}."
+    yield Finding("uneven_folds", message)
 
 
-def _troubled_fits(evidence: Evidence, may_quote_rows: bool) -> Iterator[Finding]:
-    errors: Counter[str] = Counter()
-    unconverged: Counter[str] = Counter()
-    lost = 0
-    for search in evidence.searches.values():
-        trials = [trial for trial in search.trials if trial.duplicate_of is None]
-        fits = [fit for trial in trials for fit in trial.fits] + ([search.refit] if search.refit else [])
-        failures = [fit.error for fit in fits] + [
-            t.error for t in trials if t.status == "failed" and not t.fits
-        ]
-        errors.update(f"{search.candidate}: {discreet(error, may_quote_rows)}" for error in failures if error)
-        unconverged.update(search.candidate for fit in fits if fit.unconverged)
-        lost += sum(fit.lost for fit in fits)
-    if errors:
+def _undefined_metrics(searches: Searches, found: Conclusions) -> Iterator[Finding]:
+    for metric, scores in searches.scores[PROCEDURE].items():
+        gaps = [index for index, score in enumerate(scores) if not math.isfinite(score)]
+        if gaps and searches.record.method:
+            places = ", ".join(_split_name(searches.record, index) for index in gaps[:3])
+            others = f" and {len(gaps) - 3:,} more" if gaps[3:] else ""
+            pooled = found.estimates[metric].pooled
+            instead = "" if pooled is None else f" Over all rows at once it is {number(pooled)}."
+            yield Finding(
+                "undefined_metric",
+                f"{metric} has no value in {places}{others}, so it has no mean and no interval.{instead}",
+            )
+
+
+def _troubled_fits(searches: Searches) -> Iterator[Finding]:
+    # The failure of the delivered model's own fit has its own warning.
+    is_last = (pc.field("kind") == "refit") & (pc.field("fold") == FINAL)
+    failed = searches.fits_where(
+        (pc.field("status") == "failed") & ~(is_last & (pc.field("candidate") == searches.delivered))
+    )
+    with_fit = {(fit["candidate"], fit["fold"], fit["trial"]) for fit in failed}
+    failed += [
+        trial
+        for search in searches.searches.values()
+        for trial in search.trials
+        if trial["status"] == "failed"
+        and trial["duplicate_of"] is None
+        and (trial["candidate"], trial["fold"], trial["trial"]) not in with_fit
+    ]
+    if errors := Counter(f"{each['candidate']}: {each['error']}" for each in failed):
         listed = " ".join(f"[{times} x {shorten(error, 200)}]" for error, times in errors.most_common(3))
         yield Finding(
             "failed_fits", f"{count(errors.total(), 'fit')} failed, and such a θ cannot win. {listed}"
         )
-    if lost:
+    if "lost" not in searches.fits.column_names:  # format 1
+        return
+    if lost := searches.fits_where(pc.field("lost")):
         yield Finding(
             "lost_fits",
-            f"{count(lost, 'fit')} timed out or killed a worker twice. Another machine may give another "
+            f"{count(len(lost), 'fit')} timed out or killed a worker twice. Another machine may give another "
             "result.",
         )
-    if unconverged:
+    if unconverged := Counter(fit["candidate"] for fit in searches.fits_where(pc.field("unconverged"))):
         yield Finding(
             "unconverged_fits",
             f"{count(unconverged.total(), 'fit')} of {', '.join(unconverged)} did not converge. Raise "

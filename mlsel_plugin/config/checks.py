@@ -17,6 +17,7 @@ from mlsel_plugin.metrics.responses import gives
 from mlsel_plugin.metrics.scorers import takes_weights
 from mlsel_plugin.plan.boosters import library
 from mlsel_plugin.plan.plan import Plan, Recipe, configured, last_step
+from mlsel_plugin.splitting.naming import held_group
 from mlsel_plugin.text import count
 
 TASKS = {"regressor": "regression", "classifier": "classification"}
@@ -100,7 +101,10 @@ def _check_metric(plan: Plan, metric: Metric) -> None:
     if data.weights is not None and not takes_weights(metric):
         raise MlselError(f'"{name}" takes no sample_weight. Use another metric, or no weights.')
     folding = plan.folding
-    splits = [split for _, _, split in folding] if metric is plan.metric else folding.assessed_splits
+    if metric is plan.metric:
+        splits = [*folding.assessed_splits, *(split for _, _, split in folding)]
+    else:  # over several splits it can be given for all their rows at once
+        splits = folding.assessed_splits if metric.scorer or len(folding.assessed_splits) == 1 else []
     if metric.needs_rows and any(len(split.held) < 2 for split in splits):
         remedy = "mse" if data.task == "regression" else "accuracy"
         raise MlselError(
@@ -110,9 +114,11 @@ def _check_metric(plan: Plan, metric: Metric) -> None:
     if metric.needs_classes and data.classes is not None:
         for split in splits:
             if len(absent := np.setdiff1d(data.classes, data.y[split.held])):
+                group = held_group(data, split)
+                place = "a split holds out" if group is None else f'{data.names["groups"]} "{group}" has'
                 raise MlselError(
-                    f'"{name}" is undefined where a class is absent, and a split holds out no "{absent[0]}". '
-                    'Use fewer folds, or "log_loss".'
+                    f'"{name}" is undefined where a class is absent, and {place} no "{absent[0]}". Use fewer '
+                    'folds, or choose by "log_loss" and list it under metrics.'
                 )
 
 

@@ -18,19 +18,19 @@ from mlsel_plugin.fitting.conditions import convergence_flag
 from mlsel_plugin.fitting.shortcuts import Shortcuts
 from mlsel_plugin.fitting.stages import Chain, Place, Stager
 from mlsel_plugin.metrics.built_in import Metric
-from mlsel_plugin.metrics.responses import METHODS, ModelResponses, Responses, Truth
+from mlsel_plugin.metrics.responses import METHODS, Array, Floats, ModelResponses, Responses, Truth
 from mlsel_plugin.models.wrappers import AverageClassifier, AverageRegressor
 from mlsel_plugin.plan.jobs import Job, Outcome
 from mlsel_plugin.plan.plan import Plan, Recipe
+from mlsel_plugin.plan.probe import Probe
 from mlsel_plugin.plan.spaces import Space
-
-RESAMPLES = 1000
-RESAMPLES_WHEN_SLOW = 200
+from mlsel_plugin.stats.bootstrap import FEW_RESAMPLES, bootstrap_samples
+from mlsel_plugin.stopping import raise_if_stopped
 
 
 @dataclass(frozen=True)
 class _Scored:
-    """A fitted model before one set of rows. The model and raw rows are missing after a shortcut."""
+    """A fitted model and one set of rows to score it on. A shortcut gives no model and no raw rows."""
 
     truth: Truth
     responses: Responses
@@ -48,16 +48,18 @@ class _Scored:
 
     def score_or_nan(self, metric: Metric, sample: Rows | None = None) -> float:
         try:
-            return self.score(metric, sample)
+            return self.score(metric, sample) if metric.is_defined(self.truth) else math.nan
         except Exception:  # a score that chooses nothing must not fail the fit
             return math.nan
 
 
 class Fitter:
+    """Runs the jobs of one plan. A fit that raises gives an outcome with its error."""
+
     def __init__(self, plan: Plan, resamples: bool = True) -> None:
         self.plan = plan
         self.resamples = resamples and len(plan.folding.assessed_splits) == 1
-        self.stager = Stager(plan)
+        self.stager, self.probe = Stager(plan), Probe(plan)
         self.shortcuts = Shortcuts(self.stager)
         self.takes_shortcuts = plan.shortcuts and not any(metric.scorer for metric in plan.metrics)
         self.recipes = plan.recipes | {"": Recipe(baseline_of(plan), Space.of(None))}
@@ -69,6 +71,7 @@ class Fitter:
             found = self._assess(job, self._fit(job))
         except Exception as error:
             found = {"error": one_line(error), "traceback": traceback.format_exc()}
+        raise_if_stopped()  # the model may have caught Ctrl-C
         return Outcome(
             **found,
             started=started,
@@ -133,22 +136,21 @@ class Fitter:
             if job.kind not in ("fit", "oracle"):
                 found["responses"] = _all_responses(held.responses)
                 if self.resamples:
-                    found["draws"] = {each.name: self._resample(held, each) for each in self.plan.metrics}
+                    found["draws"] = {m.name: self._resample(held, m) for m in self.plan.metrics if m.scorer}
+            elif job.kind == "fit" and job.fold in self.probe.folds:
+                kept = self.probe.among(self.plan.folding.at(job.fold, job.split).held)
+                found["responses"] = held.responses.at(kept).known
         return found | {"train": {each.name: train.score_or_nan(each) for each in self.plan.metrics}}
 
-    def _resample(self, held: _Scored, metric: Metric) -> Any:
-        """The metric on bootstrap samples of whole groups. All models get the same samples, so they pair."""
+    def _resample(self, held: _Scored, metric: Metric) -> Floats:
+        """Bootstrap a scorer that needs the model, which only this worker has."""
         rows, groups = self.plan.folding.assessed_splits[0].held, self.plan.data.groups
-        units = np.arange(len(rows)) if groups is None else np.unique(groups[rows], return_inverse=True)[1]
-        count, random = units.max() + 1, np.random.default_rng(self.plan.seed)
-        draws = np.empty(RESAMPLES_WHEN_SLOW if metric.scorer or len(rows) > 20_000 else RESAMPLES)
-        for draw in range(len(draws)):
-            times = np.bincount(random.integers(count, size=count), minlength=count)[units]
-            draws[draw] = held.score_or_nan(metric, np.repeat(np.arange(len(rows)), times))
-        return draws
+        units = np.arange(len(rows)) if groups is None else groups[rows]
+        samples = bootstrap_samples(units, self.plan.seed, FEW_RESAMPLES)
+        return np.array([held.score_or_nan(metric, sample) for sample in samples])
 
 
-def _all_responses(responses: Responses) -> dict[str, Any]:
+def _all_responses(responses: Responses) -> dict[str, Array]:
     known = {"prediction": responses["prediction"]}
     for kind in METHODS:
         with suppress(Exception):  # such as one score for each pair of classes

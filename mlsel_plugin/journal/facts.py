@@ -9,7 +9,7 @@ from mlsel_plugin.layout.place import Place
 from mlsel_plugin.layout.runs import Run
 from mlsel_plugin.record.summary import Setup
 
-FORMAT = 1
+FORMAT = 2
 # Before Python 3.12, pydantic cannot check a TypedDict of the standard library.
 StoredRun = Annotated[Run, GetPydanticSchema(lambda _, handler: handler(dict[str, Any]))]
 

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import pickle
 import shutil
 import sqlite3
 import threading
@@ -21,6 +22,7 @@ from mlsel_plugin.fingerprints import matches
 from mlsel_plugin.journal.facts import FORMAT, Facts
 from mlsel_plugin.layout.place import Place
 from mlsel_plugin.layout.runs import CLOSED, Run
+from mlsel_plugin.metrics.responses import Array
 from mlsel_plugin.plan.jobs import Job, Outcome
 from mlsel_plugin.record.record import check_format
 
@@ -170,17 +172,17 @@ class Journal:
                     f'The sampler now proposes another θ for trial {job.trial} of "{job.candidate}", so the '
                     "study cannot go on. Use the same space, a seeded sampler and the same version of Optuna."
                 )
-            arrays = dict(np.load(io.BytesIO(packed))) if packed else {}
-            parts = {
-                p: {k.partition(":")[2]: v for k, v in arrays.items() if k.startswith(p)} for p in ARRAYS
-            }
-            return Outcome(**json.loads(outcome) | parts)
+            return Outcome(**json.loads(outcome) | (_unpack(packed) if packed else {}))
         return None
 
     def keep(self, ended: Sequence[tuple[Job, Outcome]]) -> None:
         """Store the outcomes of finished jobs."""
         rows = [(job.key, job.theta.key, *_pack(outcome)) for job, outcome in ended]
         self._write("INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?, ?)", rows)
+
+    def drop_predictions(self, jobs: Sequence[Job]) -> None:
+        """Keep only the scores of these jobs, so that the journal does not grow with rows times trials."""
+        self._write("UPDATE outcomes SET arrays = NULL WHERE job = ?", [(job.key,) for job in jobs])
 
     def post(self, runs: Sequence[Run]) -> None:
         """Queue runs for MLflow, except those that an earlier attempt at the study closed."""
@@ -258,13 +260,17 @@ class Journal:
 
 def _pack(outcome: Outcome) -> tuple[str, bytes | None]:
     plain = json.dumps({key: value for key, value in vars(outcome).items() if key not in (*ARRAYS, "model")})
-    arrays = {f"{part}:{name}": values for part in ARRAYS for name, values in getattr(outcome, part).items()}
-    if not arrays:
-        return plain, None
-    buffer = io.BytesIO()
-    typed: Any = {name: np.array(v.tolist()) if v.dtype.kind == "O" else v for name, v in arrays.items()}
-    np.savez(buffer, **typed)
-    return plain, buffer.getvalue()
+    arrays = {part: getattr(outcome, part) for part in ARRAYS}
+    return plain, pickle.dumps(arrays) if any(arrays.values()) else None
+
+
+def _unpack(packed: bytes) -> dict[str, dict[str, Array]]:
+    if packed.startswith(pickle.PROTO):
+        return dict(pickle.loads(packed))
+    arrays = dict(np.load(io.BytesIO(packed)))  # format 1
+    return {
+        part: {k.partition(":")[2]: v for k, v in arrays.items() if k.startswith(part)} for part in ARRAYS
+    }
 
 
 def _write_facts(file: Path, facts: Facts) -> bytes:

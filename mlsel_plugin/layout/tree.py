@@ -1,4 +1,4 @@
-"""The runs of a study's tree, made of the core's records."""
+"""Turn trials, searches and conclusions into the runs of a study's tree."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,9 @@ from typing import Any
 from mlsel_plugin.config.planning import Study
 from mlsel_plugin.layout.runs import STUDY_KEY, Run, clean_key, clean_params, clean_tags, key_of, make_run
 from mlsel_plugin.plan.jobs import Outcome, Search, Trial
-from mlsel_plugin.record.summary import CandidateResult, Conclusions, Estimate, Setup
+from mlsel_plugin.record.answer import CandidateResult, Conclusions, Estimate
+from mlsel_plugin.record.summary import Setup
+from mlsel_plugin.splitting.naming import held_group
 from mlsel_plugin.splitting.splits import Fold
 from mlsel_plugin.text import discreet
 
@@ -16,18 +18,26 @@ LONGEST_TRACEBACK = 7000
 
 
 class Tree:
+    """Makes a study's runs as its searches go on, and keeps those that are still open."""
+
     def __init__(self, study: Study) -> None:
         self.plan, self.detail, self.log_rows = study.plan, study.settings.detail, study.settings.log_rows
         self.open: dict[str, Run] = {}
 
     def size(self) -> int:
-        """The most runs that the study can make."""
+        """Return the most runs that the study can make."""
         folds, recipes = len(self.plan.folding.folds), self.plan.recipes.values()
         trials = 0 if self.detail == "fold" else sum(recipe.trials for recipe in recipes) * folds
         return 1 + len(recipes) * (1 + folds) + trials + (self.plan.n_fits if self.detail == "fit" else 0)
 
     def search_started(self, candidate: str, fold: Fold) -> list[Run]:
-        fold_name = f"{candidate} {'fold ' * isinstance(fold, int)}{fold}"
+        """Return the fold's run, and the candidate's too if this is its first search."""
+        fold_name = f"{candidate} fold {fold}" if isinstance(fold, int) else f"{candidate} {fold}"
+        if (
+            self.log_rows
+            and (group := held_group(self.plan.data, self.plan.folding.at(fold, None))) is not None
+        ):
+            fold_name += f" ({group})"
         runs = [
             make_run(key_of(candidate, at), name, "RUNNING", (time.time(), None), _tags(level, candidate, at))
             for level, name, at in (("candidate", candidate, None), ("fold", fold_name, fold))
@@ -51,7 +61,7 @@ class Tree:
             "mlsel.status": trial.status,
             "mlsel.duplicate_of": trial.duplicate_of,
         }
-        tags = _tags("trial", candidate, fold) | clean_tags(own) | self._trouble(trial.error, trace)
+        tags = _tags("trial", candidate, fold) | clean_tags(own) | self._error_tags(trial.error, trace)
         status = "FAILED" if trial.status == "failed" else "FINISHED"
         scores = prefixed(train=trial.train, val=trial.validation)
         yield make_run(
@@ -74,7 +84,7 @@ class Tree:
         scores = prefixed(train=refit.train, val=chosen.validation if chosen else {}, test=refit.held)
         tags = clean_tags({"mlsel.chosen_trial": chosen and chosen.number})
         run = self._close(
-            key, search.error, tags | self._trouble(search.error, refit.traceback), params, scores
+            key, search.error, tags | self._error_tags(search.error, refit.traceback), params, scores
         )
         metric = self.plan.metric
         complete = [trial for trial in search.trials if trial.status == "complete"]
@@ -99,7 +109,12 @@ class Tree:
         return [self._close(key, "the study failed", {}, {}, {}) for key in list(self.open)]
 
     def _close(
-        self, key: str, error: str | None, tags: dict[str, str], params: dict[str, str], scores: Any
+        self,
+        key: str,
+        error: str | None,
+        tags: dict[str, str],
+        params: dict[str, str],
+        scores: Mapping[str, float | None],
     ) -> Run:
         run = self.open.pop(key)
         span, status = (run["start"] / 1000, time.time()), "FAILED" if error else "FINISHED"
@@ -110,13 +125,15 @@ class Tree:
     ) -> Run:
         span = fit.started, fit.started + fit.seconds
         if fit.error:
-            return make_run(key, name, "FAILED", span, tags | self._trouble(fit.error, fit.traceback), params)
+            return make_run(
+                key, name, "FAILED", span, tags | self._error_tags(fit.error, fit.traceback), params
+            )
         sizes = {"n_train": fit.n_train, f"n_{held}": fit.n_held or None, "seconds": fit.seconds}
         return make_run(
             key, name, "FINISHED", span, tags, params, prefixed(train=fit.train, **{held: fit.held}) | sizes
         )
 
-    def _trouble(self, error: str | None, trace: str | None) -> dict[str, str]:
+    def _error_tags(self, error: str | None, trace: str | None) -> dict[str, str]:
         if not error:
             return {}
         trace = discreet(trace[-LONGEST_TRACEBACK:], True) if trace and self.log_rows else None
@@ -128,11 +145,14 @@ def prefixed(**parts: Mapping[str, float]) -> dict[str, Any]:
 
 
 def estimate_metrics(prefix: str, estimates: Mapping[str, Estimate]) -> dict[str, float | None]:
-    return {
-        f"{prefix}_{name}{suffix}": value
-        for name, estimate in estimates.items()
-        for suffix, value in (("", estimate.value), ("_low", estimate.low), ("_high", estimate.high))
-    }
+    """Return each estimate and its interval under MLflow's keys, and the pooled value where it stands in."""
+    metrics: dict[str, float | None] = {}
+    for name, estimate in estimates.items():
+        key = f"{prefix}_{name}"
+        metrics |= {key: estimate.value, f"{key}_low": estimate.low, f"{key}_high": estimate.high}
+        if estimate.value is None:
+            metrics[f"{key}_pooled"] = estimate.pooled
+    return metrics
 
 
 def candidate_metrics(found: Conclusions, own: CandidateResult) -> dict[str, float | None]:
@@ -142,6 +162,7 @@ def candidate_metrics(found: Conclusions, own: CandidateResult) -> dict[str, flo
 
 
 def study_settings(setup: Setup) -> dict[str, str]:
+    """Return the params that the study's run has from its start."""
     protocol = {"protocol" if key == "kind" else key: value for key, value in setup.protocol.items()}
     data = {
         "data": setup.data.name,
@@ -172,11 +193,17 @@ def study_metrics(found: Conclusions) -> dict[str, float | None]:
     return scores
 
 
-def study_ended(found: Conclusions) -> Run:
-    tags = {
+def study_tags(found: Conclusions) -> dict[str, str | None]:
+    """Return the tags that say how far to trust the estimate."""
+    return {
         "mlsel.warnings": ", ".join(dict.fromkeys(warning.code for warning in found.warnings)) or None,
         "mlsel.optimistic": str(found.estimate.optimistic).lower(),
     }
+
+
+def study_ended(found: Conclusions) -> Run:
+    """Return the study's own run, finished."""
+    tags = study_tags(found) | {"mlsel.contenders": ", ".join(found.contenders)}
     params = clean_params(found.selected.params | {"candidate": found.selected.candidate}, "selected.")
     run = make_run(
         STUDY_KEY, found.name, "FINISHED", (0, time.time()), clean_tags(tags), params, study_metrics(found)

@@ -1,29 +1,38 @@
-"""Metrics, each in its natural sign."""
+"""The built-in metrics. Each keeps its natural sign: a loss is positive, and less of it is better."""
 
+import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
 from sklearn.metrics import f1_score, roc_auc_score
 
-from mlsel_plugin.metrics.responses import Responses, Truth
+from mlsel_plugin.metrics import ratios
+from mlsel_plugin.metrics.ratios import Ratios
+from mlsel_plugin.metrics.responses import Array, Responses, Truth, ranking
 
 Scale = Literal["loss", "proportion", "r2", "other"]
 
 
 @dataclass(frozen=True)
 class Metric:
+    """A way to score predictions. It has one of `by_row`, `whole` and `scorer`."""
+
     name: str
     greater_is_better: bool
     scale: Scale  # decides the interval
     task: str | None = None
     needs: tuple[str, ...] = ("prediction",)  # any one of these responses
-    by_row: Callable[[Truth, Responses], NDArray[Any]] | None = None  # the metric is the mean of these
+    by_row: Callable[[Truth, Responses], Array] | None = None  # the metric is the mean of these
     root: bool = False  # or the root of that mean
     whole: Callable[[Truth, Responses], float] | None = None
-    scorer: Any = None  # takes the model itself, and the raw rows
+    as_ratios: Callable[[Truth, Responses], Ratios] | None = (
+        None  # `whole`, in the form that gives influences
+    )
+    scorer: Callable[..., float] | None = None  # takes the model itself, and the raw rows
     needs_rows: bool = False  # it means nothing on a single row
     needs_classes: bool = False  # it is undefined unless every class is there
     source: str | None = None  # the name that makes it again, with no code of the user's
@@ -35,17 +44,40 @@ class Metric:
         mean = truth.mean(self.by_row(truth, responses))
         return float(np.sqrt(mean)) if self.root else mean
 
-    def of_model(self, model: Any, X: Any, truth: Truth) -> float:
+    @property
+    def has_row_values(self) -> bool:
+        """Whether the share of each row in the score is known."""
+        return self.by_row is not None or self.as_ratios is not None
+
+    def is_defined(self, truth: Truth) -> bool:
+        """Return whether the metric has a meaning on these rows."""
+        if self.needs_rows and len(truth.y) < 2:
+            return False
+        if self.needs_classes and truth.classes is not None:
+            return bool(np.bincount(truth.column_of(truth.y), minlength=len(truth.classes)).all())
+        return True
+
+    def or_nan(self, truth: Truth, responses: Responses) -> float:
+        """Return the score, or NaN where there is none. For scores that choose nothing."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return self(truth, responses) if self.is_defined(truth) else math.nan
+        except Exception:
+            return math.nan
+
+    def of_model(self, model: BaseEstimator, X: object, truth: Truth) -> float:
+        """Return the score that `scorer` gives the model."""
+        assert self.scorer is not None
         weights = {} if truth.weights is None else {"sample_weight": truth.weights}
         return float(self.scorer(model, X, truth.y, **weights)) * (1 if self.greater_is_better else -1)
 
     def loss(self, value: float) -> float:
-        """The value turned so that less is better."""
+        """Return the value with the sign that makes less better."""
         return -value if self.greater_is_better else value
 
 
-def _errors(truth: Truth, responses: Responses) -> NDArray[Any]:
-    errors: NDArray[Any] = np.subtract(truth.y, responses["prediction"], dtype=float)
+def _errors(truth: Truth, responses: Responses) -> Array:
+    errors: Array = np.subtract(truth.y, responses["prediction"], dtype=float)
     return errors
 
 
@@ -87,22 +119,11 @@ def _r2(truth: Truth, responses: Responses) -> float:
 
 
 def _balanced_accuracy(truth: Truth, responses: Responses) -> float:
-    codes, weights = (
-        truth.column_of(truth.y),
-        np.ones(len(truth.y)) if truth.weights is None else truth.weights,
-    )
+    codes, weights = truth.column_of(truth.y), truth.row_weights
     totals = np.bincount(codes, weights)
     return float(
         np.mean(np.bincount(codes, weights * _hits(truth, responses))[totals > 0] / totals[totals > 0])
     )
-
-
-def ranking(truth: Truth, responses: Responses, kinds: tuple[str, ...] = ("score", "proba")) -> NDArray[Any]:
-    """The first of these responses that the model gives: of the positive class alone, if there are two."""
-    kind = next(kind for kind in kinds if responses.has(kind))
-    if kind == "proba" and truth.positive is not None:
-        return responses[kind][:, truth.column_of(truth.positive)]
-    return responses[kind]
 
 
 def _roc_auc(truth: Truth, responses: Responses) -> Any:
@@ -126,16 +147,19 @@ BUILT_IN = {
         Metric("mse", False, "loss", _R, by_row=_squared_errors),
         Metric("rmse", False, "loss", _R, by_row=_squared_errors, root=True, needs_rows=True),
         Metric("mae", False, "loss", _R, by_row=_absolute_errors),
-        Metric("r2", True, "r2", _R, whole=_r2, needs_rows=True),
+        Metric("r2", True, "r2", _R, whole=_r2, as_ratios=ratios.r2, needs_rows=True),
         Metric("accuracy", True, "proportion", _C, by_row=_hits),
         Metric("error_rate", False, "proportion", _C, by_row=_misses),
-        Metric("balanced_accuracy", True, "proportion", _C, whole=_balanced_accuracy, needs_rows=True),
+        Metric(
+            "balanced_accuracy", True, "proportion", _C,
+            whole=_balanced_accuracy, as_ratios=ratios.balanced_accuracy, needs_rows=True,
+        ),
         Metric("log_loss", False, "loss", _C, ("proba",), by_row=_log_losses),
         Metric("brier", False, "loss", _C, ("proba",), by_row=_brier_losses),
         Metric(
             "roc_auc", True, "proportion", _C, ("score", "proba"),
-            whole=_roc_auc, needs_rows=True, needs_classes=True,
+            whole=_roc_auc, as_ratios=ratios.roc_auc, needs_rows=True, needs_classes=True,
         ),
-        Metric("f1", True, "proportion", _C, whole=_f1, needs_rows=True),
+        Metric("f1", True, "proportion", _C, whole=_f1, as_ratios=ratios.f1, needs_rows=True),
     )
 }  # fmt: skip

@@ -8,8 +8,8 @@ from sklearn.metrics import get_scorer, get_scorer_names, make_scorer, zero_one_
 from sklearn.metrics._scorer import _Scorer
 
 from mlsel_plugin.errors import MlselError, suggest
-from mlsel_plugin.metrics.built_in import BUILT_IN, Metric, Scale, ranking
-from mlsel_plugin.metrics.responses import METHODS, Responses, Truth
+from mlsel_plugin.metrics.built_in import BUILT_IN, Metric, Scale
+from mlsel_plugin.metrics.responses import METHODS, Responses, Truth, ranking
 
 SCORER_NAMES = {
     "mse": "neg_mean_squared_error",
@@ -24,11 +24,13 @@ _PROPORTIONS = ("precision", "recall", "f1", "jaccard", "roc_auc", "average_prec
 
 
 def make_metric(given: Any, name: str | None = None, several_targets: bool = False) -> Metric:
+    """Return the metric for a name or a scorer, under `name` if one is given."""
     metric = _named(given, several_targets) if isinstance(given, str) else _of_scorer(given, several_targets)
     return replace(metric, name=name or metric.name, source=given if isinstance(given, str) else None)
 
 
 def takes_weights(metric: Metric) -> bool:
+    """Return whether the metric can weigh its rows."""
     function = metric.whole.function if isinstance(metric.whole, _Scored) else metric.scorer
     if function is None:
         return True
@@ -43,7 +45,15 @@ def _named(name: str, several_targets: bool) -> Metric:
             return BUILT_IN[name]
         misses = make_scorer(zero_one_loss, greater_is_better=False)
         scorer = misses if name == "error_rate" else get_scorer(SCORER_NAMES.get(name, name))
-        return replace(BUILT_IN[name], by_row=None, whole=None, scorer=scorer, needs=(), needs_classes=False)
+        return replace(
+            BUILT_IN[name],
+            by_row=None,
+            whole=None,
+            as_ratios=None,
+            scorer=scorer,
+            needs=(),
+            needs_classes=False,
+        )
     if f"neg_{name}" in get_scorer_names():
         return _named(f"neg_{name}", several_targets)
     if name not in get_scorer_names():

@@ -1,4 +1,4 @@
-"""The frozen records that the core hands out."""
+"""The jobs that workers get, their outcomes, and the trials and searches that these add up to."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -74,12 +74,14 @@ class Outcome:
     unconverged: bool = False
     lost: bool = False  # it timed out, or its worker died twice
     responses: dict[str, NDArray[Any]] = field(default_factory=dict)  # prediction, proba and score
-    draws: dict[str, NDArray[Any]] = field(default_factory=dict)  # each metric on resamples of a lone split
+    draws: dict[str, NDArray[Any]] = field(default_factory=dict)  # a scorer's bootstrap scores
     model: Any = None
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
+    """One θ, scored on the inner splits. `train` and `validation` are means over its fits."""
+
     number: int
     theta: Theta
     status: Status
@@ -102,6 +104,7 @@ class Search:
     stopped: str
     trials: tuple[Trial, ...]
     chosen: Trial | None = None
+    best: Trial | None = None  # by validation score; only its fits keep their predictions
     refit: Outcome | None = None
     oracle: dict[int, Outcome] = field(default_factory=dict)  # by trial
 

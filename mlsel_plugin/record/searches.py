@@ -1,36 +1,129 @@
-"""A logged search, as an Optuna study again."""
+"""Read from a record's tables what each search chose, and each model's score on the assessed splits."""
 
 import json
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
-import optuna
-from optuna.distributions import json_to_distribution
+import pyarrow.compute as pc
 
-from mlsel_plugin.errors import MlselError, suggest
-from mlsel_plugin.record.record import Record
-from mlsel_plugin.search.samplers import direction, quiet_optuna
-from mlsel_plugin.search.searcher import STATES
-from mlsel_plugin.splitting.splits import Fold
+from mlsel_plugin.errors import MlselError
+from mlsel_plugin.record.record import RawRecord
+from mlsel_plugin.record.sums import BASELINE, PROCEDURE, model_key
+from mlsel_plugin.splitting.splits import FINAL, Fold
+
+Row = dict[str, Any]
+Scores = dict[str, list[float]]  # by metric, and then by assessed split
 
 
-def optuna_study(record: Record, candidate: str, fold: Fold) -> optuna.Study:
-    trials = record.trials
-    for what, wanted in (("candidate", candidate), ("fold", fold)):
-        if str(wanted) not in (known := trials[what].astype(str)).to_numpy():
-            raise MlselError(f'The study has no {what} "{wanted}". {suggest(wanted, known.unique())}')
-        trials = trials[known == str(wanted)]
-    with quiet_optuna():
-        study = optuna.create_study(
-            study_name=f"{candidate}/{fold}", direction=direction(record.conclusions.greater_is_better)
-        )
-    for trial in trials.itertuples():
-        asked = {name: (json_to_distribution(kind), v) for name, (kind, v) in json.loads(trial.asked).items()}
-        study.add_trial(
-            optuna.trial.create_trial(
-                state=STATES[trial.status],
-                value=trial.validation if trial.status == "complete" else None,
-                params={name: kind.to_external_repr(value) for name, (kind, value) in asked.items()},
-                distributions={name: kind for name, (kind, _) in asked.items()},
-                user_attrs={"train": trial.train},
-            )
-        )
-    return study
+@dataclass
+class LoggedSearch:
+    """One candidate on one fold's training rows."""
+
+    trials: list[Row] = field(default_factory=list)
+    refit: Row = field(default_factory=dict)
+
+    @cached_property
+    def chosen(self) -> Row:
+        """The chosen trial, which is empty if none was completed."""
+        return next((trial for trial in self.trials if trial["chosen"]), {})
+
+    @property
+    def params(self) -> dict[str, Any] | None:
+        return json.loads(self.chosen["params"]) if self.chosen else None
+
+    @property
+    def error(self) -> str | None:
+        if self.refit:
+            return self.refit["error"] or None
+        return next((trial["error"] for trial in self.trials if trial["error"]), "No trial was completed.")
+
+    @property
+    def thetas_tried(self) -> int:
+        return len(set(map(theta_key, self.trials)))
+
+
+def theta_key(trial: Row) -> str:
+    """Return a text that is equal for equal θ. Format 1 has only their labels."""
+    return str(trial.get("key", trial["params"]))
+
+
+class Searches:
+    """A record's searches, by candidate and fold."""
+
+    def __init__(self, record: RawRecord) -> None:
+        self.record, self.assessment = record, record.summary.assessment
+        trials, fits = record.table("trials"), record.table("fits")
+        if trials is None or fits is None or record.table("splits") is None:
+            raise MlselError("The study's artifacts lack its table of trials, fits or splits. Restore it.")
+        self.fits = fits
+        self.searches: dict[tuple[str, Fold], LoggedSearch] = defaultdict(LoggedSearch)
+        for trial in trials.drop_columns(["asked", "complexity"]).to_pylist():
+            self.searches[_place(trial)].trials.append(trial)
+        for refit in self.fits_where(pc.field("kind") == "refit"):
+            self.searches[_place(refit)].refit = refit
+
+    def __getitem__(self, place: tuple[str, Fold]) -> LoggedSearch:
+        return self.searches[place]
+
+    def fits_where(self, condition: pc.Expression) -> list[Row]:
+        """Return the rows of the table of fits that meet a condition."""
+        return list(self.fits.filter(condition).to_pylist())
+
+    def loss(self, score: float) -> float:
+        """Return a score of the metric that chooses, with the sign that makes less better."""
+        return -score if self.record.setup.metrics[0].greater_is_better else score
+
+    def best_on_validation(self, fold: Fold, among: list[str]) -> str | None:
+        """Return the candidate whose chosen trial has the best validation score. Ties go to the first."""
+        scores = {name: self[name, fold].chosen["validation"] for name in among if self[name, fold].chosen}
+        return min(scores, key=lambda name: self.loss(scores[name]), default=None)
+
+    @cached_property
+    def favourites(self) -> list[str | None]:
+        """For each assessed split, the best candidate on validation."""
+        names = list(self.record.setup.candidates)
+        return [self.best_on_validation(fold, names) for fold, _ in self.record.folding.assessed]
+
+    @cached_property
+    def delivered(self) -> str:
+        """The candidate whose model is delivered."""
+        if len(self.record.folding.folds) > 1 and self.record.setup.protocol.get("select") != "outer":
+            return self.best_on_validation(FINAL, self.assessment.assessed) or self.assessment.winners[0]
+        return self.assessment.winners[0]
+
+    @cached_property
+    def scores(self) -> dict[str, Scores]:
+        """The scores of each assessed candidate, of the whole procedure and of the baseline, by model key."""
+        winners, assessed = self.assessment.winners, self.assessment.assessed
+        fits = {name: self._assessed_fits(name) for name in {*assessed, *winners}}
+        models = {model_key(name): fits[name] for name in assessed}
+        models[PROCEDURE] = [fits[name][index] for index, name in enumerate(winners)]
+        part = "test" if self.record.folding.outer else "validation"
+        columns = {note.name: self.record.column(part, note.name) for note in self.record.setup.metrics}
+        scores = {
+            model: {metric: [_number(fit.get(column)) for fit in own] for metric, column in columns.items()}
+            for model, own in models.items()
+        }
+        if baseline := self.assessment.baseline:
+            scores[BASELINE] = {metric: list(map(_number, own)) for metric, own in baseline.items()}
+        return scores
+
+    def _assessed_fits(self, name: str) -> list[Row]:
+        folding = self.record.folding
+        if folding.outer:
+            return [self[name, fold].refit for fold in range(len(folding.outer))]
+        is_chosen = pc.field("trial") == self[name, FINAL].chosen.get("trial", -1)
+        fits = self.fits_where((pc.field("candidate") == name) & (pc.field("kind") == "inner") & is_chosen)
+        by_split = {fit["split"]: fit for fit in fits}
+        return [by_split.get(split, {}) for _, split in folding.assessed]
+
+
+def _place(row: Row) -> tuple[str, Fold]:
+    return row["candidate"], FINAL if row["fold"] == FINAL else int(row["fold"])
+
+
+def _number(value: float | None) -> float:
+    return math.nan if value is None else value

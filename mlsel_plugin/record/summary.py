@@ -1,122 +1,18 @@
-"""What a study concluded and how it was set up: the content of study.json."""
+"""The content of study.json: how a study was set up, what it observed, and what it concluded."""
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
-
 from mlsel_plugin.data.leaks import Finding
+from mlsel_plugin.record.answer import Conclusions, Part
+from mlsel_plugin.record.sums import Sums
 from mlsel_plugin.splitting.splits import Fold
-from mlsel_plugin.stats.comparisons import Comparison
 
-FORMAT = 1
-
-
-class Part(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-
-class Estimate(Part):
-    """A mean score with its 95% interval. It is `optimistic` if the rows that gave it also made a choice."""
-
-    value: float | None
-    low: float | None
-    high: float | None
-    optimistic: bool = False
-    approximate: bool = False
-
-
-class Selected(Part):
-    candidate: str
-    params: dict[str, Any]
-    validation: float
-
-
-class FoldResult(Part):
-    fold: Fold
-    params: dict[str, Any] | None
-    trial: int | None
-    train: float | None
-    validation: float | None
-    test: float | None
-
-
-class CandidateResult(Part):
-    estimate: Estimate | None
-    estimates: dict[str, Estimate]
-    params: dict[str, Any] | None
-    validation: float | None
-    folds: list[FoldResult]
-    wins: int
-    error: str | None
-
-
-class Baseline(Part):
-    """A model that ignores the features. `skill` is the share of its error that the procedure removes."""
-
-    estimate: Estimate
-    skill: float | None
-    comparison: Comparison | None
-
-
-class Optimism(Part):
-    """The winners' mean validation score beside their test score. A positive gap is flattery."""
-
-    validation: float
-    test: float
-    gap: float
-
-
-class Stability(Part):
-    """The share of outer folds that chose the delivered candidate, and that chose its θ too."""
-
-    candidate: float
-    params: float
-
-
-class OracleFold(Part):
-    fold: int
-    candidate: str
-    params: dict[str, Any]
-    test: float
-    regret: float
-
-
-class Oracle(Part):
-    test: float
-    regret: float
-    folds: list[OracleFold]
-
-
-class Permutation(Part):
-    p_value: float
-    scores: list[float | None]
-
-
-class Conclusions(Part):
-    name: str
-    task: str
-    metric: str
-    greater_is_better: bool
-    tested: bool  # whether the estimate comes from test rows
-    estimate: Estimate
-    estimates: dict[str, Estimate]
-    selected: Selected
-    candidates: dict[str, CandidateResult]
-    comparisons: list[Comparison]
-    baseline: Baseline | None
-    optimism: Optimism | None
-    stability: Stability | None
-    oracle: Oracle | None
-    permutation: Permutation | None
-    warnings: list[Finding]
-
-    @property
-    def prefix(self) -> str:
-        """What the estimate is logged under."""
-        return "test" if self.tested else "val"
+FORMAT = 2
 
 
 class DataNote(Part):
+    """The size of the data, and the role of each column."""
+
     name: str
     rows: int
     features: int | None
@@ -129,6 +25,8 @@ class DataNote(Part):
 
 
 class MetricNote(Part):
+    """A metric. `source` is the name that makes it again, if it has one."""
+
     name: str
     greater_is_better: bool
     scale: str
@@ -136,6 +34,8 @@ class MetricNote(Part):
 
 
 class CandidateNote(Part):
+    """A candidate in plain values."""
+
     model: str
     space: Any
     sampler: str
@@ -147,6 +47,8 @@ class CandidateNote(Part):
 
 
 class SearchNote(Part):
+    """How many trials a search ran, and why it stopped."""
+
     candidate: str
     fold: Fold
     sampler: str
@@ -169,19 +71,44 @@ class Setup(Part):
 
 
 class Assessment(Part):
-    """The scores behind the estimate, from which two studies are compared."""
+    """The splits behind the estimate, and the scores on them that the table of fits does not have."""
 
     winners: list[str]
+    """For each split, the candidate whose score goes into the estimate."""
     scores: dict[str, list[float | None]]
+    """The winners' scores, by metric."""
     draws: dict[str, list[float | None]]
+    """Their bootstrap scores on a single split, with which two studies can be paired without their rows."""
     held_share: float
+    """Held-out rows per training row."""
     units: int
+    """The number of groups, or else rows, that are held out at least once."""
+    assessed: list[str]
+    """The candidates that were scored on every split."""
+    baseline: dict[str, list[float | None]] | None
+    permutations: list[float | None]
+    groups: list[str | None]
+    """For each split that holds out a single group, its label."""
+    at_bound: list[str]
+    """The delivered θ's parameters that are at a limit of the model itself."""
 
 
-class Summary(Part):
+class RawSummary(Part):
+    """All of study.json but the conclusions."""
+
     format: int = FORMAT
-    conclusions: Conclusions
+    name: str
+    task: str
     setup: Setup
+    findings: list[Finding]
+    """The warnings that were given before the search. They rest on the features, which no record has."""
     searches: list[SearchNote]
     assessment: Assessment
+    sums: Sums | None = None
     source: dict[str, Any] | None = None  # the data section of the study file, if there was one
+
+
+class Summary(RawSummary):
+    """The whole of study.json."""
+
+    conclusions: Conclusions

@@ -1,7 +1,8 @@
 """The evidence as tidy tables, in the form in which they are stored."""
 
 import json
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -9,31 +10,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from optuna.distributions import distribution_to_json
+from optuna.distributions import BaseDistribution, distribution_to_json
 
-from mlsel_plugin.data.dataset import Dataset, take
-from mlsel_plugin.fingerprints import label
+from mlsel_plugin import compat
+from mlsel_plugin.data.dataset import take
+from mlsel_plugin.fingerprints import fingerprint, label
 from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.plan.jobs import Evidence, Outcome, Search, Trial
 from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.record.predictions import prediction_tables
 from mlsel_plugin.search.searcher import complexity
 from mlsel_plugin.text import discreet
 
 CURVE_POINTS, CURVE_ROWS = 200, 1000
-ROW_TABLES = ("predictions", "rows", "curve")  # these hold the rows' own values
 _distribution_json = lru_cache(1024)(distribution_to_json)
 
 
 def tabulate(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> dict[str, pa.Table]:
-    tables = {"splits": _splits(plan), "predictions": _predictions(plan, evidence)}
+    """Return all tables of the record, by name."""
+    tables = {"splits": _splits(plan), **prediction_tables(plan, evidence)}
     for name, rows in (("trials", _trial_rows), ("fits", _fit_rows)):
-        parts = [pd.DataFrame(rows(plan, search)) for search in evidence.searches.values()]
-        frame = pd.concat(parts, ignore_index=True)
+        frame = _frame(row for search in evidence.searches.values() for row in rows(plan, search))
         errors = [
             discreet(each, may_quote_rows) if isinstance(each, str) else None for each in frame["error"]
         ]
         whole = {column: "Int64" for column in ("duplicate_of", "split") if column in frame}
-        frame = frame.assign(error=pd.array(errors, dtype="str")).astype(whole)
+        frame = frame.assign(error=pd.array(errors, dtype=compat.text_dtype())).astype(whole)
         tables[name] = pa.Table.from_pandas(frame, preserve_index=False)
     data = plan.data
     roles = {"group": data.groups, "time": data.time}
@@ -45,13 +47,17 @@ def tabulate(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> dict[str, 
     return tables
 
 
-def given_positions(rows: int, dropped: Any) -> Any:
-    """For each row of the study, its position in the table as the user gave it."""
-    return np.delete(np.arange(rows + len(dropped), dtype=np.int32), list(dropped))
+def _frame(rows: Iterable[dict[str, Any]]) -> pd.DataFrame:
+    """Gather rows column by column, which takes far less memory than a list of them."""
+    columns = defaultdict(list)
+    for row in rows:
+        for name, value in row.items():
+            columns[name].append(value)
+    return pd.DataFrame(columns)
 
 
 def _scores(plan: Plan, **parts: dict[str, float]) -> dict[str, float]:
-    """The choosing metric under the part's bare name, and the others with their names."""
+    """Name the score columns: "test" for the metric that chooses, and "test_mae" for another."""
     return {
         part if metric is plan.metric else f"{part}_{metric.name}": scores.get(metric.name, np.nan)
         for metric in plan.metrics
@@ -77,10 +83,11 @@ def _trial_rows(plan: Plan, search: Search) -> Iterator[dict[str, Any]]:
             "error": trial.error,
             "complexity": json.dumps(complexity(recipe, trial.theta)),
             "asked": json.dumps(asked),
+            "key": fingerprint([trial.theta.key]),
         }
 
 
-def _is_plain(distribution: Any) -> bool:
+def _is_plain(distribution: BaseDistribution) -> bool:
     return all(label(choice) is choice for choice in getattr(distribution, "choices", ()))
 
 
@@ -96,6 +103,8 @@ def _fit_rows(plan: Plan, search: Search) -> Iterator[dict[str, Any]]:
             "n_held": fit.n_held,
             "seconds": fit.seconds,
             "error": fit.error,
+            "unconverged": fit.unconverged,
+            "lost": fit.lost,
         }
 
     for trial in search.trials:
@@ -120,38 +129,6 @@ def _splits(plan: Plan) -> pa.Table:
         "held": pa.array([split.held for split in splits], pa.large_list(pa.int32())),
         "train": pa.array([split.listed_train for split in splits], pa.large_list(pa.int32())),
     })  # fmt: skip
-
-
-def _predictions(plan: Plan, evidence: Evidence) -> pa.Table:
-    data, parts = plan.data, []
-    positions = given_positions(len(data), data.dropped)
-    for index, (fold, split) in enumerate(plan.folding.assessed):
-        rows = plan.folding.at(fold, split).held
-        for name in plan.recipes:
-            search = evidence.searches[name, fold]
-            if name not in evidence.assessed and (split is not None or search.error):
-                continue
-            constants = {"fold": str(fold), "candidate": name, "winner": name == evidence.winners[index]}
-            constants |= {} if split is None else {"split": split}
-            columns = {"row": positions[rows]} | {
-                key: pa.repeat(v, len(rows)) for key, v in constants.items()
-            }
-            weights = {} if data.weights is None else {"weight": data.weights[rows]}
-            for kind, values in (
-                {"y": data.y[rows]} | evidence.outcome(name, index).responses | weights
-            ).items():
-                columns |= _spread(data, kind, values)
-            parts.append(pa.table(columns))
-    return pa.concat_tables(parts, promote_options="permissive")
-
-
-def _spread(data: Dataset, kind: str, values: Any) -> dict[str, Any]:
-    if kind == "prediction" and data.classes is not None and data.y.dtype.kind != "U":
-        values = values.astype(data.y.dtype)
-    if values.ndim == 1:
-        return {kind: values}
-    names = range(values.shape[1]) if data.classes is None else data.classes.tolist()
-    return {f"{kind}_{name}": values[:, column] for column, name in enumerate(names)}
 
 
 def _curve(plan: Plan, evidence: Evidence) -> pa.Table | None:

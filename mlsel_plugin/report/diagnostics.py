@@ -21,14 +21,17 @@ class Diagnostics:
 
 
 def diagnostics(record: Record) -> Diagnostics | None:
+    """Return the pictures of the held-out predictions, or None if the record has none."""
     if record.predictions is None:
         return None
     rows, data = record.predictions[record.predictions["winner"]], record.setup.data
+    rows = rows.assign(weight=rows["weight"] / rows["weight"].mean() if "weight" in rows else 1.0)
     suffixes = [name.removeprefix("y") for name in rows if name.partition("_")[0] == "y"]
     targets = [
         (
             rows[f"y{suffix}"],
             rows[f"prediction{suffix}"],
+            rows["weight"],
             f"target {suffix[1:]}" if suffix else data.roles["y"],
         )
         for suffix in suffixes[:MOST_TARGETS]

@@ -17,6 +17,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from numpy.typing import ArrayLike
 
 from mlsel_plugin.report.names import abridge
 
@@ -92,11 +93,12 @@ def sampled(size: int, most: int) -> Any:
     return np.sort(np.random.default_rng(0).choice(size, min(size, most), replace=False))
 
 
-def binned_means(x: Any, y: Any) -> Any:
-    """The means of x and y in bins of about equal size. Equal x share a bin."""
-    points = pd.DataFrame({"x": np.asarray(x, dtype=float), "y": np.asarray(y, dtype=float)})
-    bins = int(np.clip(len(points) // 15, 2, 10))
-    return points.groupby(np.ceil(points["x"].rank(pct=True) * bins)).mean()
+def binned_means(x: ArrayLike, y: ArrayLike, weights: ArrayLike) -> pd.DataFrame:
+    """Return the weighted means of x and y in bins of about equal size. Equal x share a bin."""
+    points = pd.DataFrame({"x": np.asarray(x, dtype=float), "y": np.asarray(y, dtype=float), "weight": 1.0})
+    bins = np.ceil(points["x"].rank(pct=True) * int(np.clip(len(points) // 15, 2, 10)))
+    sums = points.mul(np.asarray(weights), axis=0).groupby(bins).sum()
+    return sums.div(sums["weight"], axis=0).dropna()
 
 
 def dots(axes: Axes, x: Any, y: Any, color: str, most: int = 120, **style: Any) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from mlsel_plugin.record.answer import CandidateResult
 from mlsel_plugin.record.record import Record
-from mlsel_plugin.record.summary import CandidateResult
 from mlsel_plugin.report.drawing import spaced
 from mlsel_plugin.splitting.splits import Split
 from mlsel_plugin.text import assignments, shorten

@@ -8,7 +8,7 @@ import numpy as np
 from mlsel_plugin.record.summary import CandidateNote, Setup, Summary
 from mlsel_plugin.report import wording
 from mlsel_plugin.report.names import abridge, listed
-from mlsel_plugin.stats.intervals import over_resamples
+from mlsel_plugin.stats.folds import over_resamples
 from mlsel_plugin.text import count, number, shorten
 
 SAMPLERS = {"grid": "grid search", "random": "random search", "tpe": "the tree-structured Parzen estimator"}
@@ -156,8 +156,13 @@ def _estimate(summary: Summary) -> Iterator[str]:
 
 
 def _interval_method(summary: Summary) -> str:
-    """This follows the branches of `Assessor.estimate`."""
+    """Describe the method in stats/rows.py or stats/folds.py that gave the interval."""
     metric, estimate = summary.setup.metrics[0], summary.conclusions.estimate
+    units = f"the held-out {'groups' if summary.setup.data.groups else 'rows'}"
+    if estimate.method == "rows":
+        shape = "a Wilson interval" if metric.scale == "proportion" else "a t interval on the log scale"
+        widened = ", widened for the learner's instability" if len(summary.assessment.winners) > 1 else ""
+        return f"{shape} from the variance of the score over {units}{widened}"
     if len(summary.assessment.winners) > 1:
         error = "Nadeau and Bengio's corrected standard error"
         if metric.scale == "proportion":
@@ -167,7 +172,6 @@ def _interval_method(summary: Summary) -> str:
         return f"a t interval{' on the log scale' if metric.scale == 'loss' else ''} with {error}"
     # The record does not name a lone split's method, but its resamples show whether they gave the interval.
     draws = np.array(summary.assessment.draws[metric.name], dtype=float)
-    units = f"the held-out {'groups' if summary.setup.data.groups else 'rows'}"
     if over_resamples(draws) == (estimate.low, estimate.high):
         return f"a percentile bootstrap with {len(draws):,} resamples of {units}"
     if metric.scale == "proportion":
@@ -179,6 +183,8 @@ def _checks(summary: Summary) -> Iterator[str]:
     found = summary.conclusions
     if found.comparisons:
         error = "corrected" if len(summary.assessment.winners) > 1 else "bootstrap"
+        if found.comparisons[0].method == "rows":
+            error = f"held-out {'groups' if summary.setup.data.groups else 'rows'}'"
         holm = " and Holm's correction over all pairs" if len(found.comparisons) > 1 else ""
         yield f"Candidates were compared by paired t-tests with the {error} standard error{holm}."
     if found.oracle:

@@ -21,7 +21,7 @@ MOST_DRAWN, LONGEST_TEXT = 8, 2000
 
 
 def render(record: Record) -> str:
-    """Every list and picture has a bound, so the size of the page does not grow with that of the study."""
+    """Return the report. Every list and picture has a limit, so the page does not grow with the study."""
     record = record.shared()  # the page goes wherever the record goes
     standings = Standings.of(record.conclusions)
     drawn = standings.names[:MOST_DRAWN]
@@ -52,7 +52,7 @@ def _templates() -> Environment:
         loader=PackageLoader("mlsel_plugin.report"),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=_tamed,
+        finalize=_harmless,
         trim_blocks=True,
         lstrip_blocks=True,
     )
@@ -63,14 +63,15 @@ def _templates() -> Environment:
         "assignments": text.assignments,
         "name": abridge,
         "thousands": "{:,}".format,
+        "rows": lambda weight: f"{weight:,.1f}".removesuffix(".0"),
         "percent": "{:.0%}".format,
     }
     templates.globals |= {"wording": wording, "folds": folds, "drawing": drawing}
     return templates
 
 
-def _tamed(value: Any) -> Any:
-    """No text of the user's may reorder the page with control characters, or swell it."""
+def _harmless(value: Any) -> Any:
+    """Shorten the user's text, and spell out control characters that could reorder the page."""
     if isinstance(value, str) and not isinstance(value, Markup):
         return text.printable(text.shorten(value, LONGEST_TEXT))
     return value

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from optuna.importance import PedAnovaImportanceEvaluator
 
+from mlsel_plugin import compat
 from mlsel_plugin.plan.spaces import BRANCH
+from mlsel_plugin.record.optuna_studies import optuna_study
 from mlsel_plugin.record.record import Record
-from mlsel_plugin.record.searches import optuna_study
 from mlsel_plugin.report import drawing
 from mlsel_plugin.report.drawing import FAINT, INK, TEST, VALIDATION, Chart
 from mlsel_plugin.report.scores import delivering_fold, frame_scores
@@ -87,12 +87,11 @@ def importances(record: Record, candidate: str, complete: Any) -> list[tuple[str
     )
     if len(varied) < 2:
         return []
-    evaluator = PedAnovaImportanceEvaluator(
-        target_quantile=float(np.clip(TOP_TRIALS / len(sample), 0.1, 0.3))
-    )
     # It warns of conditional parameters that few trials have, which then simply count for little.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        weights = evaluator.evaluate(study, varied)
+    with warnings.catch_warnings(action="ignore"):
+        weights = compat.parameter_importances(
+            study, varied, float(np.clip(TOP_TRIALS / len(sample), 0.1, 0.3))
+        )
     if (total := sum(weights.values())) < 1e-12:
         return []
     ranked = sorted(weights.items(), key=lambda item: (-item[1], item[0]))[:MOST_PARAMETERS]

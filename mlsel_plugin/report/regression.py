@@ -1,8 +1,7 @@
 """Pictures of a regression: its residuals, and its fitted curve."""
 
-from typing import Any
-
 import numpy as np
+import pandas as pd
 
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.report import drawing
@@ -12,9 +11,12 @@ from mlsel_plugin.text import number
 MOST_ROWS, EXTREME_ROWS = 500, 10
 
 
-def residual_charts(y: Any, prediction: Any, target: str) -> list[Chart]:
-    y, prediction = y.to_numpy(dtype=float), prediction.to_numpy(dtype=float)
+def residual_charts(actual: pd.Series, predicted: pd.Series, weights: pd.Series, target: str) -> list[Chart]:
+    """Draw the actual values, and the residuals, against the predictions."""
+    y, prediction = actual.to_numpy(dtype=float), predicted.to_numpy(dtype=float)
     residuals = y - prediction
+    mean = np.average(residuals, weights=weights)
+    deviation = np.sqrt(np.average((residuals - mean) ** 2, weights=weights))
     # A sample alone would hide the very rows that a reader looks for.
     shown = np.union1d(drawing.sampled(len(y), MOST_ROWS), np.argsort(np.abs(residuals))[-EXTREME_ROWS:])
     sample = f" {len(shown):,} of {len(y):,} are drawn, the worst among them." if len(shown) < len(y) else ""
@@ -27,7 +29,7 @@ def residual_charts(y: Any, prediction: Any, target: str) -> list[Chart]:
     spread = drawing.new_axes("predicted", "actual - predicted")
     drawing.dots(spread, prediction[shown], residuals[shown], VALIDATION, most=len(shown), alpha=0.4)
     spread.axhline(0, color=INK, linewidth=1, linestyle="--")
-    means = drawing.binned_means(prediction, residuals)
+    means = drawing.binned_means(prediction, residuals, weights)
     spread.plot(means["x"], means["y"], color=TEST)
     return [
         Chart(
@@ -38,7 +40,7 @@ def residual_charts(y: Any, prediction: Any, target: str) -> list[Chart]:
         Chart(
             f"Residuals: {target}",
             drawing.to_svg(spread, f"residuals/{target}"),
-            f"Mean {number(residuals.mean())}, standard deviation {number(residuals.std())}. A bend means a "
+            f"Mean {number(mean)}, standard deviation {number(deviation)}. A bend means a "
             "missed pattern, and a funnel uneven noise.",
             [("━", TEST, "local mean")],
         ),

@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from mlsel_plugin.record.answer import Conclusions
 from mlsel_plugin.record.record import Record
-from mlsel_plugin.record.summary import Conclusions
 from mlsel_plugin.splitting.splits import Fold
 
 

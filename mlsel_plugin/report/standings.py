@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from mlsel_plugin.record.summary import Conclusions, Estimate
+from mlsel_plugin.record.answer import Conclusions, Estimate
 from mlsel_plugin.report.names import abridge
-from mlsel_plugin.report.wording import MOST_VERDICTS, verdict
+from mlsel_plugin.report.wording import verdict
 from mlsel_plugin.stats.comparisons import Comparison
 
-MOST_CANDIDATES, CLOSEST_RIVALS = 40, 2
+MOST_CANDIDATES, MOST_PAIRS, CLOSEST_RIVALS = 40, 4, 2
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Standings:
         return cls(
             names,
             pairs,
-            [verdict(pair, found.greater_is_better) for pair in rivals],
+            [verdict(pair) for pair in rivals],
             Ruler.over(end for e in estimates if e for end in (e.low, e.value, e.high)),
             Ruler.over(end for pair in pairs for end in (pair.low, 0, pair.high)),
         )
@@ -71,17 +71,10 @@ def _pairs(found: Conclusions, names: list[str]) -> list[Comparison]:
     """Every pair where there are few, and else the selected candidate's. The higher ranked comes first."""
     place = {name: rank for rank, name in enumerate(names)}
     pairs = [
-        pair if place[pair.a] < place[pair.b] else _turned(pair)
+        pair if place[pair.a] < place[pair.b] else pair.turned()
         for pair in found.comparisons
         if pair.a in place and pair.b in place
     ]
-    if len(pairs) > MOST_VERDICTS:
+    if len(pairs) > MOST_PAIRS:
         pairs = [pair for pair in pairs if pair.a == names[0]]
     return sorted(pairs, key=lambda pair: (place[pair.a], place[pair.b]))
-
-
-def _turned(pair: Comparison) -> Comparison:
-    # Subtracting from 0 never gives -0.
-    negated = {"difference": 0 - pair.difference, "low": 0 - pair.high, "high": 0 - pair.low}
-    swapped = {"a": pair.b, "b": pair.a, "p_better": pair.p_worse, "p_worse": pair.p_better}
-    return pair.model_copy(update=negated | swapped)

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mlsel_plugin.record.summary import Conclusions, Estimate, Summary
-from mlsel_plugin.stats.comparisons import Comparison
+from mlsel_plugin.record.answer import Baseline, Conclusions, Estimate
+from mlsel_plugin.record.summary import Summary
+from mlsel_plugin.record.sums import PROCEDURE
+from mlsel_plugin.stats.comparisons import SIGNIFICANT, Comparison
 from mlsel_plugin.text import assignments, count, number, printable, shorten
 
 METRIC_NAMES = {"mse": "MSE", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "roc_auc": "ROC AUC", "f1": "F1"}
-SIGNIFICANT = 0.05
-MOST_VERDICTS = 4
 
 
 def metric_name(metric: str) -> str:
@@ -29,6 +29,9 @@ def interval(estimate: Estimate | Comparison | None) -> str:
 
 
 def with_interval(estimate: Estimate) -> str:
+    """Return the value, its interval and any flags."""
+    if estimate.value is None and estimate.pooled is not None:
+        return f"{number(estimate.pooled)}   over all rows at once, no interval"
     notes = [note for note in ("approximate", "optimistic") if getattr(estimate, note)]
     span = "no interval" if estimate.low is None else f"95% interval {interval(estimate)}"
     return f"{number(estimate.value)}   {span}" + (f" ({', '.join(notes)})" if notes else "")
@@ -39,43 +42,73 @@ def choice(candidate: str, params: dict[str, Any] | None) -> str:
 
 
 def protocol_name(protocol: dict[str, Any]) -> str:
+    """Describe a protocol in a few words."""
+
     def folds(key: str) -> str:
         return "leave-one-out" if protocol[key] == "loo" else str(protocol[key]).partition("(")[0]
 
     repeats = f", {protocol['repeats']} repeats" if protocol.get("repeats", 1) > 1 else ""
     test = f", {protocol['test']:.0%} test" if protocol.get("test") else ", no test rows"
     if protocol["kind"] == "nested":
-        unit = " folds" * isinstance(protocol["inner"], int)
+        unit = " folds" if isinstance(protocol["inner"], int) else ""
         return f"nested CV, {folds('outer')} x {folds('inner')}{unit}{repeats}"
     if protocol["kind"] == "holdout":
         return f"holdout, {protocol['validation']:.0%} validation{test}"
-    return f"{folds('folds')}{'-fold' * isinstance(protocol['folds'], int)} CV{repeats}{test}"
+    unit = "-fold" if isinstance(protocol["folds"], int) else ""
+    return f"{folds('folds')}{unit} CV{repeats}{test}"
 
 
 def p_value(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
 
 
-def verdict(pair: Comparison, greater_is_better: bool) -> str:
-    if pair.p_holm >= SIGNIFICANT:
-        return f"The data cannot tell {pair.a} and {pair.b} apart ({p_value(pair.p_holm)})."
-    better, worse = (pair.a, pair.b) if (pair.difference > 0) == greater_is_better else (pair.b, pair.a)
-    return f"{better} is better than {worse} by {number(abs(pair.difference))} ({p_value(pair.p_holm)})."
+def verdict(pair: Comparison) -> str:
+    """Say which model is better, if the data shows that, and in any case by how much."""
+    sign = 1 if pair.greater_is_better else -1
+    pair = pair if sign * pair.difference >= 0 else pair.turned()
+    low, high = sorted([0 + sign * pair.low, 0 + sign * pair.high])  # adding to 0 never gives -0
+    test = p_value(pair.p_holm)
+    if pair.p_value < SIGNIFICANT <= pair.p_holm:
+        test += " with Holm's correction"
+    size = (
+        f"{number(abs(pair.difference))} {metric_name(pair.metric)} "
+        f"(95% interval {number(low)} to {number(high)}, {test})"
+    )
+    if pair.practically_equal:
+        return f"{pair.a} and {pair.b} are practically equal: {pair.a} leads by {size}."
+    if pair.winner is not None:
+        return f"{pair.a} beats {pair.b} by {size}."
+    return f"The data cannot tell {pair.a} and {pair.b} apart: {pair.a} leads by {size}."
 
 
 def verdicts(found: Conclusions) -> list[str]:
-    """Of every pair where there are few, and else of the selected candidate's."""
-    pairs = found.comparisons
-    if len(pairs) > MOST_VERDICTS:
-        pairs = [pair for pair in pairs if found.selected.candidate in (pair.a, pair.b)]
-    return [verdict(pair, found.greater_is_better) for pair in pairs]
+    """Compare the selected candidate with each other one."""
+    return [verdict(pair) for pair in found.comparisons if found.selected.candidate in (pair.a, pair.b)]
+
+
+def contenders(names: Sequence[str]) -> str:
+    """Name the candidates that cannot be ruled out as the best."""
+    if len(names) == 1:
+        return f"{names[0]} alone: every other candidate is ruled out as the best"
+    return f"{', '.join(names)}: these cannot be ruled out as the best"
+
+
+def _baseline(baseline: Baseline) -> str:
+    text = f"{number(baseline.estimate.value)} without the features"
+    if baseline.comparison and baseline.comparison.winner != PROCEDURE:
+        return f"{text}; the model is not shown to be better"
+    if baseline.skill and baseline.skill > 0:
+        return f"{text}; the model removes {baseline.skill:.0%} of its error"
+    return text
 
 
 def answer(summary: Summary) -> list[tuple[str, str]]:
-    """Labelled lines, the answer first."""
+    """Return the result as labelled lines, the answer first."""
     found, roles = summary.conclusions, summary.setup.data.roles
     protocol = protocol_name(summary.setup.protocol)
-    protocol += ", whole groups" * ("groups" in roles) + ", in time order" * ("time" in roles)
+    for role, words in (("groups", "whole groups"), ("time", "in time order")):
+        if role in roles:
+            protocol += f", {words}"
     lines = [
         ("Selected", choice(found.selected.candidate, found.selected.params)),
         (score_name(found), f"{with_interval(found.estimate)}   {protocol}"),
@@ -83,18 +116,17 @@ def answer(summary: Summary) -> list[tuple[str, str]]:
     lines += [
         (score_name(found, m), with_interval(e)) for m, e in found.estimates.items() if m != found.metric
     ]
-    if baseline := found.baseline:
-        removed = (
-            f"; the model removes {baseline.skill:.0%} of its error" if (baseline.skill or 0) > 0 else ""
-        )
-        lines.append(("Baseline", f"{number(baseline.estimate.value)} without the features{removed}"))
+    if found.comparisons:
+        lines.append(("Contenders", contenders(found.contenders)))
+    if found.baseline:
+        lines.append(("Baseline", _baseline(found.baseline)))
     if optimism := found.optimism:
         lines.append(
             ("Optimism", f"validation said {number(optimism.validation)}, the test {number(optimism.test)}")
         )
     if (stability := found.stability) and (stability.params or len(found.candidates) > 1):
         same = (
-            f", {stability.params:.0%} this very θ" if stability.params else ""
+            f", {stability.params:.0%} this same θ" if stability.params else ""
         )  # in a range, θ never recurs
         lines.append((
             "Stability",
@@ -111,6 +143,7 @@ def answer(summary: Summary) -> list[tuple[str, str]]:
 
 
 def meaning(summary: Summary) -> str:
+    """Say what the estimate is an estimate of."""
     if not summary.conclusions.tested:
         return "No rows were kept for a test, so this is a validation score."
     if len(summary.assessment.winners) == 1:
@@ -118,8 +151,24 @@ def meaning(summary: Summary) -> str:
     return "The estimate is of the whole procedure at this sample size, not of the one delivered model."
 
 
+def interval_sources(summary: Summary) -> str:
+    """Say which intervals rest on the fold scores, if any do."""
+    estimates, splits = summary.conclusions.estimates, len(summary.assessment.winners)
+    names = [
+        metric_name(name)
+        for name, each in estimates.items()
+        if each.method == "folds" and each.low is not None
+    ]
+    if not names or splits == 1:
+        return ""
+    subject = (
+        "The intervals rest" if len(names) == len(estimates) else f"The intervals of {', '.join(names)} rest"
+    )
+    return f"{subject} on the {splits:,} fold scores, not on the rows."
+
+
 def candidate_table(found: Conclusions, name_cell: Callable[[str], str] = str) -> list[list[str]]:
-    """The header, then a row for each candidate."""
+    """Return the header, and then a row for each candidate."""
     rows = [["Candidate", score_name(found), "95% interval", "Wins", "Chosen θ"]]
     for name, own in found.candidates.items():
         value = number(own.estimate.value) if own.estimate else "failed"
@@ -130,14 +179,16 @@ def candidate_table(found: Conclusions, name_cell: Callable[[str], str] = str) -
 
 
 def columns(rows: Sequence[Sequence[str]]) -> str:
+    """Lay out rows of text in aligned columns."""
     cells = [[shorten(" ".join(printable(cell).splitlines()), 200) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def as_text(summary: Summary) -> str:
+    """Return the result as the terminal shows it."""
     found = summary.conclusions
-    parts = [f"{columns(answer(summary))}\n{meaning(summary)}"]
+    parts = ["\n".join(filter(None, [columns(answer(summary)), meaning(summary), interval_sources(summary)]))]
     if len(found.candidates) > 1:
         parts.append("\n".join([columns(candidate_table(found)), *verdicts(found)]))
     parts.append("\n".join(f"Warning ({warning.code}): {warning.message}" for warning in found.warnings))

@@ -3,15 +3,16 @@
 from contextlib import closing
 from dataclasses import dataclass
 
-from mlsel_plugin.conclusions.conclude import summarise
+from mlsel_plugin.conclusions.conclude import concluded
+from mlsel_plugin.conclusions.measuring import measured
 from mlsel_plugin.config.planning import Study
 from mlsel_plugin.execution import executors
 from mlsel_plugin.execution.executors import ClosableExecutor
 from mlsel_plugin.plan.jobs import Evidence
+from mlsel_plugin.record.making import raw_record
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.record.setup import describe
 from mlsel_plugin.record.summary import Setup
-from mlsel_plugin.record.tables import tabulate
 from mlsel_plugin.search import procedure
 from mlsel_plugin.search.engine import Observer, drive
 from mlsel_plugin.search.samplers import quiet_optuna
@@ -61,6 +62,4 @@ def start_executor(study: Study) -> ClosableExecutor:
 
 def record_of(study: Study, setup: Setup, evidence: Evidence) -> Record:
     """Turn the fits into the record, with its conclusions."""
-    return Record(
-        summarise(study, setup, evidence), tabulate(study.plan, evidence, study.settings.log_rows).get
-    )
+    return concluded(measured(raw_record(study, setup, evidence), study.plan.metrics))

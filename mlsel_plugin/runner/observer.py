@@ -62,6 +62,9 @@ class JournalObserver(Observer):
                 self._warn_of_slow_upload(ended, *self.slow_upload)
         self.listener.fitted(self.done, self.total)
 
+    def predictions_dropped(self, jobs: list[Job]) -> None:
+        self.journal.drop_predictions(jobs)
+
     def search_started(self, candidate: str, fold: Fold) -> None:
         self.journal.post(self.tree.search_started(candidate, fold))
 

@@ -17,20 +17,27 @@ Routine = Generator[Sequence[Any], list[Any], T]
 
 
 class Executor(Protocol):
-    def submit(self, jobs: Sequence[Job]) -> None: ...
+    """Runs jobs, in any order."""
+
+    def submit(self, jobs: Sequence[Job]) -> None:
+        """Queue jobs, without waiting for them."""
 
     def collect(self, wait: bool) -> list[tuple[Job, Outcome]]:
-        """The jobs that have ended since the last call. With `wait`, it may block for a moment."""
+        """Return the jobs that have ended since the last call. With `wait`, it may block for a moment."""
 
 
 class Observer:
-    """Hears of a study's progress, and may know a job's outcome already."""
+    """Is told of a study's progress, and may know a job's outcome already."""
 
     def recall(self, job: Job) -> Outcome | None:
+        """Return the job's outcome if it is known, so that the job is not run."""
         return None
 
     def jobs_ended(self, ended: list[tuple[Job, Outcome]]) -> None:
         pass
+
+    def predictions_dropped(self, jobs: list[Job]) -> None:
+        """The predictions in these jobs' outcomes are needed no more."""
 
     def search_started(self, candidate: str, fold: Fold) -> None:
         pass
@@ -113,4 +120,5 @@ class _Driver:
 
 
 def drive(routine: Routine[T], executor: Executor, observer: Observer) -> T:
+    """Run the routine to its end, and return its result."""
     return _Driver(executor, observer).run(routine)

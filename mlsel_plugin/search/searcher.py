@@ -21,15 +21,19 @@ WIDEST_ROUND = 64
 
 
 class Searcher:
+    """Runs the search of one candidate on one fold's training rows."""
+
     def __init__(self, plan: Plan, candidate: str, fold: Fold, observer: Observer) -> None:
         self.plan, self.candidate, self.fold, self.observer = plan, candidate, fold, observer
         self.recipe = plan.recipes[candidate]
         self.n_splits = len(plan.folding.inner[fold])
         self.trials: list[Trial] = []
+        self.best: Trial | None = None
         self.first_with: dict[str, int] = {}
         self.pruner = SearchPruner(plan.pruner, plan.metric.greater_is_better) if plan.pruner else None
 
     def run(self) -> Routine[Search]:
+        """Score trials until the budget or the space is used up, and choose one."""
         plan, recipe = self.plan, self.recipe
         sampler = make_sampler(recipe.sampler, recipe.space, plan.seed, f"{self.candidate}/{self.fold}")
         study = AskedStudy(sampler, plan.metric.greater_is_better)
@@ -41,7 +45,7 @@ class Searcher:
             yield from self._round(study, min(width, recipe.trials - len(self.trials)))
         stopped = "space exhausted" if recipe.sampler == "grid" or study.exhausted else "trial budget"
         name = recipe.sampler if isinstance(recipe.sampler, str) else type(sampler).__name__
-        return Search(self.candidate, self.fold, name, stopped, tuple(self.trials), self._choice())
+        return Search(self.candidate, self.fold, name, stopped, tuple(self.trials), self._choice(), self.best)
 
     def _round(self, study: AskedStudy, width: int) -> Routine[None]:
         asked = [self._propose(study.ask()) for _ in range(width)]
@@ -83,10 +87,7 @@ class Searcher:
         )
 
     def _score(self, live: optuna.Trial, trial: Trial, pruner: PrunerAdapter | None) -> Routine[Trial]:
-        jobs = [
-            Job("fit", self.candidate, self.fold, k, trial.number, trial.theta) for k in range(self.n_splits)
-        ]
-        metric = self.plan.metric
+        jobs, metric = self._jobs(trial), self.plan.metric
         fits: list[Outcome] = []
         if pruner is None:
             fits = yield jobs
@@ -108,9 +109,29 @@ class Searcher:
                 validation=_means([fit.held for fit in fits]),
             )
         self.observer.trial_ended(self.candidate, self.fold, trial)
+        self._keep_predictions_of_best(trial)
         if pruner:
             pruner.end(STATES[trial.status], self._value(trial))
         return trial
+
+    def _keep_predictions_of_best(self, trial: Trial) -> None:
+        """Drop the inner predictions of all trials but the best, so that memory does not grow with trials."""
+
+        def rank(each: Trial) -> tuple[float, int]:
+            return self.plan.metric.loss(each.validation[self.plan.metric.name]), each.number
+
+        loser: Trial | None = trial
+        if trial.status == "complete" and (self.best is None or rank(trial) < rank(self.best)):
+            loser, self.best = self.best, trial
+        if loser and any(fit.responses for fit in loser.fits):
+            for fit in loser.fits:
+                fit.responses.clear()
+            self.observer.predictions_dropped(self._jobs(loser))
+
+    def _jobs(self, trial: Trial) -> list[Job]:
+        return [
+            Job("fit", self.candidate, self.fold, k, trial.number, trial.theta) for k in range(self.n_splits)
+        ]
 
     def _value(self, trial: Trial) -> float | None:
         return trial.validation[self.plan.metric.name] if trial.status == "complete" else None
@@ -126,10 +147,12 @@ class Searcher:
 
 
 def losses(plan: Plan, trial: Trial) -> list[float]:
+    """Return the trial's score on each inner split, with the sign that makes less better."""
     return [plan.metric.loss(fit.held[plan.metric.name]) for fit in trial.fits]
 
 
 def complexity(recipe: Recipe, theta: Theta) -> list[float]:
+    """Return a key that sorts θ from simple to complex."""
     names = [entry.removeprefix("-") for entry in recipe.complexity]
     listed: dict[str, list[Any]] = {
         n: [v for d in recipe.space.dimensions(n) for v in d.values] for n in names

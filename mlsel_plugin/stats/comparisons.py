@@ -1,19 +1,24 @@
 """Paired comparisons of models that were scored on the same rows."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 from scipy.special import stdtr
 
-from mlsel_plugin.stats.intervals import corrected_se, t_quantile
+from mlsel_plugin.stats.intervals import t_quantile
+
+SIGNIFICANT = 0.05
 
 
 class Comparison(BaseModel):
-    """`difference` is a - b. The last three are the probabilities that a is better, as good, or worse."""
+    """A paired test of two models.
+
+    `difference` is a's score minus b's, and `low` and `high` are its 95% interval. `p_holm` is `p_value` with
+    Holm's correction over all the pairs that were tested together. `p_better`, `p_equal` and `p_worse` are
+    the probabilities that a is better by more than `margin`, within it, or worse by more.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -28,54 +33,98 @@ class Comparison(BaseModel):
     p_better: float
     p_equal: float
     p_worse: float
+    metric: str
+    greater_is_better: bool
+    method: str
+
+    @property
+    def winner(self) -> str | None:
+        """The model that the test shows to be better, if there is one."""
+        if self.p_holm >= SIGNIFICANT:
+            return None
+        return self.a if (self.difference > 0) == self.greater_is_better else self.b
+
+    @property
+    def practically_equal(self) -> bool:
+        """Whether the whole interval lies within the margin."""
+        return -self.margin <= self.low and self.high <= self.margin
+
+    def turned(self) -> "Comparison":
+        """Return the same comparison with a and b swapped."""
+        # Subtracting from 0 never gives -0.
+        negated = {"difference": 0 - self.difference, "low": 0 - self.high, "high": 0 - self.low}
+        swapped = {"a": self.b, "b": self.a, "p_better": self.p_worse, "p_worse": self.p_better}
+        return self.model_copy(update=negated | swapped)
 
 
 @dataclass(frozen=True)
-class Pairing:
-    """How scores on shared splits are compared."""
+class StudentT:
+    """What the data says of a difference."""
 
-    held_share: float
-    greater_is_better: bool
-    margin: float
-    units: int = 0  # the rows or groups of a lone split
+    centre: float
+    se: float
+    degrees: float
 
-    def compare_all(
-        self, scores: Mapping[str, Sequence[float]], draws: Mapping[str, Sequence[float | None]]
-    ) -> list[Comparison]:
-        """Every pair, with Holm's correction. `draws` has each model's bootstrap scores on a lone split."""
-        pairs = []
-        for a, b in combinations(scores, 2):
-            differences = np.subtract(scores[a], scores[b])
-            if len(differences) > 1:
-                se, degrees = corrected_se(differences.tolist(), self.held_share), len(differences) - 1
-            else:
-                resampled = np.array(draws[a], dtype=float) - np.array(draws[b], dtype=float)
-                resampled = resampled[np.isfinite(resampled)]
-                if self.units < 2 or len(resampled) < 2:
-                    continue
-                degrees = self.units - 1
-                se = float(np.std(resampled, ddof=1)) * math.sqrt(self.units / degrees)
-            pairs.append(self._compare(a, b, float(differences.mean()), se, degrees))
-        adjusted = holm([pair.p_value for pair in pairs])
-        return [pair.model_copy(update={"p_holm": p}) for pair, p in zip(pairs, adjusted, strict=True)]
+    @property
+    def half_width(self) -> float:
+        return t_quantile(self.degrees) * self.se
 
-    def _compare(self, a: str, b: str, difference: float, se: float, degrees: int) -> Comparison:
-        def chance_below(value: float, bound: float) -> float:
-            return float(stdtr(degrees, (bound - value) / se)) if se else float(value < bound)
+    def chance_below(self, bound: float) -> float:
+        if not self.se:
+            return float(self.centre < bound)
+        return float(stdtr(self.degrees, (bound - self.centre) / self.se))
 
-        gain = difference if self.greater_is_better else -difference
-        better, worse = chance_below(-gain, -self.margin), chance_below(gain, -self.margin)
-        p_value = 2 * chance_below(abs(difference), 0) if difference else 1.0
-        half = t_quantile(degrees) * se
-        return Comparison(
-            a=a, b=b, difference=difference, low=difference - half, high=difference + half,
-            p_value=p_value, p_holm=p_value, margin=self.margin,
-            p_better=better, p_equal=max(0.0, 1 - better - worse), p_worse=worse,
-        )  # fmt: skip
+    def chance_above(self, bound: float) -> float:
+        return StudentT(-self.centre, self.se, self.degrees).chance_below(-bound)
+
+
+def paired_test(
+    a: str,
+    b: str,
+    distributions: Sequence[StudentT],
+    *,
+    margin: float,
+    metric: str,
+    greater_is_better: bool,
+    method: str,
+) -> Comparison:
+    """Test a difference against 0 and against the margin.
+
+    The first distribution is the difference's. Any other is of a quantity that lies between 0 and the
+    difference: where that is known better, it gives the end of the interval that is nearer to 0.
+    """
+    difference = distributions[0]
+    sign = -1 if difference.centre < 0 else 1
+    sizes = [StudentT(abs(each.centre), each.se, each.degrees) for each in distributions]
+    near, far = max(size.centre - size.half_width for size in sizes), sizes[0].centre + sizes[0].half_width
+    p_value = 2 * min(size.chance_below(0) for size in sizes) if difference.centre else 1.0
+    beyond = max(size.chance_above(margin) for size in sizes)
+    opposite = min(size.chance_below(-margin) for size in sizes)
+    better, worse = (beyond, opposite) if (sign > 0) == greater_is_better else (opposite, beyond)
+    low, high = sorted([sign * near, sign * far])
+    return Comparison(
+        a=a, b=b, difference=difference.centre, low=low, high=high,
+        p_value=p_value, p_holm=p_value, margin=margin,
+        p_better=better, p_equal=max(0.0, 1 - better - worse), p_worse=worse,
+        metric=metric, greater_is_better=greater_is_better, method=method,
+    )  # fmt: skip
+
+
+def with_holm(pairs: Sequence[Comparison]) -> list[Comparison]:
+    """Return the comparisons with Holm's correction over all of them."""
+    adjusted = holm([pair.p_value for pair in pairs])
+    return [pair.model_copy(update={"p_holm": p}) for pair, p in zip(pairs, adjusted, strict=True)]
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
+    """Return Holm's step-down correction of the p-values."""
     adjusted, floor = list(p_values), 0.0
     for rank, index in enumerate(np.argsort(p_values)):
         adjusted[index] = floor = min(1.0, max(floor, (len(p_values) - rank) * p_values[index]))
     return adjusted
+
+
+def contenders(names: Sequence[str], pairs: Sequence[Comparison]) -> list[str]:
+    """Return the names that no other is shown to beat."""
+    beaten = {pair.b if pair.winner == pair.a else pair.a for pair in pairs if pair.winner is not None}
+    return [name for name in names if name not in beaten]

@@ -59,7 +59,7 @@ def stage_artifacts(journal: Journal, study: Study, evidence: Evidence, record: 
         for folder in (journal.folder / RECEIPTS, artifacts, model):
             shutil.rmtree(folder, ignore_errors=True)
         shared.save(artifacts / RECORD_FOLDER)
-        shown = record.trials.head(MOST_TRIALS_SHOWN).drop(columns=["params", "asked", "complexity"])
+        shown = record.trials.head(MOST_TRIALS_SHOWN).drop(columns=["params", "asked", "complexity", "key"])
         write_csv(shown, artifacts / "trials.csv")
         if settings.log_rows or not any(recipe.fit_params for recipe in study.plan.recipes.values()):
             attempt("The candidates, which `mlsel verify --data` fits again,", write_candidates)

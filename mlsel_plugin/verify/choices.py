@@ -1,20 +1,22 @@
-"""No split leaks, every planned fit is there, and each choice follows from the validation scores."""
+"""Check that no split leaks, that every planned fit is there, and that the scores give each choice."""
 
 import json
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mlsel_plugin.layout.runs import STUDY_KEY, key_of
 from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.searches import Searches
+from mlsel_plugin.record.sums import model_key
 from mlsel_plugin.search.rules import Contender, choose
-from mlsel_plugin.splitting.splits import FINAL, Fold
-from mlsel_plugin.verify.rebuilding import Problem, agree
+from mlsel_plugin.splitting.splits import Fold
+from mlsel_plugin.verify.problems import Problem, agree
 
 
 def check_splits(record: Record) -> Iterator[Problem]:
+    """Yield a problem for each split that lets held-out rows into training."""
     if record.folding.digests()["splits"] != record.setup.digests["splits"]:
         yield Problem(STUDY_KEY, "The splits are not the ones whose digest was logged.")
     rows = record.frame("rows")
@@ -34,10 +36,10 @@ def check_splits(record: Record) -> Iterator[Problem]:
 
 
 def check_choices(record: Record) -> Iterator[Problem]:
+    """Yield a problem for each missing trial or fit, and for each choice that the scores do not give."""
     trials = dict(list(record.trials.groupby(["candidate", "fold"], sort=False)))
     fits = dict(list(record.fits.groupby(["candidate", "fold"], sort=False)))
     notes = {(note.candidate, note.fold): note for note in record.summary.searches}
-    chosen: dict[tuple[str, Fold], Any] = {}
     for name, candidate in record.setup.candidates.items():
         for fold in record.folding.folds:
             note, own = notes.get((name, fold)), trials.get((name, fold))
@@ -46,13 +48,13 @@ def check_choices(record: Record) -> Iterator[Problem]:
                 yield Problem(key_of(name, fold), f"The search does not have its {planned} trials.")
                 continue
             yield from _check_search(record, name, fold, own, fits.get((name, fold), record.fits.head(0)))
-            for trial in own[own["chosen"]].itertuples():
-                chosen[name, fold] = trial
-    yield from _check_winners(record, chosen)
+    yield from _check_winners(Searches(record))
 
 
-def _check_search(record: Record, name: str, fold: Fold, trials: Any, fits: Any) -> Iterator[Problem]:
-    sign, splits = -1 if record.conclusions.greater_is_better else 1, len(record.folding.inner[fold])
+def _check_search(
+    record: Record, name: str, fold: Fold, trials: pd.DataFrame, fits: pd.DataFrame
+) -> Iterator[Problem]:
+    sign, splits = -1 if record.setup.metrics[0].greater_is_better else 1, len(record.folding.inner[fold])
     inner = dict(list(fits[fits["kind"] == "inner"].groupby("trial")))
     contenders = []
     for trial in trials[trials["status"] == "complete"].itertuples():
@@ -71,32 +73,20 @@ def _check_search(record: Record, name: str, fold: Fold, trials: Any, fits: Any)
             )
     due = choose(contenders, record.setup.settings["rule"], record.setup.inner_repeats)
     logged = [list(trials["trial"][trials["chosen"]]), list(fits["trial"][fits["kind"] == "refit"])]
-    logged += [
-        [f.trial] for f in record.conclusions.candidates[name].folds if f.fold == fold and f.trial is not None
-    ]
     if any(numbers != ([] if due is None else [due]) for numbers in logged):
         yield Problem(
             key_of(name, fold), f"The validation scores choose trial {due}, which is not the one refitted."
         )
 
 
-def _check_winners(record: Record, chosen: dict[tuple[str, Fold], Any]) -> Iterator[Problem]:
-    found, folding = record.conclusions, record.folding
-    best: Any = max if found.greater_is_better else min
-    assessed = {name: own.estimate.value for name, own in found.candidates.items() if own.estimate}
-
-    def winner(fold: Fold, among: Any) -> Any:
-        scores = {name: chosen[name, fold].validation for name in among if (name, fold) in chosen}
-        return best(scores, key=scores.get, default=None)
-
-    winners = [winner(fold, found.candidates) for fold, _ in folding.assessed]
+def _check_winners(searches: Searches) -> Iterator[Problem]:
+    record, assessment = searches.record, searches.assessment
+    winners = searches.favourites
     if record.setup.protocol.get("select") == "outer":
-        winners = [best(assessed, key=assessed.get)] * len(winners)
-    is_apart = len(folding.folds) > 1 and record.setup.protocol.get("select") != "outer"
-    delivered = winner(FINAL, assessed) if is_apart else winners[0]
-    if winners != record.summary.assessment.winners:
+        metric = record.setup.metrics[0].name
+        means = {
+            name: float(np.mean(searches.scores[model_key(name)][metric])) for name in assessment.assessed
+        }
+        winners = [min(means, key=lambda name: searches.loss(means[name]))] * len(winners)
+    if winners != assessment.winners:
         yield Problem(STUDY_KEY, "The winners of the folds do not follow from the validation scores.")
-    trial, selected = chosen.get((delivered, folding.delivering)), found.selected
-    is_same = trial and (delivered, trial.params) == (selected.candidate, selected.params)
-    if not (trial and is_same and agree(trial.validation, selected.validation)):
-        yield Problem(STUDY_KEY, "The selected model does not follow from the validation scores.")

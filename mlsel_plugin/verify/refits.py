@@ -1,4 +1,4 @@
-"""Given the data: it is the study's data, and a sample of the fits comes out the same again."""
+"""Check that a table is the study's data, and that a sample of the fits comes out the same again."""
 
 import pickle
 from collections.abc import Iterator
@@ -8,32 +8,35 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import sklearn
 
 from mlsel_plugin.config.schema import DataSection
-from mlsel_plugin.config.settings import checked
+from mlsel_plugin.config.settings import Settings, checked
 from mlsel_plugin.config.sources import read_inputs
 from mlsel_plugin.config.studyfile import Origin
 from mlsel_plugin.data.dataset import Dataset, make_dataset
 from mlsel_plugin.data.digests import data_digests
 from mlsel_plugin.execution.inline import Inline
 from mlsel_plugin.layout.runs import STUDY_KEY, key_of
+from mlsel_plugin.metrics.built_in import Metric
 from mlsel_plugin.metrics.scorers import make_metric
 from mlsel_plugin.plan.boosters import EarlyStopping
 from mlsel_plugin.plan.jobs import Job, Theta
-from mlsel_plugin.plan.plan import Recipe
+from mlsel_plugin.plan.plan import Plan, Recipe
 from mlsel_plugin.plan.spaces import Space
 from mlsel_plugin.record.record import Record
-from mlsel_plugin.verify.rebuilding import Problem, agree, plan_of
+from mlsel_plugin.splitting.protocols import NestedCV
+from mlsel_plugin.verify.problems import Problem, agree
 
 TOLERANCE = 1e-6  # another machine's BLAS rounds differently
 
 
 def read_data(record: Record, origin: Origin) -> Dataset:
-    """From a study file, or from a table whose columns take the roles that they had in the study."""
+    """Read a study file's data, or a table whose columns take the roles that they had in the study."""
     note = record.setup.data
     if origin.is_table:
         keys = {"y": "target", "groups": "groups", "time": "time", "sample_weight": "weight"}
-        guessed: dict[str, Any] = {keys[role]: name for role, name in note.roles.items()}
+        guessed: dict[str, Any] = {keys[role]: name for role, name in note.roles.items() if role in keys}
         if note.columns:
             guessed["features"] = [column["name"] for column in note.columns]
         target = {"target": origin.target} if origin.target else {}
@@ -48,21 +51,22 @@ def read_data(record: Record, origin: Origin) -> Dataset:
 
 
 def check_data(record: Record, data: Dataset) -> Iterator[Problem]:
+    """Yield a problem for each digest that differs."""
     for name, digest in data_digests(data).items():
         if digest != record.setup.digests[name]:
             yield Problem(STUDY_KEY, f"The data is not the study's: the digest of the {name} differs.")
 
 
-def sample_fits(record: Record, size: int) -> Any:
-    """Half of them tested refits, where those are fits of their own."""
+def sample_fits(record: Record, size: int) -> pd.DataFrame:
+    """Draw fits to repeat. Half of them are tested refits, where those are fits of their own."""
     fits = record.fits[record.fits["status"] == "complete"]
     tested = fits[fits["test"].notna() & (record.setup.settings["final"] != "best_fold")]
     tested, inner = tested.sample(min(len(tested), size // 2)), fits[fits["kind"] == "inner"]
     return pd.concat([tested, inner.sample(min(len(inner), size - len(tested)))])
 
 
-def check_fits(record: Record, data: Dataset, candidates: Path, fits: Any) -> Iterator[Problem]:
-    """This runs the candidates' code, which was logged with the study."""
+def check_fits(record: Record, data: Dataset, candidates: Path, fits: pd.DataFrame) -> Iterator[Problem]:
+    """Make the fits again. This runs the candidates' code, which was logged with the study."""
     kept, recipes = pickle.loads(candidates.read_bytes()), {}
     for name, parts in kept["candidates"].items():
         stopping = record.setup.candidates[name].early_stopping
@@ -71,7 +75,7 @@ def check_fits(record: Record, data: Dataset, candidates: Path, fits: Any) -> It
         )
     metric = make_metric(kept["metric"], record.conclusions.metric, data.y.ndim > 1)
     data = replace(data, positive=record.setup.data.positive)
-    with closing(Inline(plan_of(record, data, [metric], recipes))) as worker:
+    with closing(Inline(_plan(record, data, metric, recipes))) as worker:
         for fit in fits.itertuples():
             theta = Theta.of(kept["thetas"].get((fit.candidate, fit.fold, fit.trial), fit.params))
             if fit.kind == "inner":
@@ -88,3 +92,19 @@ def check_fits(record: Record, data: Dataset, candidates: Path, fits: Any) -> It
                 yield Problem(
                     key, f"Fitted again it gives {outcome.error or score}, but the record has {due}."
                 )
+
+
+def _plan(record: Record, data: Dataset, metric: Metric, recipes: dict[str, Recipe]) -> Plan:
+    settings = Settings.from_record(record.setup.settings).for_plan()
+    settings |= {"oracle": False, "permutations": 0, "shortcuts": False}
+    protocol = NestedCV(gap=record.setup.protocol["gap"])  # the splits are drawn, so only its gap is read
+    return Plan(
+        data,
+        recipes,
+        protocol,
+        record.folding,
+        [metric],
+        pruner=None,
+        sklearn_config=sklearn.get_config(),
+        **settings,
+    )

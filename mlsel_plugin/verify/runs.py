@@ -1,44 +1,55 @@
-"""MLflow's runs say what the record says."""
+"""Check that MLflow's runs say what the record says."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from mlflow.entities import Run
+
 from mlsel_plugin.layout.runs import STUDY_KEY, clean_key, clean_params, key_of, parent_of
-from mlsel_plugin.layout.tree import candidate_metrics, study_metrics
+from mlsel_plugin.layout.tree import candidate_metrics, study_metrics, study_tags
 from mlsel_plugin.record.record import Record
-from mlsel_plugin.verify.rebuilding import Problem, agree, column
+from mlsel_plugin.verify.problems import Problem, agree
 
 Expected = tuple[str, dict[str, Any], dict[str, str]]  # a run's key, metrics and params
 
 
-def check_runs(record: Record, runs: list[Any]) -> Iterator[Problem]:
-    """`runs` holds the study's deleted runs too, so that they can be named."""
-    found: dict[str, Any] = {}
+def check_runs(record: Record, runs: list[Run]) -> Iterator[Problem]:
+    """Yield a problem for each run that differs. `runs` includes the deleted ones, so that they are named."""
+    found: dict[str, Run] = {}
     for run in sorted(runs, key=lambda run: run.info.lifecycle_stage):
         key = run.data.tags.get("mlsel.key", "")
         if found.setdefault(key, run) is not run and run.info.lifecycle_stage == "active":
             yield Problem(key, "The run is there twice.", run.info.run_id)
     unexpected = dict(found)
     for key, metrics, params in _expected(record):
-        run, parent = unexpected.pop(key, None), found.get(parent_of(key))
-        if run is None or run.info.lifecycle_stage != "active":
-            yield Problem(key, "The run is missing." if run is None else "The run was deleted.")
+        unexpected.pop(key, None)
+        if key not in found or found[key].info.lifecycle_stage != "active":
+            yield Problem(key, "The run was deleted." if key in found else "The run is missing.")
             continue
+        run, parent = found[key], found.get(parent_of(key))
         if key != STUDY_KEY and parent and run.data.tags.get("mlflow.parentRunId") != parent.info.run_id:
             yield Problem(key, "The run has the wrong parent.")
         for name, value in metrics.items():
             if not agree(logged := run.data.metrics.get(clean_key(name)), value):
                 yield Problem(key, f"Its metric {name} is {logged}, but the record gives {value}.")
         for name, text in params.items():
-            if (logged := run.data.params.get(name)) != text:
-                yield Problem(key, f"Its param {name} is {logged}, but the record gives {text}.")
+            if (param := run.data.params.get(name)) != text:
+                yield Problem(key, f"Its param {name} is {param}, but the record gives {text}.")
+    for name, due in study_tags(record.conclusions).items():
+        if STUDY_KEY in found and _codes(tag := found[STUDY_KEY].data.tags.get(name)) != _codes(due):
+            yield Problem(STUDY_KEY, f"Its tag {name} is {tag}, but the record gives {due}.")
     for key, run in unexpected.items():
         if run.info.lifecycle_stage == "active":
             yield Problem(key, "The record has no such run.")
 
 
-def with_run_ids(problems: list[Problem], runs: list[Any]) -> list[Problem]:
+def _codes(tag: str | None) -> set[str]:
+    return set((tag or "").split(", "))
+
+
+def with_run_ids(problems: list[Problem], runs: list[Run]) -> list[Problem]:
+    """Return the problems, each with the id of its run."""
     ordered = sorted(runs, key=lambda run: run.info.lifecycle_stage == "active")
     ids = {run.data.tags.get("mlsel.key"): run.info.run_id for run in ordered}
     return [replace(problem, run_id=problem.run_id or ids.get(problem.key)) for problem in problems]
@@ -50,7 +61,7 @@ def _expected(record: Record) -> Iterator[Expected]:
 
     def scores(row: dict[str, Any], **parts: str) -> dict[str, Any]:
         return {
-            f"{prefix}_{m}": row.get(column(record, part, m)) for prefix, part in parts.items() for m in names
+            f"{prefix}_{m}": row.get(record.column(part, m)) for prefix, part in parts.items() for m in names
         }
 
     choice = found.selected.params | {"candidate": found.selected.candidate}

@@ -10,14 +10,16 @@ from mlsel_plugin.tracking.connection import quiet_mlflow
 from mlsel_plugin.tracking.finishing import CANDIDATES_FILE
 from mlsel_plugin.tracking.reading import LoggedStudy
 from mlsel_plugin.verify.choices import check_choices, check_splits
-from mlsel_plugin.verify.rebuilding import Problem
+from mlsel_plugin.verify.conclusions import check_conclusions
+from mlsel_plugin.verify.problems import Problem
 from mlsel_plugin.verify.refits import check_data, check_fits, read_data, sample_fits
 from mlsel_plugin.verify.runs import check_runs, with_run_ids
-from mlsel_plugin.verify.scores import check_scores
 
 
 @dataclass
 class Verdict:
+    """What was checked, what was wrong, and what could not be checked."""
+
     run_id: str
     runs: int = 0
     fits_repeated: int = 0
@@ -26,6 +28,7 @@ class Verdict:
 
 
 def verify(study: LoggedStudy, source: Origin | None, sample: int) -> Verdict:
+    """Check a study. Given its data as `source`, also make `sample` of its fits again."""
     record, runs = study.record, study.runs(ViewType.ALL)
     verdict = Verdict(study.place.study, sum(run.info.lifecycle_stage == "active" for run in runs))
     if lost := [name for name in ("splits", "trials", "fits") if record.table(name) is None]:
@@ -33,7 +36,9 @@ def verify(study: LoggedStudy, source: Origin | None, sample: int) -> Verdict:
             Problem(STUDY_KEY, f"The table of {name} is missing.", verdict.run_id) for name in lost
         ]
         return verdict
-    problems = [*check_splits(record), *check_choices(record), *check_scores(record, verdict.skipped.append)]
+    problems = [*check_splits(record), *check_choices(record)]
+    if not problems:  # else the tables are no ground for conclusions
+        problems += check_conclusions(record, verdict.skipped.append)
     problems += check_runs(record, runs)
     if record.setup.settings["log_rows"] and record.predictions is None:
         problems.append(Problem(STUDY_KEY, "The table of predictions is missing."))

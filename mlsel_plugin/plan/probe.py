@@ -1,0 +1,36 @@
+"""Choose which inner predictions are kept. They measure how unstable a learner is, so a sample will do."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from mlsel_plugin.data.dataset import Rows
+from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.splitting.splits import Fold
+
+MOST_FOLDS, MOST_INNER_SPLITS = 5, 30
+MOST_VALUES, FEWEST_ROWS = 20_000, 2000
+
+
+class Probe:
+    """A few outer folds, and a sample of the rows in whole groups."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.data, self.folding = plan.data, plan.folding
+
+    @cached_property
+    def folds(self) -> set[Fold]:
+        """Evenly spread outer folds. Not those with very many inner splits, whose models hardly differ."""
+        outer, inner = self.folding.outer, self.folding.inner
+        if len(outer) < 2 or self.data.time is not None or self.data.y.ndim > 1:
+            return set()
+        spread = np.linspace(0, len(outer) - 1, MOST_FOLDS).round().astype(int).tolist()
+        return {fold for fold in spread if len(inner[fold]) <= MOST_INNER_SPLITS}
+
+    def among(self, rows: Rows) -> Rows:
+        """Return the positions in `rows` of those that are in the sample."""
+        data = self.data
+        columns = 1 if data.classes is None else len(data.classes)
+        step = math.ceil(len(data) / max(FEWEST_ROWS, MOST_VALUES // columns))
+        return np.flatnonzero((rows if data.groups is None else data.groups[rows]) % step == 0)

@@ -1,0 +1,87 @@
+"""Read each model's held-out rows from a record's tables of predictions."""
+
+from collections import defaultdict
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from mlsel_plugin.metrics.held_out import HeldOut, HeldSplit
+from mlsel_plugin.metrics.responses import METHODS, Array, Floats, Responses, Truth
+from mlsel_plugin.record.predictions import SINGLE
+from mlsel_plugin.record.record import RawRecord
+from mlsel_plugin.record.searches import Searches
+from mlsel_plugin.record.sums import BASELINE, PROCEDURE, model_key
+
+Place = tuple[str | None, str, int | None]  # a candidate, or None for the baseline; a fold; an inner split
+MANY_VALUES = 20
+
+
+def held_out_models(record: RawRecord, searches: Searches) -> dict[str, HeldOut]:
+    """Return each model's held-out rows, by model key. Without its predictions, a model has no `splits`."""
+    assessment, declared = record.summary.assessment, record.table("rows")
+    groups = declared["group"].to_numpy() if declared and "group" in declared.column_names else None
+    tested = read_splits(record, "predictions") | read_splits(record, "baseline")
+    inner: dict[tuple[str | None, str], list[HeldSplit]] = defaultdict(list)
+    for (name, fold, _), split in read_splits(record, "inner_predictions").items():
+        inner[name, fold].append(split)
+    draws: dict[str | None, dict[str, Floats]] = defaultdict(dict)
+    for row in [] if (table := record.table("draws")) is None else table.to_pylist():
+        draws[row["candidate"]][row["metric"]] = np.array(row["scores"], dtype=float)
+
+    count = len(assessment.winners)
+    names: dict[str, list[str | None]] = {model_key(name): [name] * count for name in assessment.assessed}
+    names |= {PROCEDURE: [*assessment.winners], BASELINE: [None] * count}
+    models = {}
+    for model, scores in searches.scores.items():
+        places = [
+            (name, str(f), k) for name, (f, k) in zip(names[model], record.folding.assessed, strict=True)
+        ]
+        models[model] = HeldOut(
+            [tested[place] for place in places] if all(place in tested for place in places) else [],
+            groups,
+            scores,
+            [HeldOut(inner[place[:2]], groups) for place in places if place[:2] in inner],
+            draws[names[model][0]],
+        )
+    return models
+
+
+def read_splits(record: RawRecord, name: str) -> dict[Place, HeldSplit]:
+    """Cut a table of predictions into the runs of rows that one model and one split gave."""
+    if (table := record.table(name)) is None or not len(table):
+        return {}
+    note, frame = record.setup.data, table.to_pandas()
+    classes = None if note.classes is None else np.array(note.classes)
+    keys = frame.reindex(columns=["candidate", "fold", "split"]).astype(object)
+    keys = keys.where(keys.notna(), None).to_numpy()
+    starts = np.flatnonzero(np.append(True, (keys[1:] != keys[:-1]).any(axis=1)))
+    rows = np.searchsorted(record.positions, frame["row"]).clip(max=note.rows - 1)
+    y, weights = _gather(frame, "y", classes), _gather(frame, "weight", classes)
+    assert y is not None
+    responses = {kind: values for kind in METHODS if (values := _gather(frame, kind, classes)) is not None}
+    is_single = frame[SINGLE].to_numpy() if SINGLE in frame else None
+    splits = {}
+    for start, end in pairwise([*starts, len(frame)]):
+        # A model that gives no such response has gaps there.
+        known = {k: v[start:end] for k, v in responses.items() if not np.any(pd.isna(v[start]))}
+        if "proba" in known and (_looks_single(known["proba"]) if is_single is None else is_single[start]):
+            known["proba"] = known["proba"].astype(np.float32)
+        truth = Truth(y[start:end], None if weights is None else weights[start:end], classes, note.positive)
+        splits[tuple(keys[start])] = HeldSplit(rows[start:end], truth, Responses(known))
+    return splits
+
+
+def _gather(frame: pd.DataFrame, kind: str, classes: Array | None) -> Array | None:
+    """Return the column of this name, or the columns that it was spread over."""
+    names = range(frame.shape[1]) if classes is None else classes.tolist()
+    spread = [column for name in names if (column := f"{kind}_{name}") in frame]
+    if kind not in frame and not spread:
+        return None
+    values: Array = frame[kind if kind in frame else spread].to_numpy()
+    return values.astype(str) if values.dtype.kind == "O" else values
+
+
+def _looks_single(proba: Array) -> bool:
+    """Format 1 does not say whether a model answered in single precision."""
+    return np.array_equal(proba, proba.astype(np.float32)) and len(np.unique(proba)) > MANY_VALUES

@@ -1,0 +1,59 @@
+"""Turn what a study found into its record."""
+
+import numpy as np
+
+from mlsel_plugin.config.planning import Study
+from mlsel_plugin.plan.jobs import Evidence, Outcome, Trial
+from mlsel_plugin.plan.parameters import is_bound
+from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.record.record import RawRecord
+from mlsel_plugin.record.summary import Assessment, RawSummary, SearchNote, Setup
+from mlsel_plugin.record.tables import tabulate
+from mlsel_plugin.splitting.naming import held_group
+
+
+def raw_record(study: Study, setup: Setup, evidence: Evidence) -> RawRecord:
+    """Return the study's observations as plain data, with nothing concluded yet."""
+    searches = [
+        SearchNote(
+            candidate=s.candidate, fold=s.fold, sampler=s.sampler, trials=len(s.trials), stopped=s.stopped
+        )
+        for s in evidence.searches.values()
+    ]
+    facts = RawSummary(
+        name=study.name,
+        task=study.plan.data.task,
+        setup=setup,
+        findings=study.findings,
+        searches=searches,
+        assessment=_assessment(study.plan, evidence, study.settings.log_rows),
+    )
+    return RawRecord(facts, tabulate(study.plan, evidence, study.settings.log_rows).get)
+
+
+def _chosen_trial(plan: Plan, evidence: Evidence) -> Trial:
+    """Return the trial whose θ is delivered."""
+    chosen = evidence.searches[evidence.delivered, plan.folding.delivering].chosen
+    assert chosen is not None
+    return chosen
+
+
+def _assessment(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> Assessment:
+    def scores(outcomes: list[Outcome]) -> dict[str, list[float | None]]:
+        return {metric.name: [outcome.held[metric.name] for outcome in outcomes] for metric in plan.metrics}
+
+    data, splits = plan.data, plan.folding.assessed_splits
+    rows = np.concatenate([split.held for split in splits])
+    model, theta = plan.recipes[evidence.delivered].model, _chosen_trial(plan, evidence).theta.plain
+    return Assessment(
+        winners=evidence.winners,
+        scores=scores(evidence.procedure),
+        draws={},
+        held_share=len(rows) / sum(split.n_train for split in splits),
+        units=len(np.unique(rows if data.groups is None else data.groups[rows])),
+        assessed=list(evidence.assessed),
+        baseline=None if any(outcome.error for outcome in evidence.baseline) else scores(evidence.baseline),
+        permutations=[outcome.held.get(plan.metric.name) for outcome in evidence.permutations],
+        groups=[held_group(data, split) if may_quote_rows else None for split in splits],
+        at_bound=[name for name, value in theta.items() if is_bound(model, name, value)],
+    )

@@ -1,0 +1,97 @@
+"""Write the held-out predictions as tables. record/held_out.py reads them back."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from mlsel_plugin.data.dataset import Dataset, Rows
+from mlsel_plugin.metrics.responses import Array
+from mlsel_plugin.plan.jobs import Evidence, Outcome
+from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.plan.probe import Probe
+from mlsel_plugin.splitting.splits import Fold
+
+SINGLE = "single_precision"  # log loss depends on it, and a table of several models widens their numbers
+Block = tuple[dict[str, str | int | bool], Rows, Outcome]  # the constant columns, the rows and the responses
+
+
+def given_positions(rows: int, dropped: Sequence[int]) -> Rows:
+    """Return, for each row of the study, its position in the table as the user gave it."""
+    return np.delete(np.arange(rows + len(dropped), dtype=np.int32), list(dropped))
+
+
+def prediction_tables(plan: Plan, evidence: Evidence) -> dict[str, pa.Table]:
+    """Return the tables of predictions that the study has, by name."""
+    blocks = {
+        "predictions": list(_candidates(plan, evidence)),
+        "baseline": list(_baseline(plan, evidence)),
+        "inner_predictions": list(_inner(plan, evidence)),
+    }
+    tables = {name: _table(plan.data, own) for name, own in blocks.items() if own}
+    if plan.data.ids is not None:
+        rows = np.concatenate([rows for _, rows, _ in blocks["predictions"]])
+        tables["predictions"] = tables["predictions"].add_column(1, "id", _ids(plan.data.ids).take(rows))
+    draws = [
+        {"candidate": constants.get("candidate"), "metric": metric, "scores": scores}
+        for constants, _, outcome in blocks["predictions"] + blocks["baseline"]
+        for metric, scores in outcome.draws.items()
+    ]
+    return tables | ({"draws": pa.Table.from_pylist(draws)} if draws else {})
+
+
+def _candidates(plan: Plan, evidence: Evidence) -> Iterator[Block]:
+    for index, (fold, split) in enumerate(plan.folding.assessed):
+        for name in plan.recipes:
+            if name in evidence.assessed or (split is None and not evidence.searches[name, fold].error):
+                constants = _place(fold, split, candidate=name, winner=name == evidence.winners[index])
+                yield constants, plan.folding.at(fold, split).held, evidence.outcome(name, index)
+
+
+def _baseline(plan: Plan, evidence: Evidence) -> Iterator[Block]:
+    if not any(outcome.error for outcome in evidence.baseline):
+        for (fold, split), outcome in zip(plan.folding.assessed, evidence.baseline, strict=True):
+            yield _place(fold, split), plan.folding.at(fold, split).held, outcome
+
+
+def _inner(plan: Plan, evidence: Evidence) -> Iterator[Block]:
+    probe = Probe(plan)
+    for (name, fold), search in evidence.searches.items():
+        for split, fit in enumerate(search.best.fits if search.best else ()):
+            if fit.responses:
+                held = plan.folding.at(fold, split).held
+                yield _place(fold, split, candidate=name), held[probe.among(held)], fit
+
+
+def _place(fold: Fold, split: int | None, **others: str | bool) -> dict[str, str | int | bool]:
+    return {"fold": str(fold), **others, **({} if split is None else {"split": split})}
+
+
+def _table(data: Dataset, blocks: list[Block]) -> pa.Table:
+    positions, parts = given_positions(len(data), data.dropped), []
+    for constants, rows, outcome in blocks:
+        columns = {"row": positions[rows]} | {key: pa.repeat(v, len(rows)) for key, v in constants.items()}
+        weights = {} if data.weights is None else {"weight": data.weights[rows]}
+        for kind, values in ({"y": data.y[rows]} | outcome.responses | weights).items():
+            columns |= _spread(data, kind, values)
+        is_single = "proba" in outcome.responses and outcome.responses["proba"].dtype == np.float32
+        parts.append(pa.table(columns | {SINGLE: pa.repeat(bool(is_single), len(rows))}))
+    return pa.concat_tables(parts, promote_options="permissive")
+
+
+def _spread(data: Dataset, kind: str, values: Array) -> dict[str, Array]:
+    """Make one column of each column of the values."""
+    if kind == "prediction" and data.classes is not None and data.y.dtype.kind != "U":
+        values = values.astype(data.y.dtype)
+    if values.ndim == 1:
+        return {kind: values}
+    names = range(values.shape[1]) if data.classes is None else data.classes.tolist()
+    return {f"{kind}_{name}": values[:, column] for column, name in enumerate(names)}
+
+
+def _ids(ids: Array) -> pa.Array:
+    try:
+        return pa.array(ids, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # such as numbers mixed with text
+        return pa.array([None if pd.isna(each) is True else str(each) for each in ids])

@@ -1,0 +1,35 @@
+"""The sums that stand in for the held-out rows. They hold no row's values, yet give every interval."""
+
+from pydantic import Field
+
+from mlsel_plugin.record.answer import Part
+from mlsel_plugin.stats.folds import FoldSums
+from mlsel_plugin.stats.rows import RowSums
+
+PROCEDURE, BASELINE = "procedure", "baseline"
+
+
+def model_key(candidate: str) -> str:
+    """Return a candidate's key among the models, which also include the whole procedure and the baseline."""
+    return f"candidate {candidate}"
+
+
+class MetricSums(Part):
+    """The sums of one metric: for each model, and for each pair of models that is compared."""
+
+    method: str
+    pooled: dict[str, float | None] = Field(default_factory=dict)
+    models: dict[str, RowSums | FoldSums] = Field(default_factory=dict)
+    pairs: dict[str, dict[str, RowSums | FoldSums]] = Field(default_factory=dict)
+
+
+class Sums(Part):
+    """The sums of a study."""
+
+    metrics: dict[str, MetricSums]
+    effective_rows: int | None = None
+    """With weights, the number of equal rows that would say as much as the held-out ones."""
+    dominating_rows: int | None = None
+    """The fewest rows that carry half of the procedure's loss."""
+    squared_errors: dict[str, float] = Field(default_factory=dict)
+    """The procedure's and the baseline's, where R² chooses."""

@@ -1,0 +1,39 @@
+"""Bootstrap samples of the rows of one split."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mlsel_plugin.data.dataset import Rows
+from mlsel_plugin.metrics.built_in import Metric
+from mlsel_plugin.metrics.held_out import HeldOut
+from mlsel_plugin.metrics.responses import Floats
+from mlsel_plugin.stats.influences import influences
+
+RESAMPLES, FEW_RESAMPLES = 1000, 200
+MANY_ROWS = 20_000
+
+
+def bootstrap_samples(units: Rows, seed: int, count: int | None = None) -> Iterator[Rows]:
+    """Yield samples of whole units, as positions. One seed gives every model the same ones, so they pair."""
+    codes = np.unique(units, return_inverse=True)[1]
+    size, random = codes.max() + 1, np.random.default_rng(seed)
+    for _ in range(count or (FEW_RESAMPLES if len(units) > MANY_ROWS else RESAMPLES)):
+        times = np.bincount(random.integers(size, size=size), minlength=size)[codes]
+        yield np.repeat(np.arange(len(units)), times)
+
+
+def bootstrap_scores(metric: Metric, held: HeldOut, seed: int) -> Floats:
+    """Return the metric on each bootstrap sample of a single split. Nothing if the rows are not at hand."""
+    if metric.scorer or not held.splits:
+        return held.draws.get(metric.name, np.empty(0))
+    (split,) = held.splits
+    samples = bootstrap_samples(np.arange(len(split.rows)) if held.groups is None else held.units, seed)
+    return np.array([metric.or_nan(split.truth.at(rows), split.responses.at(rows)) for rows in samples])
+
+
+def quick_bootstrap_scores(metric: Metric, held: HeldOut, seed: int) -> Floats:
+    """Return `bootstrap_scores` to first order, from the rows' influences."""
+    pulls = held.shares * influences(metric, held)
+    samples = bootstrap_samples(np.arange(len(pulls)) if held.groups is None else held.units, seed)
+    return np.array([held.scores[metric.name][0] + pulls[rows].sum() for rows in samples])

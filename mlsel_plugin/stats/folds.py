@@ -1,0 +1,156 @@
+"""The method "folds": intervals and paired tests from the spread of the fold scores.
+
+On a single split it uses the rows, or the bootstrap. docs/statistics.md gives the formulas.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+from scipy.special import ndtri
+
+from mlsel_plugin.data.dataset import Rows
+from mlsel_plugin.metrics.built_in import Metric
+from mlsel_plugin.metrics.held_out import HeldOut
+from mlsel_plugin.metrics.responses import Floats
+from mlsel_plugin.stats.bootstrap import bootstrap_scores
+from mlsel_plugin.stats.comparisons import StudentT
+from mlsel_plugin.stats.intervals import Interval, on_log_scale, t_quantile, wilson
+
+FEWEST_DRAWS = 40
+
+
+class FoldSums(BaseModel):
+    """What the method needs beside the fold scores."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    count: int | None = None
+    """The most independent trials that a proportion can rest on. None if the rows were not at hand."""
+    se: float | None = None
+    """Over several splits, the least standard error. For a pair on a single split, the bootstrap's."""
+    single: Interval = (None, None)
+    """The interval of one model on a single split."""
+
+    def interval(self, scores: Sequence[float], scale: str, held_share: float) -> Interval:
+        """Return the interval of the scores' mean. `held_share` is held-out rows per training row."""
+        if len(scores) == 1 or self.count is None:
+            return self.single
+        mean, se, q = float(np.mean(scores)), corrected_se(scores, held_share), t_quantile(len(scores) - 1)
+        if scale == "proportion":
+            return wilson(mean, min(self.count, mean * (1 - mean) / se**2) if se > 1e-15 else self.count, q)
+        if scale == "loss" and mean > 0:
+            return on_log_scale(mean, q * max(se, self.se or 0))
+        return mean - q * se, min(mean + q * se, 1.0 if scale == "r2" else math.inf)
+
+    def difference(self, differences: Sequence[float], held_share: float, units: int) -> list[StudentT]:
+        """Return the distribution of the mean difference, or nothing where it has no standard error."""
+        mean = float(np.mean(differences))
+        if len(differences) > 1:
+            se = max(corrected_se(differences, held_share), self.se or 0)
+            return [StudentT(mean, se, len(differences) - 1)]
+        return [] if self.se is None else [StudentT(mean, self.se, units - 1)]
+
+
+class FoldMethod:
+    """Measures the sums of one metric. With `has_floor`, a few rows that differ cannot prove a difference."""
+
+    name = "folds"
+
+    def __init__(self, metric: Metric, seed: int, has_floor: bool) -> None:
+        self.metric, self.has_floor = metric, has_floor
+        self.draws = cache(lambda held: bootstrap_scores(metric, held, seed))
+
+    def of_model(self, held: HeldOut) -> FoldSums:
+        if not held.splits:
+            return FoldSums()
+        if len(held.splits) == 1:
+            return FoldSums(single=self._on_one_split(held))
+        metric, truth, se = self.metric, held.truth, None
+        if metric.scale == "loss" and metric.by_row is not None and truth.classes is not None:
+            losses, classes = held.row_values(metric), truth.column_of(truth.y)
+            se = class_share_se(losses, truth.row_weights, classes, len(np.unique(held.rows)))
+        return FoldSums(count=self._count(held), se=se)
+
+    def of_pair(self, a: HeldOut, b: HeldOut) -> FoldSums:
+        metric, scores = self.metric, a.scores[self.metric.name]
+        if len(scores) == 1:
+            return paired_draws(self.draws(a), self.draws(b), len(a.held_units) if a.splits else 0)
+        if not (
+            self.has_floor and a.splits and metric.scale == "proportion" and "prediction" in metric.needs
+        ):
+            return FoldSums()
+        # One row moves the score by about `step`, so the difference takes at least `rows` rows.
+        step = 1 / self._count(a)
+        rows = abs(np.mean(scores) - np.mean(b.scores[metric.name])) / step
+        return FoldSums(se=step * math.sqrt(rows))
+
+    def _count(self, held: HeldOut) -> int:
+        first = np.unique(held.rows, return_index=True)[1]
+        if self.metric.by_row is not None or held.truth.classes is None:
+            return len(first)
+        return int(np.unique(held.truth.y[first], return_counts=True)[1].min())
+
+    def _on_one_split(self, held: HeldOut) -> Interval:
+        metric, units = self.metric, len(held.held_units)
+        if metric.by_row is not None and held.groups is None:
+            low, high = over_one_split(held.row_values(metric), held.truth.row_weights, metric.scale)
+            if metric.root and low is not None and high is not None:
+                return math.sqrt(low), math.sqrt(high)
+            return low, high
+        if not len(draws := self.draws(held)):
+            return None, None
+        low, high = over_resamples(draws) if units > 1 else (None, None)
+        if metric.scale == "proportion" and low == high:
+            # Resampling a perfect score gives only perfect scores, which is no proof of one.
+            return wilson(held.scores[metric.name][0], min(units, self._count(held)), 1.96)
+        return low, high
+
+
+def paired_draws(a: Floats, b: Floats, units: int) -> FoldSums:
+    """Return the sums of a pair from their scores on the same bootstrap samples of so many rows or groups."""
+    differences = a - b if len(a) == len(b) else np.empty(0)
+    differences = differences[np.isfinite(differences)]
+    if units < 2 or len(differences) < 2:
+        return FoldSums()
+    return FoldSums(se=float(np.std(differences, ddof=1)) * math.sqrt(units / (units - 1)))
+
+
+def corrected_se(scores: Sequence[float], held_share: float) -> float:
+    """Return Nadeau and Bengio's standard error of a mean over folds that share training rows."""
+    return float(np.std(scores, ddof=1)) * math.sqrt(1 / len(scores) + held_share)
+
+
+def class_share_se(losses: Floats, weights: Floats, classes: Rows, rows: int) -> float:
+    """Return the part of a mean loss's standard error that is due to the sample's class shares.
+
+    Stratified folds all have the same shares, so their spread cannot show this part.
+    """
+    totals = np.bincount(classes, weights)
+    means = np.bincount(classes, weights * losses)[totals > 0] / totals[totals > 0]
+    return math.sqrt(np.cov(means, aweights=totals[totals > 0], ddof=0) / rows)
+
+
+def over_one_split(values: Floats, weights: Floats, scale: str) -> Interval:
+    """Return the interval of a mean over the independent rows of a single split."""
+    shares = weights / weights.sum()
+    mean, count = float(shares @ values), float(1 / (shares @ shares))
+    if scale == "proportion":
+        return wilson(mean, count, float(ndtri(0.975)))
+    if count < 2 - 1e-9:
+        return None, None
+    if mean <= 0:
+        return 0.0, 0.0
+    se = math.sqrt(shares**2 @ (values - mean) ** 2 * count / (count - 1))
+    return on_log_scale(mean, t_quantile(count - 1) * se)
+
+
+def over_resamples(draws: Floats) -> Interval:
+    """Return the percentile interval of bootstrap scores."""
+    draws = draws[np.isfinite(draws)]
+    if len(draws) < FEWEST_DRAWS:
+        return None, None
+    low, high = np.quantile(draws, [0.025, 0.975])
+    return float(low), float(high)

@@ -1,0 +1,85 @@
+"""Measure the rows and draw the conclusions again, and compare all of it with what is stored."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from mlsel_plugin.conclusions.conclude import conclude
+from mlsel_plugin.conclusions.measuring import logged_metric, measure
+from mlsel_plugin.layout.runs import STUDY_KEY, key_of
+from mlsel_plugin.record.held_out import held_out_models
+from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.searches import Searches
+from mlsel_plugin.record.sums import PROCEDURE
+from mlsel_plugin.text import shorten
+from mlsel_plugin.verify.problems import Problem, agree
+from mlsel_plugin.verify.scores import TOLERANCE, check_scores
+
+Path = tuple[str | int, ...]
+Difference = tuple[Path, Any, Any]  # where, what is stored there, and what follows from the record
+
+
+def check_conclusions(record: Record, skip: Callable[[str], None]) -> Iterator[Problem]:
+    """Check the scores against the rows, the sums against both, and the conclusions against all three."""
+    searches, has_rows = Searches(record), record.table("predictions") is not None
+    metrics = [logged_metric(record, note) for note in record.setup.metrics]
+    repeatable = [metric for metric in metrics if has_rows and metric.needs]
+    for metric in metrics:
+        if metric not in repeatable:
+            cause = "only the model can score it" if metric.source else "it is a scorer of the user's own"
+            cause = cause if has_rows else "the record has no predictions"
+            skip(f"{metric.name} was not recomputed from predictions: {cause}.")
+    if has_rows and (problems := list(check_scores(record, held_out_models(record, searches), repeatable))):
+        yield from problems
+        return
+    stored, due = record.summary.model_dump(), {"conclusions": conclude(record).model_dump()}
+    due["assessment"] = {"scores": searches.scores[PROCEDURE]}
+    if record.summary.sums and repeatable:
+        sums = measure(record, metrics).model_dump()
+        due["sums"] = sums if metrics[0] in repeatable else {}
+        due["sums"]["metrics"] = {metric.name: sums["metrics"][metric.name] for metric in repeatable}
+    if record.summary.format == 1:
+        skip("The study has format 1, which lacks what the baseline and some intervals and warnings rest on.")
+        for side in (stored, due):
+            side["conclusions"]["warnings"] = " ".join(
+                sorted(w["code"] for w in side["conclusions"]["warnings"])
+            )
+    for path, logged, value in _differences(stored, due, ()):
+        if record.summary.format > 1 or not _is_unknown_in_format_1(path, value, due["conclusions"]):
+            key = (
+                key_of(str(path[2])) if path[:2] == ("conclusions", "candidates") and path[2:] else STUDY_KEY
+            )
+            yield Problem(
+                key,
+                f"In study.json, {'.'.join(map(str, path))} does not follow from the record: it is "
+                f"{_shown(logged)}, and should be {_shown(value)}.",
+            )
+
+
+def _differences(stored: Any, due: Any, path: Path) -> Iterator[Difference]:
+    """Walk the keys that `due` has."""
+    if isinstance(stored, dict) and isinstance(due, dict):
+        # These hold the user's names, so a key that is too many is an edit as well.
+        is_open = path[:1] == ("conclusions",)
+        for key in {**due, **stored} if is_open else due:
+            yield from _differences(stored.get(key), due.get(key), (*path, key))
+    elif isinstance(stored, list | tuple) and isinstance(due, list | tuple) and len(stored) == len(due):
+        for index, pair in enumerate(zip(stored, due, strict=True)):
+            yield from _differences(*pair, (*path, index))
+    elif isinstance(due, float) and isinstance(stored, float | None):
+        if not agree(stored, due, TOLERANCE):
+            yield path, stored, due
+    elif stored != due:
+        yield path, stored, due
+
+
+def _is_unknown_in_format_1(path: Path, value: Any, due: dict[str, Any]) -> bool:
+    if path[-1] in ("baseline", "low", "high"):
+        return value is None
+    lacks_tests = path[-1] in ("comparisons", "contenders") or path[-2] == "contenders"
+    return path[-1] == "pooled" or (lacks_tests and not due["comparisons"])
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list) and all(isinstance(each, dict) and "code" in each for each in value):
+        value = [each["code"] for each in value]
+    return shorten(repr(value), 200)

@@ -1,0 +1,77 @@
+"""Each warning against a case that earns it, and one that does not."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
+from sklearn.neighbors import KNeighborsRegressor
+
+from mlsel_plugin import Candidate, Holdout, KFoldCV, NestedCV
+from tests.estimators import Moody
+from tests.support import codes, conclusions_of, linear_data
+
+X, Y = linear_data(200, noise=1)
+LABELS = (Y > 1).astype(int)
+RIDGE, LOGISTIC = {"ridge": Ridge()}, {"logistic": LogisticRegression()}
+ROOT = Path(__file__).parents[2]
+
+
+def frame(**columns):
+    return pd.DataFrame(X, columns=list("abc")).assign(**columns)
+
+
+SITES = np.repeat(list("ABCD"), [130, 55, 12, 3])
+KNN = {"knn": Candidate(KNeighborsRegressor(), {"n_neighbors": [1, 2, 3]})}
+EARNED = {
+    "no_better_than_baseline": (X, Y[::-1], {}),
+    "edge_of_range": (X, Y, {"candidates": {"r": Candidate(Ridge(), {"alpha": [300.0, 1e3, 1e4]})}}),
+    "unstable_choice": (X, Y[::-1], {"candidates": {f"k{k}": KNeighborsRegressor(k) for k in range(60, 70)}}),
+    "few_rows_dominate": (X, Y + 50 * (np.arange(200) == 7), {}),
+    "few_rows": (X[:25], Y[:25], {}),
+    "r2_small_folds": (X, Y, {"metric": "r2", "protocol": NestedCV(10, 2)}),
+    "rare_class": (X, np.arange(200) < 6, {"candidates": LOGISTIC}),
+    "failed_fits": (X, Y, {"candidates": {"m": Candidate(Moody(), {"mood": ["fine", "raise"]})}}),
+    "unconverged_fits": (X, LABELS, {"candidates": {"m": LogisticRegression(max_iter=1)}}),
+    "optimistic_estimate": (X, Y, {"candidates": KNN, "protocol": KFoldCV()}),
+    "unweighted_scores": (X[:30], Y[:30], {"protocol": KFoldCV("loo"), "sample_weight": np.arange(1, 31)}),
+    "misaligned_index": (frame(), pd.Series(Y)[::-1], {}),
+    "dropped_rows": (X, np.where(Y > 4, np.nan, Y), {"drop_missing_target": True}),
+    "id_feature": (frame(number=range(200)), Y, {}),
+    "target_leak": (frame(copy=Y * 2 + 1), Y, {}),
+    "undeclared_group": (frame(customer_id=np.arange(200) // 4), Y, {}),
+    "uneven_folds": (X, Y, {"groups": SITES, "protocol": NestedCV("loo", 2)}),
+    "undefined_metric": (X[:20], Y[:20], {"protocol": KFoldCV("loo"), "metric": "mse", "metrics": ["r2"]}),
+    "duplicate_rows": (np.vstack([X, X[:40]]), np.append(Y, Y[:40]), {}),
+}
+
+
+@pytest.mark.parametrize("code", EARNED)
+def test_each_warning_is_given_where_it_is_earned(code):
+    X, y, settings = EARNED[code]
+    assert code in codes(conclusions_of(X, y, **{"candidates": RIDGE} | settings))
+
+
+def test_a_sound_study_has_no_warning():
+    assert conclusions_of(X, Y, candidates={"r": Candidate(Ridge(), {"alpha": [0, 1, 300]})}).warnings == []
+
+
+def test_the_manual_explains_every_code():
+    source = "".join(file.read_text() for file in (ROOT / "mlsel_plugin").rglob("*.py"))
+    explained = set(re.findall(r"^\| `(\w+)`", (ROOT / "docs/warnings.md").read_text(), re.MULTILINE))
+    assert set(re.findall(r'Finding\(\s*"(\w+)"', source)) == explained == {*EARNED, "lost_fits", "no_model"}
+
+
+@pytest.mark.parametrize(
+    ("model", "space", "is_edge"),
+    [
+        (Ridge(), {"alpha": [1, 1e3, 1e4]}, True),
+        (ElasticNet(0.01), {"l1_ratio": [1.0, 1.0 - 1e-16, 1.0 - 2e-16]}, False),
+        ("polynomial", {"degree": [1, 4, 5]}, False),
+    ],
+)
+def test_only_a_parameters_own_bound_is_no_edge(model, space, is_edge):
+    found = conclusions_of(X, Y, candidates={"m": Candidate(model, space)}, protocol=Holdout())
+    assert list(found.selected.params.values()) == [1] and ("edge_of_range" in codes(found)) == is_edge
