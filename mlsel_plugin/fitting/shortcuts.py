@@ -1,9 +1,10 @@
-"""Exact shortcuts: the last step's responses without a fit of its own.
+"""Compute a last step's predictions from work that an earlier fit has done.
 
-Each gives the same numbers whatever the cache holds, so that the worker count changes nothing.
+Each shortcut gives the same numbers whatever the cache holds, so that the worker count changes nothing.
 """
 
 import copy
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,11 +12,12 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 from sklearn import ensemble
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
+from mlsel_plugin.fitting.routing import has_requests
 from mlsel_plugin.fitting.stages import PREPROCESS, Chain, Stage, Stager
 from mlsel_plugin.metrics.responses import ModelResponses, Responses, Truth, finite
-from mlsel_plugin.models.families import PolynomialRegressor, RBFRegressor, RidgePolynomialRegressor
+from mlsel_plugin.models.families import Floats, PolynomialRegressor, RBFRegressor, RidgePolynomialRegressor
 from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.plan.jobs import Job
 from mlsel_plugin.plan.plan import Recipe, last_step
@@ -41,7 +43,7 @@ Answer = tuple[dict[str, Truth], dict[str, Responses]]
 
 
 def size_parameter(recipe: Recipe) -> str | None:
-    """The name in θ, if any, whose smaller values come free after a larger one."""
+    """Return the searched parameter that counts an ensemble's members: one large fit serves smaller ones."""
     prefix, model = last_step(recipe.model)
     name = prefix + ENSEMBLES[type(model)][0] if type(model) in ENSEMBLES else None
     return name if name and recipe.space.dimensions(name) else None
@@ -51,21 +53,24 @@ def size_parameter(recipe: Recipe) -> str | None:
 class _Basis:
     """One QR decomposition of a polynomial design, whose first columns are those of every lower degree."""
 
-    q: Any
-    r: Any
-    projected: Any
-    designs: dict[str, Any]
+    q: Floats
+    r: Floats
+    projected: Floats
+    designs: dict[str, Floats]
     features: int
-    sound_columns: int
+    sound_columns: int  # how many leading columns are well conditioned
 
 
 class Shortcuts:
+    """Answers a job without a fit of its own, where that gives the same numbers."""
+
     def __init__(self, stager: Stager) -> None:
         self.stager, self.plan = stager, stager.plan
-        self.largest: tuple[Any, int, Any] = (None, 0, None)
+        self.largest: tuple[Hashable, int, BaseEstimator | None] = (None, 0, None)
 
     def answer(self, chain: Chain, job: Job) -> Answer | None:
-        if chain.recipe.fit_params or chain.recipe.early_stopping:
+        """Return the targets and predictions of a job's rows, or None if no shortcut applies."""
+        if chain.recipe.fit_params or chain.recipe.early_stopping or has_requests(chain.last):
             return None
         model = chain.last
         if type(model) is PolynomialRegressor and (left_out := self._leave_one_out(chain, job)):
@@ -141,7 +146,7 @@ class Shortcuts:
         columns = 1 + chain.last.n_terms(basis.features) if basis else 0
         return (basis if basis and columns <= basis.sound_columns else None), columns
 
-    def _decompose(self, template: Any, stage: Stage, degrees: list[Any]) -> _Basis | None:
+    def _decompose(self, template: PolynomialRegressor, stage: Stage, degrees: list[Any]) -> _Basis | None:
         X, truth = stage.features["fit"], stage.truth["fit"]
         if not all(type(degree) is int and degree >= 0 for degree in degrees) or len(np.shape(X)) != 2:
             return None
@@ -169,12 +174,12 @@ class Shortcuts:
         if self.largest[0] != key or self.largest[1] < size:
             self.largest = (None, 0, None)  # frees the last ensemble before the next one grows
             self.largest = (key, size, self.stager.fit_last(chain, stage))
-        model = copy.copy(self.largest[2])
+        model: BaseEstimator = copy.copy(self.largest[2])
         vars(model).update({parameter: size, members: getattr(model, members)[:size]})
         return {
             part: ModelResponses(model, partial(stage.copy_of, part), stage.truth[part]) for part in PARTS
         }
 
 
-def _predicted(values: Any) -> Responses:
+def _predicted(values: Floats) -> Responses:
     return Responses({"prediction": finite(values)})

@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,24 +10,26 @@ import numpy as np
 import pandas as pd
 from cachetools import LRUCache
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from mlsel_plugin.data.dataset import Rows, take
+from mlsel_plugin.fitting import named_columns, routing
 from mlsel_plugin.fitting.conditions import convergence_flag
 from mlsel_plugin.metrics.responses import Truth
-from mlsel_plugin.models.preprocessing import Preprocessor
+from mlsel_plugin.models.preprocessing import Features
 from mlsel_plugin.models.wrappers import NumberedClasses
 from mlsel_plugin.plan.boosters import library, stop_early
 from mlsel_plugin.plan.jobs import Theta
-from mlsel_plugin.plan.plan import Plan, Recipe, configured, last_step
+from mlsel_plugin.plan.plan import Plan, Recipe, configured
 from mlsel_plugin.splitting.divider import Divider
 from mlsel_plugin.splitting.splits import Fold
 
 CACHE_BYTES = 256 * 2**20
 PREPROCESS = "mlsel_preprocess"
-Place = tuple[Fold, int | None]
+Place = tuple[Fold, int | None]  # an outer fold, and one of its inner splits or None for the whole
+Step = tuple[str, BaseEstimator]  # the estimator may also be None or "passthrough"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,17 +39,18 @@ class Chain:
     candidate: str
     recipe: Recipe
     theta: Theta
-    model: Any
-    steps: list[tuple[str, Any]]
+    model: BaseEstimator
+    steps: list[Step]
     keys: list[Hashable]  # for each leading step, the part of θ that touches it or an earlier one
     pairwise: bool
 
     @property
-    def last(self) -> Any:
+    def last(self) -> BaseEstimator:
+        """The step that predicts."""
         return self.steps[-1][1]
 
     def params_of(self, step: str) -> dict[str, Any]:
-        """The fit_params for one step. Those that name no step are for the last."""
+        """Return the fit_params for one step. Those that name no step are for the last."""
         named = tuple(f"{name}__" for name, _ in self.steps) if type(self.model) is Pipeline else ()
         return {
             name.partition("__")[2] if name.startswith(named) else name: value
@@ -63,32 +66,39 @@ class Stage:
     key: Hashable
     rows: dict[str, Rows]
     truth: dict[str, Truth]
-    features: dict[str, Any]
-    steps: tuple[tuple[str, Any], ...] = ()
+    features: dict[str, Features]
+    steps: tuple[Step, ...] = ()
     unconverged: bool = False
 
-    def copy_of(self, part: str) -> Any:
-        """A step may write into what it is given."""
+    def copy_of(self, part: str) -> Features:
+        """Return a copy of one part's features, since a step may write into what it is given."""
         X = self.features[part]
         return X.copy(order="K") if isinstance(X, np.ndarray) else X.copy() if hasattr(X, "copy") else X
 
 
 class Stager:
+    """Fits the steps of chains, and keeps each stage for the next fit that needs it."""
+
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.cache: Any = LRUCache(CACHE_BYTES if plan.shortcuts else 0, getsizeof=lambda entry: entry[1])
-        self.chains: Any = LRUCache(256)
+        self.cache: LRUCache[Hashable, tuple[Any, int]] = LRUCache(
+            CACHE_BYTES if plan.shortcuts else 0, getsizeof=lambda entry: entry[1]
+        )
+        self.chains: LRUCache[Hashable, Chain] = LRUCache(256)
         self.seeds_numpy = True
 
     def recall(self, key: Hashable) -> Any:
+        """Return the value that was kept under `key`, or None."""
         return self.cache.get(key, (None,))[0]
 
-    def keep(self, key: Hashable, value: Any, arrays: Any) -> None:
+    def keep(self, key: Hashable, value: Any, arrays: Iterable[Features]) -> None:
+        """Keep a value if there is room. Its size is that of its `arrays`."""
         size = 2000 + sum({id(array): _bytes(array) for array in arrays}.values())
         if size <= self.cache.maxsize:
             self.cache[key] = value, size
 
     def chain(self, candidate: str, recipe: Recipe, theta: Theta) -> Chain:
+        """Return the steps of a candidate with θ set."""
         if (candidate, theta.key) not in self.chains:
             model = configured(recipe.model, theta.values, self.plan.seed, self.plan.threads)
             steps = list(model.steps) if type(model) is Pipeline else [("model", model)]
@@ -97,15 +107,16 @@ class Stager:
                 later = {name for name, _ in steps[position + 1 :]}
                 keys.append(tuple(i for i in theta.marks.items() if i[0].partition("__")[0] not in later))
             if recipe.preprocess:
-                steps, keys = [(PREPROCESS, Preprocessor(recipe.preprocess)), *steps], [(), *keys]
+                preprocessor = named_columns.preprocessor_for(model, recipe.preprocess)
+                steps = [(PREPROCESS, preprocessor), *steps]
+                keys = [(preprocessor.as_table, preprocessor.unencoded, key) for key in [(), *keys]]
             first = next(step for _, step in steps if step not in (None, "passthrough"))
             pairwise = hasattr(first, "__sklearn_tags__") and get_tags(first).input_tags.pairwise
             self.chains[candidate, theta.key] = Chain(candidate, recipe, theta, model, steps, keys, pairwise)
-        chain: Chain = self.chains[candidate, theta.key]
-        return chain
+        return self.chains[candidate, theta.key]
 
     def stage(self, chain: Chain, place: Place, depth: int | None = None) -> Stage:
-        """The rows after `depth` steps: by default, as the last step gets them."""
+        """Return the rows after `depth` steps: by default, as the last step gets them."""
         depth = len(chain.keys) if depth is None else depth
         key = (chain.candidate, place, chain.pairwise, depth, chain.keys[depth - 1] if depth else None)
         stage: Stage | None = self.recall(key)
@@ -118,11 +129,12 @@ class Stager:
         convergence_flag.unconverged |= stage.unconverged
         return stage
 
-    def fit_last(self, chain: Chain, stage: Stage) -> Any:
-        model, truth = _unfitted_copy(chain.last), stage.truth["fit"]
+    def fit_last(self, chain: Chain, stage: Stage) -> BaseEstimator:
+        """Return the last step, fitted on the stage's rows."""
+        model, truth = self._copy_for(chain.last, stage), stage.truth["fit"]
         params = self._sliced(chain.params_of(chain.steps[-1][0]), stage.rows["fit"])
-        if truth.weights is not None:
-            params[f"{last_step(model)[0]}sample_weight"] = truth.weights.copy()
+        if truth.weights is not None or params:
+            params = routing.for_last_step(model, params, truth.weights, [step for _, step in stage.steps])
         if stopping := chain.recipe.early_stopping:
             stop = stage.truth["stop"]
             extra = stop_early(model, stopping.rounds, stage.copy_of("stop"), stop.y, stop.weights)
@@ -135,13 +147,14 @@ class Stager:
         model.fit(stage.copy_of("fit"), truth.y.copy(), **params)
         return model
 
-    def assemble(self, chain: Chain, stage: Stage, last: Any) -> Any:
-        """The fitted model that takes raw rows."""
+    def assemble(self, chain: Chain, stage: Stage, last: BaseEstimator) -> BaseEstimator:
+        """Return the whole fitted model, which takes raw rows."""
         if not stage.steps and type(chain.model) is not Pipeline:
             return last
         return Pipeline([*stage.steps, (chain.steps[-1][0], last)])
 
-    def raw(self, chain: Chain, rows: Rows, fitted_on: Rows) -> Any:
+    def raw(self, chain: Chain, rows: Rows, fitted_on: Rows) -> Features:
+        """Return the features of `rows` before any step."""
         return self.plan.data.features(rows, fitted_on if chain.pairwise else None)
 
     def _slice(self, chain: Chain, place: Place, key: Hashable) -> Stage:
@@ -160,8 +173,11 @@ class Stager:
         name, step = chain.steps[position]
         features = stage.features
         if step not in (None, "passthrough"):
-            step, y = _unfitted_copy(step), stage.truth["fit"].y.copy()
+            step, y = self._copy_for(step, stage), stage.truth["fit"].y.copy()
             params = self._sliced(chain.params_of(name), stage.rows["fit"])
+            if (weights := stage.truth["fit"].weights) is not None or chain.recipe.fit_params:
+                shared = self._sliced(chain.params_of(chain.steps[-1][0]), stage.rows["fit"])
+                params = routing.requested_by(step, shared, weights) | params
             self._seed()
             if hasattr(step, "fit_transform"):
                 fitted = step.fit_transform(stage.copy_of("fit"), y, **params)
@@ -176,31 +192,51 @@ class Stager:
             stage, key=key, features=features, steps=steps, unconverged=convergence_flag.unconverged
         )
 
-    def _sliced(self, params: dict[str, Any], rows: Rows) -> dict[str, Any]:
-        def is_by_row(value: Any) -> bool:
-            length = len(value) if isinstance(value, list) else getattr(value, "shape", ())[:1]
-            return length in (len(self.plan.data), (len(self.plan.data),))
+    def _copy_for(self, step: BaseEstimator, stage: Stage) -> BaseEstimator:
+        """An unfitted copy of the step that comes after `stage`."""
+        step = _unfitted_copy(step)
+        name, before = next(
+            (s for s in reversed(stage.steps) if s[1] not in (None, "passthrough")), ("", None)
+        )
+        if name == PREPROCESS and before is not None and before.as_table:
+            named_columns.pass_on_encoded(step, before)
+        return step
 
-        return {name: take(value, rows) if is_by_row(value) else value for name, value in params.items()}
+    def _sliced(self, params: dict[str, Any], rows: Rows) -> dict[str, Any]:
+        """Cut each value that has one entry for each row, with or without the rows that had no target."""
+        data = self.plan.data
+
+        def sliced(value: Any) -> Any:
+            shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())[:1]
+            if shape == (len(data),):
+                return take(value, rows)
+            if shape == (len(data) + len(data.dropped),):
+                return take(value, np.delete(np.arange(shape[0]), data.dropped)[rows])
+            return value
+
+        return {name: sliced(value) for name, value in params.items()}
 
     def _seed(self) -> None:
         if self.seeds_numpy:
             np.random.seed(self.plan.seed)
 
 
-def _unfitted_copy(step: Any) -> Any:
-    """`clone` reads the class's signature twice, which takes a tenth of a quick fit's time."""
+def _unfitted_copy(step: BaseEstimator) -> BaseEstimator:
+    """Copy a step, without `clone` where that is safe.
+
+    `clone` reads the class's signature twice, which takes a tenth of a quick fit's time.
+    """
     is_own = type(step).__module__.startswith("sklearn.")
     is_flat = is_own and all(isinstance(value, str | int | float | None) for value in vars(step).values())
     return copy.copy(step) if is_flat else clone(step)
 
 
-def _is_numbered(labels: Any) -> bool:
+def _is_numbered(labels: np.ndarray) -> bool:
     classes = np.unique(labels)
     return classes.dtype.kind in "iu" and np.array_equal(classes, np.arange(len(classes)))
 
 
-def _bytes(X: Any) -> int:
+def _bytes(X: Features) -> int:
     if sparse.issparse(X):
         return 12 * int(X.nnz)
     if isinstance(X, pd.DataFrame):

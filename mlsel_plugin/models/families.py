@@ -1,14 +1,15 @@
 """The built-in families: linear models on a polynomial or radial basis."""
 
+from collections.abc import Sequence
 from itertools import combinations_with_replacement
 from math import comb
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
 from numpy.polynomial.polynomial import polyvander
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import linalg
 from scipy.spatial.distance import cdist
 from sklearn.base import BaseEstimator, RegressorMixin
@@ -37,6 +38,7 @@ class RidgePath:
             self.directions = vt.T[np.argsort(order)]
 
     def solve(self, alpha: float) -> tuple[Floats, float]:
+        """Return the coefficients and the intercept for the penalty `alpha`."""
         s = self.singular
         usable = s > (0 if alpha else self.noise * s.max(initial=0))
         gain = np.divide(s, s * s + alpha, out=np.zeros_like(s), where=usable)
@@ -49,45 +51,50 @@ class BasisRegressor(RegressorMixin, BaseEstimator):
 
     max_design_mb: float
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         self.coef_, self.intercept_ = self.decompose(X, y, sample_weight).solve(self.penalty())
         return self
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
         prediction: Floats = self.design(X) @ self.coef_ + self.intercept_
         return prediction
 
-    def decompose(self, X: Any, y: Any, sample_weight: Any = None) -> RidgePath:
-        """The part of fitting that is the same for every positive penalty."""
-        X, y, weights = self.fit_basis(X, y, sample_weight)
-        return RidgePath(self._expand(X), y, weights)
+    def decompose(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> RidgePath:
+        """Do the part of fitting that is the same for every positive penalty."""
+        standard, targets, weights = self.fit_basis(X, y, sample_weight)
+        return RidgePath(self._expand(standard), targets, weights)
 
-    def fit_basis(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Floats, Floats, Floats]:
-        """Learn the basis, and return the standardised inputs, targets and weights that count."""
-        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
-        weights = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
-        self.check_size(*X.shape)
-        X, y, weights = X[weights > 0], y[weights > 0].astype(float), weights[weights > 0]
-        self.mean_ = np.average(X, axis=0, weights=weights)
-        spread = np.sqrt(np.average((X - self.mean_) ** 2, axis=0, weights=weights))
-        self.scale_ = np.where(np.ptp(X, axis=0) > 0, spread, 1.0)
-        standard = (X - self.mean_) / self.scale_
+    def fit_basis(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> tuple[Floats, Floats, Floats]:
+        """Learn the basis, and return the standardised inputs, targets and weights of the rows that weigh."""
+        rows, targets = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+        weights = _check_sample_weight(sample_weight, rows, dtype=np.float64, ensure_non_negative=True)
+        self.check_size(*rows.shape)
+        rows, targets, weights = rows[weights > 0], targets[weights > 0].astype(float), weights[weights > 0]
+        self.mean_ = np.average(rows, axis=0, weights=weights)
+        spread = np.sqrt(np.average((rows - self.mean_) ** 2, axis=0, weights=weights))
+        self.scale_ = np.where(np.ptp(rows, axis=0) > 0, spread, 1.0)
+        standard = (rows - self.mean_) / self.scale_
         self._place_basis(standard, weights)
-        return standard, y, weights
+        return standard, targets, weights
 
-    def design(self, X: Any) -> Floats:
+    def design(self, X: ArrayLike) -> Floats:
+        """Return the value of each basis function for each row."""
         return self._expand(
             (validate_data(self, X, dtype=np.float64, reset=False) - self.mean_) / self.scale_
         )
 
     def penalty(self) -> float:
+        """Return `alpha`, or 0 for a family without it."""
         alpha = getattr(self, "alpha", 0.0)
         if not (isinstance(alpha, Real) and 0 <= float(alpha) < np.inf):
             raise ValueError(f"alpha must be a finite number, 0 or more, not {alpha!r}.")
         return float(alpha)
 
     def check_size(self, rows: int, features: int) -> None:
+        """Raise if the design would be larger than `max_design_mb`."""
         columns = self.n_terms(features)
         if rows * columns * 8 > self.max_design_mb * 2**20:
             raise ValueError(
@@ -97,6 +104,7 @@ class BasisRegressor(RegressorMixin, BaseEstimator):
             )
 
     def n_terms(self, features: int) -> int:
+        """Return the number of basis functions."""
         raise NotImplementedError
 
     def _place_basis(self, standard: Floats, weights: Floats) -> None:
@@ -141,6 +149,10 @@ class _Polynomial(BasisRegressor):
 class PolynomialRegressor(_Polynomial):
     """Least squares on all monomials up to `degree`.
 
+    Args:
+        degree: The highest total power of a monomial.
+        max_design_mb: A fit whose design matrix would be larger is refused.
+
     >>> PolynomialRegressor(degree=2).fit([[0], [1], [2]], [0, 1, 4]).predict([[3]]).round(6)
     array([9.])
     """
@@ -151,7 +163,16 @@ class PolynomialRegressor(_Polynomial):
 
 
 class RidgePolynomialRegressor(_Polynomial):
-    """Least squares on all monomials of the standardised inputs up to `degree`, plus `alpha` * |w|^2."""
+    """Least squares on all monomials of the standardised inputs up to `degree`, plus `alpha` * |w|^2.
+
+    Args:
+        degree: The highest total power of a monomial.
+        alpha: The strength of the penalty. The intercept is not penalised.
+        max_design_mb: A fit whose design matrix would be larger is refused.
+
+    >>> RidgePolynomialRegressor(degree=1, alpha=3).fit([[0], [1], [2]], [0, 2, 4]).predict([[2]]).round(6)
+    array([3.])
+    """
 
     def __init__(self, degree: int = 2, alpha: float = 1.0, max_design_mb: float = 1024) -> None:
         self.degree = degree
@@ -160,9 +181,19 @@ class RidgePolynomialRegressor(_Polynomial):
 
 
 class RBFRegressor(BasisRegressor):
-    """w0 + sum of w_j * exp(-|x - centre_j|^2 / width_j), on standardised inputs.
+    """Radial basis functions on standardised inputs: w0 + sum of w_j * exp(-|x - centre_j|^2 / width_j).
 
-    The centres come from k-means and share one `width`, unless `centers` and `widths` give each of them.
+    Args:
+        n_centers: The number of centres that k-means finds.
+        width: The width that all centres share.
+        alpha: The strength of the penalty on w.
+        centers: The centres themselves, in place of k-means.
+        widths: One width for each centre, in place of `width`.
+        random_state: The seed of k-means.
+        max_design_mb: A fit whose design matrix would be larger is refused.
+
+    >>> RBFRegressor(3, width=1, alpha=0).fit([[0], [1], [2]], [1, 5, 2]).predict([[1]]).round(6)
+    array([5.])
     """
 
     def __init__(
@@ -170,9 +201,9 @@ class RBFRegressor(BasisRegressor):
         n_centers: int = 20,
         width: float = 10.0,
         alpha: float = 1e-3,
-        centers: Any = None,
-        widths: Any = None,
-        random_state: Any = None,
+        centers: Sequence[ArrayLike] | None = None,
+        widths: ArrayLike | None = None,
+        random_state: int | np.random.RandomState | None = None,
         max_design_mb: float = 1024,
     ) -> None:
         self.n_centers = n_centers

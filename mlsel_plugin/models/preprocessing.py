@@ -1,8 +1,9 @@
-"""`preprocess: auto`: raw rows in, numbers out, with everything learned from the training rows."""
+"""`preprocess: auto`: turn raw rows into numbers, with everything learned from the training rows."""
 
 import re
 import warnings
-from typing import Any, Self
+from collections.abc import Hashable
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,17 +17,20 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, OneHotEncoder, Ord
 MOST_CATEGORIES = 100
 MOST_CATEGORIES_FOR_TREES = 16
 MOST_WORDS = 300
-DATE_PARTS = 4
+DATE_PARTS = ("", "_month", "_weekday", "_hour")
+
+Features: TypeAlias = Any  # a pandas, polars or Arrow table, an array, a sparse matrix or a list
 
 
-def as_frame(X: Any) -> Any:
+def as_frame(X: Features) -> pd.DataFrame:
+    """Return dense features as a pandas DataFrame."""
     if isinstance(X, pd.DataFrame):
         return X
     return X.to_pandas() if hasattr(X, "to_pandas") and hasattr(X, "columns") else pd.DataFrame(X)
 
 
-def kind_of(column: Any) -> str:
-    """One of "number", "date", "text" and "category"."""
+def kind_of(column: pd.Series) -> str:
+    """Return how a column is encoded: as "number", "date", "text" or "category"."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "category"
     if pd.api.types.is_numeric_dtype(column):
@@ -41,8 +45,8 @@ def kind_of(column: Any) -> str:
     return "text" if varied and sample.str.count(r"\w\w+").mean() >= 3 else "category"
 
 
-def encoded_width(frame: Any) -> int:
-    """An upper bound on the columns that `Preprocessor` makes."""
+def encoded_width(frame: pd.DataFrame) -> int:
+    """Return an upper bound on the number of columns that `Preprocessor` makes."""
     width = 0
     for _, column in frame.items():
         kind = kind_of(column)
@@ -51,38 +55,38 @@ def encoded_width(frame: Any) -> int:
         elif kind == "text":
             width += MOST_WORDS
         else:
-            width += (DATE_PARTS if kind == "date" else 1) * (1 + bool(column.hasnans))
+            width += (len(DATE_PARTS) if kind == "date" else 1) * (1 + bool(column.hasnans))
     return width
 
 
-def _label(value: Any) -> str:
-    # A code is the same category whether it arrives as 7, 7.0 or "7".
+def as_label(value: Any) -> str:
+    """Return a category as text. A code is the same category whether it arrives as 7, 7.0 or "7"."""
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
-def _bare(label: str) -> str:
-    """A code as it is once a spreadsheet or pandas has taken it for a number: "01234" and "1234.0" alike."""
+def bare_code(label: str) -> str:
+    """Return a code as it is once it was taken for a number: "1234" for both "01234" and "1234.0"."""
     return whole[1] if (whole := re.fullmatch(r"0*(\d+)(?:\.0*)?", label)) else label
 
 
-def _labels(column: Any, spellings: dict[str, str] | None = None) -> Any:
+def _labels(column: pd.Series, spellings: dict[str, str] | None = None) -> pd.Series:
     codes, values = pd.factorize(column)
-    labels = list(map(_label, values))
+    labels = list(map(as_label, values))
     if spellings:
-        if labels and not any(label in spellings or _bare(label) in spellings for label in labels):
+        if labels and not any(label in spellings or bare_code(label) in spellings for label in labels):
             warnings.warn(
                 f'No value of "{column.name}", such as "{labels[0]}", was seen in training.', stacklevel=2
             )
-        labels = [spellings.get(label, spellings.get(_bare(label), label)) for label in labels]
+        labels = [spellings.get(label, spellings.get(bare_code(label), label)) for label in labels]
     return pd.Series(np.array([*labels, ""], dtype=object)[codes], dtype=object)
 
 
-def _spellings(column: Any) -> dict[str, str]:
+def _spellings(column: pd.Series) -> dict[str, str]:
     seen = _labels(column).unique()
-    return {_bare(label): label for label in seen} | {label: label for label in seen}
+    return {bare_code(label): label for label in seen} | {label: label for label in seen}
 
 
-def _numbers(column: Any, kind: str) -> list[Any]:
+def _numbers(column: pd.Series, kind: str) -> list[np.ndarray]:
     try:
         return _parts(column, kind)
     except (ValueError, TypeError):
@@ -90,7 +94,7 @@ def _numbers(column: Any, kind: str) -> list[Any]:
         raise ValueError(f'The column "{column.name}" must hold {form}, as it did in training.') from None
 
 
-def _parts(column: Any, kind: str) -> list[Any]:
+def _parts(column: pd.Series, kind: str) -> list[np.ndarray]:
     if kind == "date":
         moments = pd.to_datetime(column, utc=True, format="ISO8601")
         days = (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds() / 86400
@@ -105,19 +109,30 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
 
     `style` suits the model: "standard" scales to mean 0 and variance 1, "positive" to the range 0 to 1,
     "unscaled" not at all, and "trees" also numbers the categories of a column that has many.
+
+    With `as_table`, the result is a DataFrame, for a next step that picks columns by name. The columns of
+    categories or text that are listed in `unencoded` keep their labels, for that step to encode.
     """
 
-    def __init__(self, style: str = "standard") -> None:
-        self.style = style
+    # For a model that was pickled before these parameters existed.
+    as_table = False
+    unencoded: tuple[Hashable, ...] = ()
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def __init__(
+        self, style: str = "standard", as_table: bool = False, unencoded: tuple[Hashable, ...] = ()
+    ) -> None:
+        self.style = style
+        self.as_table = as_table
+        self.unencoded = unencoded
+
+    def fit(self, X: Features, y: np.ndarray | None = None) -> Self:
         if sparse.issparse(X):
             self.sparse_scaler_ = MaxAbsScaler().fit(X)
             return self
         frame = as_frame(X)
         self.kinds_ = {name: kind_of(column) for name, column in frame.items()}
         self.encoders_ = {
-            name: self._encoder(_labels(frame[name]), kind)
+            name: None if name in self.unencoded else self._encoder(_labels(frame[name]), kind)
             for name, kind in self.kinds_.items()
             if kind in ("category", "text")
         }
@@ -132,7 +147,7 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
             self.number_steps_ = steps.fit(self._number_block(frame))
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Features) -> Features:
         if hasattr(self, "sparse_scaler_"):
             return self.sparse_scaler_.transform(X)
         frame = as_frame(X)
@@ -143,17 +158,58 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         blocks = [self.number_steps_.transform(self._number_block(frame))] if self.number_steps_ else []
         for name, encoder in self.encoders_.items():
             labels = _labels(frame[name], self.spellings_.get(name)).to_numpy()
-            is_text = self.kinds_[name] == "text"
-            blocks.append(
-                encoder.transform(labels).toarray() if is_text else encoder.transform(labels[:, None])
-            )
+            if encoder is None:
+                blocks.append(labels[:, None])
+            elif self.kinds_[name] == "text":
+                blocks.append(encoder.transform(labels).toarray())
+            else:
+                blocks.append(encoder.transform(labels[:, None]))
+        if self.as_table:
+            table = pd.concat(map(pd.DataFrame, blocks), axis=1)
+            return table.set_axis(self.get_feature_names_out(), axis=1)
         return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
 
-    def _number_block(self, frame: Any) -> Any:
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the name of each column that `transform` makes, such as "size" and "town_Oslo"."""
+        if hasattr(self, "sparse_scaler_"):
+            names: np.ndarray = self.sparse_scaler_.get_feature_names_out(input_features)
+            return names
+        return np.array(list(self.sources()), dtype=object)
+
+    def sources(self) -> dict[str, Hashable]:
+        """Return, for the name of each column that `transform` makes, the column that it is made from."""
+        made = [
+            (f"{name}{part}", name)
+            for name, kind in self.kinds_.items()
+            if name not in self.encoders_
+            for part in (DATE_PARTS if kind == "date" else [""])
+        ]
+        if self.number_steps_:
+            made += [
+                (f"{made[k][0]}_missing", made[k][1]) for k in self.number_steps_[0].indicator_.features_
+            ]
+        for name, encoder in self.encoders_.items():
+            if self.kinds_[name] == "text" and encoder is not None:
+                made += [(f"{name}_{word}", name) for word in encoder.get_feature_names_out()]
+            else:
+                made += [
+                    (own, name)
+                    for own in (encoder.get_feature_names_out([str(name)]) if encoder else [str(name)])
+                ]
+        # A made name such as "day_month" gives way to a column that already has it.
+        sources: dict[str, Hashable] = {}
+        given = {str(name) for name in self.kinds_}
+        for own, source in made:
+            while own in sources or (own in given and own != str(source)):
+                own += "_"
+            sources[own] = source
+        return sources
+
+    def _number_block(self, frame: pd.DataFrame) -> np.ndarray:
         columns = [(name, kind) for name, kind in self.kinds_.items() if name not in self.encoders_]
         return np.array([part for name, kind in columns for part in _numbers(frame[name], kind)]).T
 
-    def _encoder(self, labels: Any, kind: str) -> Any:
+    def _encoder(self, labels: pd.Series, kind: str) -> TransformerMixin:
         if kind == "text":
             return TfidfVectorizer(max_features=MOST_WORDS).fit(labels)
         # Categories seen once share one code, so that an id cannot be learned by heart.
