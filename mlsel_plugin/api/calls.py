@@ -201,6 +201,7 @@ def load(run_id: str, *, tracking_uri: str | None = None) -> Result:
     >>> result = mlsel.load("3f2a9c41")  # doctest: +SKIP
     >>> result.model.predict(X)  # doctest: +SKIP
     """
+    from mlsel_plugin.tracking.models import DeliveredModel
     from mlsel_plugin.tracking.reading import LoggedStudy
 
     logged = LoggedStudy.find(run_id, tracking_uri)
@@ -210,7 +211,7 @@ def load(run_id: str, *, tracking_uri: str | None = None) -> Result:
         logged.model_uri,
         True,
         reopened(logged.record),
-        lambda: logged.served_model().model,
+        lambda: DeliveredModel.of_study(logged).estimator,
     )
 
 

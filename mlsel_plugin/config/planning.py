@@ -10,6 +10,7 @@ import sklearn
 from mlsel_plugin.config.built_in import default_candidates
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.checks import check_plan, example_models, idle_weights, rare_classes, task_of
+from mlsel_plugin.config.model_warnings import fitted_candidates, words_like_gaps
 from mlsel_plugin.config.recipes import SAMPLERS, estimator_of, make_recipe
 from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
@@ -66,6 +67,8 @@ def prepare(inputs: Inputs, settings: Settings) -> Study:
         *find_leaks(data, inputs.unused, splits),
         *rare_classes(plan),
         *idle_weights(plan),
+        *fitted_candidates(plan, settings.candidates),
+        *words_like_gaps(plan),
     ]
     if data.dropped:
         findings.append(

@@ -2,7 +2,8 @@
 
 import io
 import sys
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -17,26 +18,38 @@ ALWAYS = {
     "scipy": "scipy",
     "sklearn": "scikit-learn",
 }
+WITH_STATE_SETTER = 6  # the length of a reduce tuple whose last item is a function that sets the state
 
 
-class _Listening(cloudpickle.Pickler):  # type: ignore[misc]
+class _PackageRecorder(cloudpickle.Pickler):  # type: ignore[misc]
+    """A pickler that notes each package whose code the value uses."""
+
     packages: set[str]
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type | FunctionType | ModuleType):
             module = value.__name__ if isinstance(value, ModuleType) else value.__module__
             self.packages.add(str(module).partition(".")[0])
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) == WITH_STATE_SETTER:
+            return (*reduced[:-1], partial(_fill_new_class, reduced[-1]))
+        return reduced
+
+
+def _fill_new_class(fill: Callable[[type, Any], None], made: type, state: Any) -> None:
+    """In the process that pickled a class, cloudpickle finds that class again. Do not overwrite it there."""
+    if getattr(sys.modules.get(made.__module__), made.__name__, None) is not made:
+        fill(made, state)
 
 
 def dumps(value: Any) -> tuple[bytes, list[str]]:
-    """The pickle, and its exact requirements. Code that pip cannot install travels by value."""
+    """Return the pickle and its exact requirements. Code that pip cannot install is put in the pickle."""
     carried: set[str] = set()
     users_own = set(cloudpickle.list_registry_pickle_by_value())
     try:
         while True:
             buffer = io.BytesIO()
-            pickler = _Listening(buffer)
+            pickler = _PackageRecorder(buffer)
             pickler.packages = set(ALWAYS)
             pickler.dump(value)
             packages = (pickler.packages & set(sys.modules)) - sys.stdlib_module_names - {"__main__"}
@@ -52,7 +65,13 @@ def dumps(value: Any) -> tuple[bytes, list[str]]:
             cloudpickle.unregister_pickle_by_value(sys.modules[name])
 
 
+def to_bytes(value: Any) -> bytes:
+    """Return the pickle alone."""
+    return dumps(value)[0]
+
+
 def _distribution(package: str) -> str | None:
+    """The name under which pip installs a package, or None if pip cannot."""
     if package in ALWAYS or package == "mlsel_plugin":
         return ALWAYS.get(package)
     # A user's own module may share its name with an installed one, or be installed only as a link.
@@ -65,5 +84,5 @@ def _distribution(package: str) -> str | None:
 
 
 @cache
-def _installed() -> Any:
+def _installed() -> Mapping[str, list[str]]:
     return metadata.packages_distributions()

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 
 from mlsel_plugin.config.planning import Study
 from mlsel_plugin.config.studyfile import Origin
+from mlsel_plugin.delivery.shipping import check_loggable, deliver
 from mlsel_plugin.errors import Halted, MlselError, StudyFailed
 from mlsel_plugin.execution.executors import ClosableExecutor
 from mlsel_plugin.journal.facts import Ending
@@ -63,6 +64,7 @@ def run_tracked(
 ) -> Finished:
     """Run a study from its journal. A new study is one whose journal is still empty."""
     setup = _resumed_setup(study, journal.facts.setup, listener) if journal else describe(study)
+    check_loggable(study, listener.note)
     with in_workspace(journal.facts.workspace if journal else None):
         if journal:
             client = reconnect(journal, study.settings.tracking_uri)
@@ -186,7 +188,8 @@ class _Attempt:
             )
         assert last.chosen is not None
         params = last.chosen.theta.values
-        return Finished(record, place.study, uri, address, evidence.model, params, model_uri, uploaded)
+        model = None if evidence.model is None else deliver(evidence.model, study.plan.data, summary)
+        return Finished(record, place.study, uri, address, model, params, model_uri, uploaded)
 
     def _how_to_resume(self) -> str:
         run_id = self.uploader.place.study

@@ -1,7 +1,5 @@
 """Read studies back from any tracking store, and delete them."""
 
-import json
-import pickle
 import re
 import tempfile
 from collections.abc import Callable
@@ -15,12 +13,10 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run, ViewType
 from mlflow.exceptions import MlflowException
 
-from mlsel_plugin.delivery.shipping import INPUTS_FILE, MODEL_FILE
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.layout.place import link, of_study, search, tagged, url
 from mlsel_plugin.layout.runs import clean_key
 from mlsel_plugin.layout.views import remove_views
-from mlsel_plugin.models.mlsel_serving_v1 import Served
 from mlsel_plugin.record.record import SUMMARY_FILE, Record, check_format
 from mlsel_plugin.tracking.artifacts import RECORD_FOLDER, repository_at
 from mlsel_plugin.tracking.connection import NoStore, connect, explained, quiet_mlflow, resolve_uri, storable
@@ -140,17 +136,6 @@ class LoggedStudy:
         """Return a local copy of a file of the record, or None if there is no such file."""
         path = f"{RECORD_FOLDER}/{name}"
         return self._download(self.run.info.artifact_uri, path) if path in self._files else None
-
-    def served_model(self) -> Served:
-        """This runs code that was logged with the model."""
-        if self.model_uri is None:
-            raise MlselError("The study logged no model. Run it with log_model on.")
-        root = f"{self.run.info.artifact_uri}/model"
-        if self.model_uri.startswith("models:/"):
-            model_id = self.model_uri.removeprefix("models:/")
-            root = self.store.ask(self.store.client.get_logged_model, model_id).artifact_location
-        content, inputs = (self._download(root, f).read_bytes() for f in (MODEL_FILE, INPUTS_FILE))
-        return Served(pickle.loads(content), json.loads(inputs))
 
     def runs(self, view: int = ViewType.ACTIVE_ONLY) -> list[Run]:
         """Return the study's own run and all the runs under it."""

@@ -3,8 +3,10 @@
 import json
 import pickle
 import subprocess
+import threading
 from pathlib import Path
 
+import joblib
 import mlflow
 import numpy as np
 import pytest
@@ -14,13 +16,17 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import mlsel_plugin as mlsel
 from mlsel_plugin import Candidate
+from mlsel_plugin.config.call import study_of
+from mlsel_plugin.delivery import shipping
 from tests.commands import environment_without_mlsel
-from tests.estimators import Moody
+from tests.delivery.frames import save
+from tests.estimators import Moody, Spy
 from tests.servers import HOST, answers, end, free_port, wait_until
-from tests.support import linear_data, messy_table
+from tests.support import linear_data, messy_table, numbered_data
 
 TABLE, Y = messy_table()
 NEW = TABLE.head(4).assign(town=["Oslo", None, "unseen", "Köln"], rooms=[1, None, 2, 3])
@@ -128,3 +134,37 @@ def test_reading_a_study_runs_no_logged_code(client):
     assert loaded.to_dict() == result.to_dict() and "<iframe" in loaded._repr_html_()
     with pytest.raises(pickle.UnpicklingError):
         loaded.model.predict([[0, 0, 0]])
+
+
+def test_a_live_and_a_loaded_model_are_pickled_for_a_process_without_mlsel(uri, without_mlsel):
+    result = deliver(TABLE, Y, Candidate(Moody(), preprocess="auto"))
+    for name, model in {"live": result.model, "loaded": mlsel.load(result.run_id).model}.items():
+        joblib.dump(model, f"{name}.joblib")
+        Path(f"{name}.pkl").write_bytes(pickle.dumps(model))
+    script = """
+import glob, joblib, json, pickle, sys
+rows = pickle.load(sys.stdin.buffer)
+files = glob.glob("l*.pkl") + glob.glob("l*.joblib")
+models = [pickle.loads(pickle.dumps(joblib.load(name))) for name in files]
+print(json.dumps([model.predict(rows).tolist() for model in models]))
+"""
+    answers = subprocess.check_output(["python", "-c", script], input=pickle.dumps(NEW), env=without_mlsel)
+    assert json.loads(answers) == [list(result.model.predict(NEW))] * 4
+
+
+def test_a_model_that_cannot_be_pickled_is_known_before_the_search():
+    lock, notes = threading.Lock(), []
+    candidates = {"m": make_pipeline(FunctionTransformer(lambda X: lock and X), KNeighborsRegressor())}
+    shipping.check_loggable(study_of(*linear_data(), candidates=candidates), notes.append)
+    assert "candidates.m: It cannot be pickled" in notes[0]
+    with pytest.raises(mlsel.MlselError, match="remove register"):
+        shipping.check_loggable(study_of(*linear_data(), candidates=candidates, register="m"), notes.append)
+
+
+def test_a_model_that_changes_when_it_is_saved_is_not_logged():
+    class Forgetful(Spy):
+        def __getstate__(self):
+            return vars(self) | {"shift": 1.0}
+
+    with pytest.raises(ValueError, match="predicts other values"):
+        save(*numbered_data(), Forgetful())

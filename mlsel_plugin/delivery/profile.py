@@ -1,0 +1,182 @@
+"""A summary of a model's training rows, to tell whether new rows have moved or were trained on."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+
+from mlsel_plugin.data.dataset import Dataset
+from mlsel_plugin.models.columns import Column
+from mlsel_plugin.models.inputs import InputDescription
+from mlsel_plugin.models.preprocessing import Features, as_label
+
+PROFILE_FILE, HASHES_FILE = "profile.json", "row_hashes.npy"
+DECILES = np.arange(1, 10) / 10
+NORMAL_DECILES = np.array([-1.282, -0.842, -0.524, -0.253, 0, 0.253, 0.524, 0.842, 1.282])
+MOST_LABELS = 30
+MOST_COLUMNS = 2000
+Hashes = NDArray[np.uint64]
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """The share of rows in each bin of one column. Dates and durations count in seconds, text in characters.
+
+    Numbers have a bin up to each of `edges`, and categories one for each of `labels`. Two bins follow: one
+    for all other values, and one for gaps.
+    """
+
+    kind: str
+    edges: list[float]
+    labels: list[str]
+    shares: list[float]
+
+    @classmethod
+    def learn(cls, values: pd.Series, kind: str, log_rows: bool) -> Self:
+        """Without `log_rows` no edge or label is a row's value: edges come from the mean and the spread."""
+        edges, labels = np.empty(0), []
+        if kind == "category":
+            labels = list(_labels(values).value_counts().index[:MOST_LABELS]) if log_rows else []
+        elif len(numbers := (scale := _on_scale(values, kind))[np.isfinite(scale)]):
+            if log_rows:
+                edges = np.unique(np.quantile(numbers, DECILES))
+            elif np.ptp(numbers):
+                edges = numbers.mean() + numbers.std() * NORMAL_DECILES
+        bins = kind, edges.tolist(), labels
+        return cls(*bins, cls(*bins, []).shares_of(values).tolist())
+
+    def shares_of(self, values: pd.Series) -> NDArray[np.float64]:
+        """Return the share of `values` in each bin."""
+        others = len(self.edges) + len(self.labels)
+        if self.kind == "category":
+            bins = pd.Index(self.labels, dtype=object).get_indexer(_labels(values))
+            bins[bins < 0] = others
+        else:
+            # As float32, so that a value on an edge stays in its bin after a trip through a file.
+            rounded = _rounded(_on_scale(values.dropna(), self.kind))
+            bins = np.searchsorted(_rounded(np.array(self.edges)), rounded)
+        return np.append(np.bincount(bins, minlength=others + 1), values.isna().sum()) / len(values)
+
+    def distance(self, values: pd.Series) -> float:
+        """Return the share of `values` that would have to change bins to look like training: 0 to 1."""
+        return float(np.abs(self.shares_of(values) - self.shares).sum() / 2)
+
+
+@dataclass(frozen=True)
+class TrainingProfile:
+    """Each training column's histogram, and a hash of each training row with its target."""
+
+    rows: int
+    histograms: dict[str, Histogram]
+    repeated: float | None  # the share of training rows that equal another one, as new rows may by chance
+    hashes: Hashes | None  # None under `log_rows: false`, since a guessed row can be checked against them
+
+    @classmethod
+    def learn(cls, inputs: InputDescription, data: Dataset, log_rows: bool) -> Self:
+        """Summarise the rows of a study."""
+        columns = _columns(inputs, data.X)[:MOST_COLUMNS]
+        histograms = {
+            str(v.name): Histogram.learn(v, kind, log_rows) for v, kind in columns if kind != "nested"
+        }
+        if not log_rows:
+            return cls(len(data), histograms, None, None)
+        hashes, times = np.unique(row_hashes(inputs, data.X, data.y), return_counts=True)
+        return cls(len(data), histograms, float(times[times > 1].sum() / len(data)), hashes)
+
+    def distances(self, inputs: InputDescription, X: Features) -> dict[str, float]:
+        """Return how far each column of new rows is from training, from 0 to 1, the farthest first."""
+        columns = {str(values.name): values for values, _ in _columns(inputs, inputs.conform(X))}
+        found = {name: histogram.distance(columns[name]) for name, histogram in self.histograms.items()}
+        return dict(sorted(found.items(), key=lambda item: -item[1]))
+
+    def was_in_training(
+        self, inputs: InputDescription, X: Features, y: ArrayLike
+    ) -> NDArray[np.bool_] | None:
+        """Tell for each new row whether training had its features and target. None if that is unknown."""
+        return None if self.hashes is None else np.isin(row_hashes(inputs, inputs.conform(X), y), self.hashes)
+
+    def save(self, folder: Path) -> None:
+        histograms = {name: asdict(histogram) for name, histogram in self.histograms.items()}
+        facts = {"rows": self.rows, "histograms": histograms, "repeated": self.repeated}
+        (folder / PROFILE_FILE).write_text(json.dumps(facts), encoding="utf-8")
+        if self.hashes is not None:
+            np.save(folder / HASHES_FILE, self.hashes)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self | None:
+        """Return the profile that was saved in `folder`. Models of the first release have none."""
+        if not (folder / PROFILE_FILE).exists():
+            return None
+        facts = json.loads((folder / PROFILE_FILE).read_text(encoding="utf-8"))
+        histograms = {name: Histogram(**fields) for name, fields in facts["histograms"].items()}
+        hashes = np.load(folder / HASHES_FILE) if (folder / HASHES_FILE).exists() else None
+        return cls(facts["rows"], histograms, facts["repeated"], hashes)
+
+
+def row_hashes(inputs: InputDescription, X: Features, y: ArrayLike) -> Hashes:
+    """Hash each row with its target. Stored hashes depend on this function, so it must not change."""
+    parts = [_comparable(values, kind) for values, kind in _columns(inputs, X)]
+    if not parts:
+        parts = [np.array([_spelled(row) for row in X], dtype=object)]
+    for _, target in pd.DataFrame(y).items():
+        numbers = pd.to_numeric(target.astype(object), errors="coerce")
+        parts.append(_comparable(target, "category") if numbers.hasnans else _comparable(numbers, "number"))
+    hashes: Hashes = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(parts))), index=False).to_numpy()
+    return hashes
+
+
+def _columns(inputs: InputDescription, X: Features) -> list[tuple[pd.Series, str]]:
+    """Each column with its kind. Sparse matrices, images and lists of dicts have none."""
+    if inputs.form in ("dicts", "other") or inputs.is_sparse:
+        return []
+    described: list[Column | None] = list(inputs.columns) or [None] * (inputs.width or 0)
+    frame = inputs.typed_frame(X) if inputs.columns else pd.DataFrame(X)
+    return [
+        (values, c.kind if c else "number") for c, (_, values) in zip(described, frame.items(), strict=True)
+    ]
+
+
+def _labels(values: pd.Series) -> pd.Series:
+    return values.dropna().astype(object).map(as_label)
+
+
+def _on_scale(values: pd.Series, kind: str) -> NDArray[np.float64]:
+    if kind == "date":
+        values = pd.to_datetime(values.astype(object), utc=True).dt.tz_convert(None) - np.datetime64(0, "s")
+    if kind in ("date", "duration"):
+        values = pd.to_timedelta(values.astype(object)).dt.total_seconds()
+    elif kind == "text":
+        values = values.astype(object).map(lambda text: len(str(text)), na_action="ignore")
+    numbers: NDArray[np.float64] = values.to_numpy(dtype=float, na_value=np.nan)
+    return numbers
+
+
+def _rounded(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Fractions lose the last digits, which files do not keep. There is one NaN and one zero."""
+    with np.errstate(over="ignore"):
+        rounded = np.where(numbers == np.round(numbers), numbers, numbers.astype(np.float32)) + 0.0
+    return np.where(np.isnan(rounded), np.nan, rounded)
+
+
+def _comparable(values: pd.Series, kind: str) -> np.ndarray:
+    if kind in ("number", "date", "duration"):
+        return _rounded(_on_scale(values, kind))
+    spell = _spelled if kind == "nested" else as_label
+    cells = zip(values, values.isna(), strict=True)
+    return np.array(["" if is_gap else spell(value) for value, is_gap in cells], dtype=object)
+
+
+def _spelled(row: Features) -> str:
+    if sparse.issparse(row):
+        matrix = sparse.coo_array(row)
+        places, numbers = (
+            matrix.coords[-1][matrix.data != 0],
+            _rounded(matrix.data[matrix.data != 0].astype(float)),
+        )
+        return repr(sorted(zip(places.tolist(), numbers.tolist(), strict=True)))
+    return repr(row.tolist() if isinstance(row, np.ndarray) else row)

@@ -1,0 +1,87 @@
+"""Make a fitted estimator read its input as in training, and pickle whole.
+
+The estimator is not wrapped, so that it keeps its class, steps and attributes. Its methods are replaced on
+the one instance, and `clone` and `fit` give an ordinary estimator again.
+"""
+
+import copy
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+import cloudpickle
+from sklearn.base import BaseEstimator
+
+from mlsel_plugin.models.inputs import InputDescription
+from mlsel_plugin.models.preprocessing import Features
+
+METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function", "transform", "score")
+ADDED = (*METHODS, "fit", "mlsel_inputs", "__reduce_ex__", "__getstate__", "__copy__", "__deepcopy__")
+Dumps = Callable[[Any], bytes]
+
+
+def attach(
+    estimator: BaseEstimator, inputs: InputDescription | None, dumps: Dumps = cloudpickle.dumps
+) -> BaseEstimator:
+    """Return a shallow copy of `estimator` that conforms its rows to `inputs`, and is pickled by `dumps`."""
+    model = detach(estimator)
+
+    def fit(*arguments: Any, **keywords: Any) -> BaseEstimator:
+        for name in ADDED:
+            vars(model).pop(name, None)
+        return model.fit(*arguments, **keywords)
+
+    added: dict[str, Any] = {
+        "mlsel_inputs": inputs,
+        "__reduce_ex__": lambda _: (pickle.loads, (dumps(Attached(detach(model), inputs)),)),
+        "__getstate__": lambda: detach(model).__getstate__(),  # for skops, which takes no code
+        "__copy__": lambda: attach(model, inputs, dumps),
+        "__deepcopy__": lambda memo: attach(copy.deepcopy(detach(model), memo), inputs, dumps),
+    }
+    if inputs:
+        added |= {name: _conforming(model, name, inputs) for name in METHODS if hasattr(model, name)}
+        added["fit"] = wraps(model.fit)(fit)
+    vars(model).update(added)
+    return model
+
+
+def detach(model: BaseEstimator) -> BaseEstimator:
+    """Return a shallow copy of the estimator as it was fitted."""
+    added = ADDED if "mlsel_inputs" in vars(model) else ()
+    plain = model.__new__(type(model))
+    vars(plain).update({name: value for name, value in vars(model).items() if name not in added})
+    return plain
+
+
+def inputs_of(model: BaseEstimator) -> InputDescription | None:
+    """Return the description of a delivered model's input. Models of the first release have none."""
+    inputs: InputDescription | None = vars(model).get("mlsel_inputs")
+    return inputs
+
+
+@dataclass(frozen=True)
+class Attached:
+    """A stand-in to pickle: it loads as the estimator with its description attached."""
+
+    estimator: BaseEstimator
+    inputs: InputDescription | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return attach, (self.estimator, self.inputs)
+
+
+def _conforming(model: BaseEstimator, name: str, inputs: InputDescription) -> Callable[..., Any]:
+    @wraps(getattr(model, name))
+    def method(X: Features, *arguments: Any, **keywords: Any) -> Any:
+        rows = inputs.conform(X)
+        try:
+            # The plain estimator, so that one of its methods can call another with rows of its own making.
+            return getattr(detach(model), name)(rows, *arguments, **keywords)
+        except Exception as error:
+            if novelties := inputs.novelties(rows):
+                raise ValueError(f"Unlike in training, {', and '.join(novelties[:5])}. {error}") from error
+            raise
+
+    return method

@@ -1,0 +1,96 @@
+"""mlsel predict: which model, which columns come back, and what a failure leaves."""
+
+import io
+import json
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+
+import mlsel_plugin as mlsel
+from mlsel_plugin.cli import predicting
+from mlsel_plugin.tracking.models import DeliveredModel
+from tests.commands import call, call_json
+from tests.delivery.frames import post
+
+STUDY = """
+data: {path: old.csv, target: y, id: key, read: {decimal: ",", missing: [-999]}}
+protocol: {kind: holdout}
+n_jobs: 1
+report: false
+register: prices
+candidates: {ridge: {model: sklearn.linear_model.Ridge}}
+"""
+TABLE = pd.DataFrame({
+    "key": [f"{k:05}" for k in range(36)],
+    "size": np.where(np.arange(36) == 3, np.nan, np.arange(36) / 4),
+    "region": np.resize(["EU", "NA", "AS"], 36),
+    "day": pd.date_range("2024-01-01", periods=36),
+    "y": np.resize([1.5, 7, 3], 36) + np.arange(36) / 8,
+})  # fmt: skip
+
+
+def write(table, path):
+    table.to_csv(path, sep=";", decimal=",", na_rep="-999", date_format="%d/%m/%Y", index=False)
+
+
+def read(text):
+    return pd.read_csv(io.StringIO(text), dtype={"key": str, "y": str}, keep_default_na=False)
+
+
+def test_a_registered_model_predicts_a_file_in_chunks(client, monkeypatch):
+    monkeypatch.setattr(predicting, "CHUNK_ROWS", 5)
+    write(TABLE, "old.csv")
+    Path("study.yaml").write_text(STUDY)
+    result = mlsel.load(call_json("run", "study.yaml")["run_id"])
+    client.set_registered_model_alias("prices", "champion", "1")
+    # In these rows the day could be the month: only training tells.
+    write(new := TABLE.head(12), "new.csv")
+    due = result.model.predict(new)
+
+    for name in (
+        result.run_id[:8],
+        result.model_uri,
+        "models:/prices/1",
+        "models:/prices/latest",
+        "models:/prices@champion",
+    ):
+        assert DeliveredModel.find(name, None).study.place.study == result.run_id
+    found = read(
+        call("predict", "models:/prices@champion", "new.csv", "--keep", "Y", "--keep", "region").stdout
+    )
+    assert list(found) == ["key", "y", "region", "prediction"]
+    assert found[["key", "region"]].equals(new[["key", "region"]]) and found["y"][0] == "1,5"
+    assert list(found["prediction"]) == pytest.approx(due)
+    records = call_json("predict", result.model_uri, "new.csv")
+    assert [row["key"] for row in records] == list(new["key"])
+    served = post(mlflow.pyfunc.load_model(result.model_uri), Path("new.csv").read_text(), "text/csv")
+    assert served == pytest.approx(due)
+
+    long_ids = pd.array([2**60 + 1, None, *range(10)], dtype="Int64")
+    new.assign(key=long_ids).to_parquet("new.parquet")
+    assert list(read(call("predict", result.run_id, "new.parquet").stdout)["key"][:2]) == [str(2**60 + 1), ""]
+    write(new.drop(columns="key"), "anonymous.csv")
+    assert 'no id column "key"' in call("predict", result.run_id, "anonymous.csv").stderr
+
+    new.assign(day=[*["2024-01-01"] * 11, "soon"]).to_parquet("late.parquet")
+    Path("out").mkdir()
+    Path("out/kept.csv").write_text("earlier")
+    for more in ([], ["-o", "out/kept.csv"], ["-o", "out/new.csv"]):
+        failed = call("predict", result.run_id, "late.parquet", *more, status=2)
+        assert '"day" held dates' in failed.stderr and not failed.stdout
+    assert {file.name: file.read_text() for file in Path("out").iterdir()} == {"kept.csv": "earlier"}
+
+    refusals = {
+        'Did you mean "region"': [result.run_id, "new.csv", "--keep", "regio"],
+        "models:/prices@nobody": ["models:/prices@nobody", "new.csv"],
+        "names no model": ["models:/prices", "new.csv"],
+    }
+    for message, arguments in refusals.items():
+        assert message in call("predict", *arguments, status=2).stderr
+
+    call("delete", result.run_id, "--yes")
+    call("predict", "models:/prices/1", "new.csv", "--json", "-o", "out/new.json")
+    assert json.loads(Path("out/new.json").read_text()) == records
