@@ -112,7 +112,8 @@ def _column(
     if facts["kind"] == "date":
         return DateColumn(of([], "datetime64[us, UTC]").dt.tz_convert(facts["zone"]))
     if labels:
-        return LabelColumn(of([label or None for label in labels], object), "category")
+        # With a gap among them, since the model's own code never takes a gap for a category such as "NA".
+        return LabelColumn(of([*filter(None, labels), None], object), "category")
     if facts["categorical"] and shown and not any(isinstance(value, str) for value in shown):
         return CategoricalColumn(of(shown, "category"))
     was_text = bool(shown) and all(isinstance(v, str) and not re.match(r"\d{4}-|\d\d:|P\d", v) for v in shown)

@@ -118,7 +118,8 @@ def save_model(model: BaseEstimator, data: Dataset, summary: Summary, folder: Pa
 
 def _facts(inputs: InputDescription, summary: Summary) -> dict[str, Any]:
     """What `mlsel predict` needs if the study is gone. Earlier releases read "form" and "columns"."""
-    form = inputs.form if inputs.form in ("frame", "polars", "list") else "array"
+    is_named = inputs.has_names and all(isinstance(column.name, str) for column in inputs.columns)
+    form = inputs.form if is_named or inputs.form == "list" else "array"
     facts = {"form": form, "columns": summary.setup.data.columns}
     return facts | {"read": read_settings(summary), "id": summary.setup.data.roles.get("id")}
 

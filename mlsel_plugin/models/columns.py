@@ -54,9 +54,13 @@ class Column:
 
     def conform(self, values: pd.Series, text_format: TextFormat) -> pd.Series:
         """Return `values` as training would have held them, or raise a ValueError that names the column."""
-        if values.dtype == self.dtype and self.dtype.kind != "O" and not text_format.missing:
+        if self.takes_as_is(values.dtype, text_format):
             return values
         return self._with_gaps(self.convert(_unpacked(values), text_format), values)
+
+    def takes_as_is(self, dtype: Any, text_format: TextFormat) -> bool:
+        """Say whether values of this dtype need no conversion."""
+        return bool(self.dtype.kind != "O" and dtype == self.dtype and not text_format.missing)
 
     def convert(self, values: pd.Series, text_format: TextFormat) -> pd.Series:
         """Convert the values, and leave out the gaps."""
@@ -161,6 +165,8 @@ class LabelColumn(Column):
         self.is_complete = len(kept) == len(counts)
         self.labels = {label: label for label in [*kept, *self.gap_words]}
         self.types = tuple({type(label) for label in counts}) or (str,)
+        stripped = Counter(label.strip() for label in self.labels if isinstance(label, str))
+        self.alike_when_stripped = [label for label, times in stripped.items() if times > 1]
         self.by_spelling: dict[str, list[Any]] = {}
         for label in self.labels:
             for spelling in _spellings(label):
@@ -178,6 +184,9 @@ class LabelColumn(Column):
         marks = [*text_format.missing, *map(str, text_format.missing), *([] if "" in self.labels else [""])]
         given = given[~given.isin(marks)]
         firsts = given.drop_duplicates()
+        if text_format.is_certain and (is_unclear := firsts.isin(self.alike_when_stripped)).any():
+            remedy = "Training also had it with spaces around it, which this file loses. Use Parquet."
+            raise refusal(firsts[is_unclear], "labels", remedy)
         found = {value: self._label(value, firsts, k) for k, value in enumerate(firsts)}
         labels = pd.Series([found[value] for value in given], given.index, dtype=object)
         if len(labels) < len(values) and self.gap_words:

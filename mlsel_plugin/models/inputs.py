@@ -56,6 +56,8 @@ class InputDescription:
             if isinstance(X, pd.DataFrame):
                 return X.to_dict("records") if self.form == "dicts" else X.to_numpy()
             return X
+        if self._is_as_trained(X):
+            return X
         if self.columns:
             return self._in_container(self.typed_frame(X))
         numbers = X if _is_numeric_array(X) else self._in_container(self.typed_frame(X))
@@ -101,6 +103,13 @@ class InputDescription:
             if values.dtype.kind == "f" and np.isinf(values.dropna().to_numpy(dtype=float)).any():
                 found.append(f'"{column.name}" has an infinite value')
         return found
+
+    def _is_as_trained(self, X: Features) -> bool:
+        """Whether the rows are a DataFrame that needs no work, which saves time on a wide one."""
+        if self.form != "frame" or not isinstance(X, pd.DataFrame) or X.shape[1] != self.width:
+            return False
+        pairs = zip(self.columns, X.dtypes.items(), strict=True)
+        return all(name == c.name and c.takes_as_is(dtype, self.text_format) for c, (name, dtype) in pairs)
 
     def _is_unnamed(self, frame: pd.DataFrame) -> bool:
         """Whether the frame was made of an array. A model whose own names are numbers takes it by name."""

@@ -29,6 +29,7 @@ def conformed(trained, given, text_format=None, **more):
         (np.int8([1]), [300], [300]),
         (pd.to_datetime(["2024-01-01"]), ["03.04.2024", "2024-04-03"], pd.to_datetime(["2024-04-03"] * 2)),
         (TOKYO, ["2024-01-31T00:00Z"], TOKYO),
+        (pd.to_timedelta([1], "D"), ["P1DT2H30M", "P-1DT19H0M0S"], pd.to_timedelta([26.5, -5], "h")),
         (["007", "x"], [7.0, 8.0], ["007", "8"]),
         (["1.1", "x"], ["1.10"], ["1.10"]),
         (pd.Categorical([20, 10]), ["30", "10"], [30, 10]),
@@ -67,6 +68,12 @@ def test_a_label_that_was_not_stored_is_not_guessed():
     assert list(conformed(["007", "008", "008"], [8], keeps_rare=False)) == ["008"]
     with pytest.raises(ValueError, match='The column "c"'):
         conformed(["007", "008", "008"], [7], keeps_rare=False)
+
+
+def test_labels_that_a_file_would_merge_are_refused():
+    assert list(conformed([" a", "b"], ["a"], TextFormat(is_certain=True))) == [" a"]
+    with pytest.raises(ValueError, match='The column "c"'):
+        conformed([" a", "a"], ["a"], TextFormat(is_certain=True))
 
 
 def test_columns_are_found_by_name_and_the_index_is_kept():
