@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from importlib import metadata
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -53,7 +54,9 @@ def dumps(value: Any) -> tuple[bytes, list[str]]:
             pickler.packages = set(ALWAYS)
             pickler.dump(value)
             packages = (pickler.packages & set(sys.modules)) - sys.stdlib_module_names - {"__main__"}
-            loose = {name for name in packages if not _distribution(name)} - carried
+            loose = {
+                name for name in packages if not _distribution(name) and not _is_compiled(name)
+            } - carried
             if not loose:
                 names = {name for package in packages if (name := _distribution(package))}
                 return buffer.getvalue(), sorted(f"{name}=={metadata.version(name)}" for name in names)
@@ -68,6 +71,11 @@ def dumps(value: Any) -> tuple[bytes, list[str]]:
 def to_bytes(value: Any) -> bytes:
     """Return the pickle alone."""
     return dumps(value)[0]
+
+
+def _is_compiled(package: str) -> bool:
+    """Compiled code cannot be put in a pickle. Cython may name such a module without its package."""
+    return str(getattr(sys.modules[package], "__file__", "")).endswith(tuple(EXTENSION_SUFFIXES))
 
 
 def _distribution(package: str) -> str | None:

@@ -70,6 +70,12 @@ def check_loggable(study: Study, note: Callable[[str], None]) -> None:
     """Say before the search if a candidate could not be logged. Refuse if it was also to be registered."""
     if not study.settings.log_model:
         return
+    if any(recipe.preprocess is None for recipe in study.plan.recipes.values()):
+        for column in _with_two_kinds_of_gap(study.plan.data):
+            note(
+                f'The column "{column}" has gaps of two types, such as None and NaN, which MLflow makes one. '
+                "A model that tells them apart cannot be logged. Give the gaps one type."
+            )
     for name, recipe in study.plan.recipes.items():
         try:
             portable.dumps([recipe.model, *recipe.space.examples()])
@@ -78,6 +84,11 @@ def check_loggable(study: Study, note: Callable[[str], None]) -> None:
             if study.settings.register_as:
                 raise MlselError(f"{cause} Mend it, or remove register.") from None
             note(f"{cause} If it is selected, the study will have no logged model.")
+
+
+def _with_two_kinds_of_gap(data: Dataset) -> list[str]:
+    columns = data.X.items() if isinstance(data.X, pd.DataFrame) else ()
+    return [name for name, c in columns if c.dtype == object and len(set(map(type, c[c.isna()]))) > 1]
 
 
 def save_model(model: BaseEstimator, data: Dataset, summary: Summary, folder: Path) -> None:

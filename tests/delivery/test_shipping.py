@@ -9,6 +9,7 @@ from pathlib import Path
 import joblib
 import mlflow
 import numpy as np
+import pandas as pd
 import pytest
 import requests
 from lightgbm import LGBMRegressor
@@ -16,7 +17,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import mlsel_plugin as mlsel
 from mlsel_plugin import Candidate
@@ -68,9 +69,11 @@ def test_it_is_served_without_mlsel_on_raw_rows(uri, without_mlsel):
             requests.post(f"{url}/invocations", json=body | more).json()
             for more in ({}, {"params": {"output": "proba"}})
         )
+        text = NEW.to_csv(index=False).encode()
+        from_csv = requests.post(f"{url}/invocations", text, headers={"Content-Type": "text/csv"}).json()
     finally:
         end(server)
-    assert plain == {"predictions": list(result.model.predict(NEW))}
+    assert plain == from_csv == {"predictions": list(result.model.predict(NEW))}
     assert [row["dear"] for row in proba["predictions"]] == pytest.approx(
         result.model.predict_proba(NEW)[:, 1]
     )
@@ -159,6 +162,13 @@ def test_a_model_that_cannot_be_pickled_is_known_before_the_search():
     assert "candidates.m: It cannot be pickled" in notes[0]
     with pytest.raises(mlsel.MlselError, match="remove register"):
         shipping.check_loggable(study_of(*linear_data(), candidates=candidates, register="m"), notes.append)
+
+
+def test_gaps_that_mlflow_would_merge_are_named_before_the_search():
+    table, notes = pd.DataFrame({"town": ["a", None, np.nan] * 40}, dtype=object), []
+    model = make_pipeline(OneHotEncoder(), KNeighborsRegressor())
+    shipping.check_loggable(study_of(table, Y, candidates={"m": model}), notes.append)
+    assert '"town" has gaps of two types' in notes[0]
 
 
 def test_a_model_that_changes_when_it_is_saved_is_not_logged():

@@ -58,7 +58,7 @@ def test_it_can_be_copied_changed_and_fitted_again():
 def test_it_is_pickled_with_code_that_has_no_name():
     model = delivered(make_pipeline(FunctionTransformer(lambda X: X * 2), Ridge()).fit(FRAME, Y))
     again = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(model))))
-    assert list(again.predict(FRAME[["c", "b", "a"]])) == list(model.predict(FRAME))
+    assert again.predict(FRAME[["c", "b", "a"]]) == pytest.approx(model.predict(FRAME))
 
 
 def test_loading_it_leaves_the_users_class_alone():

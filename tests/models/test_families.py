@@ -49,7 +49,7 @@ def test_auto_by_leave_one_out(rule, degree):
 def test_autos_interval_at_degree_two():
     protocol = KFoldCV(KFold(10, shuffle=True, random_state=0))
     found = conclusions_of(
-        *auto(), candidates={"p": PolynomialRegressor(2)}, protocol=protocol, metric="mse"
+        *auto(), candidates={"p": PolynomialRegressor(2)}, protocol=protocol, metric="mse", interval="folds"
     ).estimate
     assert (found.value, found.low, found.high) == pytest.approx((19.185331, 14.768839, 24.922538), abs=1e-6)
     assert not found.optimistic
