@@ -139,7 +139,7 @@ def test_compare_pairs_studies_that_share_rows_and_splits(uri):
     a, b = ([fold.test for fold in mlsel.load(each).candidates["ridge"].folds] for each in (full, fewer))
     t = stats.ttest_rel(a, b).statistic * (1 / 5 / (1 / 5 + 1 / 4)) ** 0.5
     assert pair["p_value"] == pytest.approx(2 * stats.t.sf(abs(t), 4))
-    assert "is better than" in call("compare", full, fewer).stdout
+    assert "beats" in call("compare", full, fewer, "--metric", "rmse").stdout
     apart = call_json("compare", full, reseeded, other)
     assert apart["comparisons"] == []
     assert [each["differs"] for each in apart["unpaired"]][:2] == [["outer splits"], ["target"]]

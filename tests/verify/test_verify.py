@@ -123,6 +123,34 @@ def test_a_narrowed_interval_is_found_though_the_run_agrees(study, client):
     assert "does not follow" in call("verify", study, status=1).stdout
 
 
+def test_each_edited_conclusion_is_named(client):
+    write_study()
+    rival = "candidates.dull={model: sklearn.linear_model.Ridge, space: {alpha: [30, 60, 90]}}"
+    study = call_json("run", "study.yaml", "--set", "log_model=false", "--set", rival)["run_id"]
+    file = Path(client.get_run(study).info.artifact_uri, "mlsel", "study.json")
+    true = file.read_text()
+    edits = {
+        "conclusions.comparisons.0.p_value": 0.04,
+        "conclusions.stability.params": 0.9,
+        "conclusions.contenders": ["dull"],
+        "conclusions.baseline.comparison.high": -9.0,
+        "conclusions.candidates.dull.wins": 2,
+        "conclusions.warnings": [{"code": "few_rows", "message": "Made up."}],
+        "sums.metrics.rmse.models.baseline.variance": 0.001,
+        "assessment.scores.rmse.1": 0.1,
+    }
+    for path, value in edits.items():
+        summary = place = json.loads(true)
+        *steps, last = (int(step) if step.isdigit() else step for step in path.split("."))
+        for step in steps:
+            place = place[step]
+        place[last] = value
+        file.write_text(json.dumps(summary))
+        assert f"In study.json, {path}" in call("verify", study, status=1).stdout
+    file.write_text(true[:100])
+    assert "study.json is damaged" in call("verify", study, status=2).stderr
+
+
 def test_other_data_is_found(study):
     table = pd.read_csv("table.csv", dtype=str)
     table.loc[59, "b"] = "0.5"
