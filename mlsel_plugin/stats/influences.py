@@ -27,24 +27,32 @@ class Contributions:
         linear = np.bincount(held.split_numbers, held.shares * values) * len(scores)
         remainders = scores - scores.mean() - linear
         by_unit = held.sum_by_unit(held.shares * (values + remainders[held.split_numbers]))
-        return cls(by_unit, remainders, [_unit_values(metric, each, held.held_units) for each in held.inner])
+        if metric.needs_classes:  # an AUC is a mean over pairs of rows, so it has no remainder
+            remainders = np.zeros(len(scores))
+        return cls(by_unit, remainders, [_unit_values(metric, each, held) for each in held.inner])
 
     def __sub__(self, other: "Contributions") -> "Contributions":
         # The baseline has no inner predictions, and is taken to be stable.
         by_model = [a - b for a, b in zip(self.by_model, other.by_model, strict=False)] or self.by_model
         return Contributions(self.by_unit - other.by_unit, self.remainders - other.remainders, by_model)
 
-    @property
-    def instability(self) -> float | None:
-        """The variance of one unit's value between models, over the variance between units."""
-        if len(self.by_model) < 2:
-            return None
-        values = np.array(self.by_model)
+    def between_models(self) -> tuple[float, float] | None:
+        """Return how much the models differ, or None if no unit has a value under two of them.
+
+        The first number is the instability: the variance of one unit's value between models, as a share of
+        the variance of all values. The second is the variance between the models' scores on the same units,
+        beyond what that instability explains.
+        """
+        values = np.array(self.by_model, ndmin=2)
         values = values[:, np.isfinite(values).sum(axis=0) > 1]
+        values = values[np.isfinite(values).any(axis=1)]
         if not values.size:
             return None
-        total = np.nanvar(values)
-        return float(min(1, np.nanvar(values, axis=0, ddof=1).mean() / total)) if total > 0 else 0.0
+        within, total = np.nanvar(values, axis=0, ddof=1).mean(), np.nanvar(values)
+        levels = np.nanmean(values - np.nanmean(values, axis=0), axis=1)
+        noise = within / np.isfinite(values).sum(axis=1).mean()
+        instability = min(1, within / total) if total > 1e-20 * np.nanmean(values**2) else 0
+        return float(instability), float(max(0, np.var(levels, ddof=1) - noise))
 
 
 def influences(metric: Metric, held: HeldOut) -> Floats:
@@ -63,10 +71,11 @@ def influences(metric: Metric, held: HeldOut) -> Floats:
     return pulls
 
 
-def _unit_values(metric: Metric, held: HeldOut, units: Rows) -> Floats:
-    """Return the sum of the influences within each of `units`, or NaN for a unit that is not held out."""
-    values = np.full(max(units[-1], held.held_units[-1]) + 1, np.nan)
-    if held.shares.any():
-        times = np.bincount(held.rows)[held.rows]
-        values[held.held_units] = held.sum_by_unit(held.truth.row_weights * influences(metric, held) / times)
-    return values[units]
+def _unit_values(metric: Metric, inner: HeldOut, outer: HeldOut) -> Floats:
+    """Return a value for each of the outer units, whose mean is the score. NaN for those that `inner` lacks."""
+    values = np.full(max(outer.held_units[-1], inner.held_units[-1]) + 1, np.nan)
+    if inner.shares.any():
+        weights = inner.truth.row_weights / np.bincount(inner.rows)[inner.rows]
+        sums = inner.sum_by_unit(weights * influences(metric, inner))
+        values[inner.held_units] = inner.pooled(metric) + sums * len(sums) / weights.sum()
+    return values[outer.held_units]

@@ -15,10 +15,10 @@ from mlflow import MlflowClient
 from ruamel.yaml import YAML
 
 import mlsel_plugin as mlsel
-from mlsel_plugin.conclusions.conclude import conclude
 from mlsel_plugin.config.studyfile import Origin, load_study
+from mlsel_plugin.runner.core import run_study
 from tests.commands import ROOT, call_json, environment_without_mlsel, write_study
-from tests.support import codes, evidence_of
+from tests.support import codes
 from tests.trees import tree_of
 
 MLFLOW_RUN = [sys.executable, "-m", "mlflow", "run"]
@@ -123,8 +123,8 @@ def test_the_projects_environment_has_the_packages_dependencies():
 
 def project(name, *overrides):
     study = load_study(Origin("study.yaml", str(ROOT / "projects" / name), None, ["n_jobs=1", *overrides]))
-    evidence = evidence_of(study)
-    return conclude(study, evidence), evidence
+    done = run_study(study)
+    return done.record.conclusions, done.evidence
 
 
 @pytest.mark.parametrize(
