@@ -1,164 +1,93 @@
-"""How often the 95% interval holds the delivered model's true error, on simulated data.
-
-python -m benchmarks.coverage [DATA_SETS] [CASE...]
-"""
-
+import os
+import pickle
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import joblib
 import numpy as np
-from scipy import stats
-from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.pipeline import make_pipeline
+import pandas as pd
 
 from benchmarks.common import header, row
-from mlsel_plugin import Candidate
-from mlsel_plugin.conclusions.conclude import conclude
-from mlsel_plugin.config.call import study_of
-from tests.support import evidence_of
+from benchmarks.coverage.cases import CASES, CHECKING, DIFFERENT, TUNING, simulate
+from mlsel_plugin.conclusions.estimates import Assessor
+from mlsel_plugin.conclusions.measuring import method_for
+from mlsel_plugin.metrics.built_in import BUILT_IN
+from mlsel_plugin.record.sums import PROCEDURE, MetricSums, model_key
 
-NEW_ROWS = 50_000
-SLOPES = np.array([1, -1, 0.5, 0.5, 0])
-RIDGE = {"ridge": Candidate(Ridge(), {"alpha": [0.1, 3, 100]})}
-LOGISTIC = {"logistic": Candidate(LogisticRegression(), {"C": [0.03, 1, 30]})}
-Random = np.random.Generator
+A, B = model_key("a"), model_key("b")
 
 
-def gaussian(random: Random, rows: int) -> dict[str, Any]:
-    X = random.normal(size=(rows, 5))
-    return {"X": X, "y": X @ SLOPES + random.normal(size=rows)}
+def simulated(name, seed):
+    if not (folder := os.environ.get("COVERAGE_CACHE")):
+        return simulate(name, seed)
+    if not (file := Path(folder, f"{name}-{seed}.pkl")).exists():
+        file.write_bytes(pickle.dumps(simulate(name, seed)))
+    return pickle.loads(file.read_bytes())
 
 
-def heavy_tailed(random: Random, rows: int) -> dict[str, Any]:
-    X = random.normal(size=(rows, 5))
-    return {"X": X, "y": X @ SLOPES + random.standard_t(3, rows)}
-
-
-def wide(random: Random, rows: int) -> dict[str, Any]:
-    X = random.normal(size=(rows, 120))
-    return {"X": X, "y": X[:, :5] @ SLOPES + random.normal(size=rows)}
-
-
-def grouped(random: Random, rows: int) -> dict[str, Any]:
-    """Groups of 5 rows, which share a part of their features and of their noise."""
-    groups = np.arange(rows) // 5
-    X = random.normal(size=(rows // 5, 5))[groups] + random.normal(0, 0.5, (rows, 5))
-    noise = random.normal(size=rows // 5)[groups] + random.normal(0, 0.5, rows)
-    return {"X": X, "y": X @ SLOPES + noise, "groups": groups}
-
-
-def classes(intercept: float) -> Callable[[Random, int], dict[str, Any]]:
-    def draw(random: Random, rows: int) -> dict[str, Any]:
-        X = random.normal(size=(rows, 5))
-        return {"X": X, "y": (random.random(rows) < stats.logistic.cdf(X @ SLOPES + intercept)).astype(int)}
-
-    return draw
-
-
-def true_mse(noise: float, spread: float = 1) -> Callable[[Any, Any], dict[str, float]]:
-    """Exact for a linear model: a sample would be a poor judge under heavy tails."""
-
-    def truth(model: Any, draw: Any) -> dict[str, float]:
-        misses = model.coef_ - np.pad(SLOPES, (0, len(model.coef_) - 5))
-        return {"mse": noise + spread * misses @ misses + model.intercept_**2}
-
-    return truth
-
-
-def true_scores(model: Any, draw: Any) -> dict[str, float]:
-    new = draw(np.random.default_rng(2**32), NEW_ROWS)
-    proba, y = model.predict_proba(new["X"]), new["y"]
-    ranks, positives = stats.rankdata(proba[:, 1]), y.sum()
-    return {
-        "log_loss": -np.log(proba[np.arange(len(y)), y]).mean(),
-        "error_rate": np.mean(proba.argmax(axis=1) != y),
-        "roc_auc": (ranks[y == 1].mean() - (positives + 1) / 2) / (len(y) - positives),
-    }
-
-
-@dataclass(frozen=True)
-class Case:
-    draw: Callable[[Random, int], dict[str, Any]]
-    rows: int
-    truth: Callable[[Any, Any], dict[str, float]]
-    metrics: tuple[str, ...] = ("mse",)
-
-
-BY_CLASS = ("log_loss", "error_rate", "roc_auc")
-CASES = {
-    "gaussian": Case(gaussian, 100, true_mse(1)),
-    "balanced": Case(classes(0), 200, true_scores, BY_CLASS),
-    "rare-class": Case(classes(-3.95), 400, true_scores, BY_CLASS),  # 5% positives
-    "wide": Case(wide, 60, true_mse(1)),
-    "grouped": Case(grouped, 150, true_mse(1.25, spread=1.25)),
-    "heavy-tailed": Case(heavy_tailed, 100, true_mse(3)),
-}
-
-
-def intervals(name: str, seed: int) -> dict[str, list[float]]:
-    """For each metric: whether our interval covers, its width, and the same of the naive t interval."""
-    case = CASES[name]
-    study = study_of(
-        **case.draw(np.random.default_rng(seed), case.rows),
-        candidates=RIDGE if case.metrics == ("mse",) else LOGISTIC,
-        metric=case.metrics[0],
-        metrics=list(case.metrics[1:]),
-        seed=seed,
-        n_jobs=1,
-    )
-    evidence = evidence_of(study)
-    estimates, found = conclude(study, evidence).estimates, {}
-    for metric, truth in case.truth(evidence.model, case.draw).items():
-        own, scores = estimates[metric], [outcome.held[metric] for outcome in evidence.procedure]
-        half = stats.t.ppf(0.975, len(scores) - 1) * stats.sem(scores)
-        found[metric] = [
-            own.low <= truth <= own.high,
-            own.high - own.low,
-            abs(own.value - truth) <= half,
-            2 * half,
-        ]
+def judge(name, seed):
+    """One study under both settings of `interval`: whether each interval covers, and what each test says."""
+    summary, models, truths = simulated(name, seed)
+    assessment, found = summary.assessment, []
+    for note in summary.setup.metrics:
+        metric, scores = (
+            BUILT_IN[note.name],
+            {model: held.scores[note.name] for model, held in models.items()},
+        )
+        line = {"metric": note.name}
+        for setting in ("auto", "folds"):
+            is_bootstrap = setting == "folds" and len(assessment.winners) == 1
+            if is_bootstrap and metric.by_row is None:  # it would take hours
+                continue
+            method = method_for(metric, models[PROCEDURE], setting, "time" in summary.setup.data.roles, seed)
+            pairs = {} if is_bootstrap else {A: {B: method.of_pair(models[A], models[B])}}
+            sums = MetricSums(
+                method=method.name, models={PROCEDURE: method.of_model(models[PROCEDURE])}, pairs=pairs
+            )
+            assessor = Assessor(note, scores, sums, assessment.held_share, assessment.units)
+            if truths:
+                estimate = assessor.estimate(PROCEDURE)
+                line[f"{setting} covers"] = float(estimate.low <= truths[note.name] <= estimate.high)
+                line[f"{setting} width"] = estimate.high - estimate.low
+            for pair in assessor.compare({A: "a", B: "b"}, 0):
+                line[f"{setting} differ"] = float(pair.winner is not None if truths else pair.winner == "a")
+        found.append(line)
     return found
 
 
-def called_different(seed: int) -> tuple[bool, bool]:
-    """Each candidate sees one of two features that are equally telling."""
-    random = np.random.default_rng(seed)
-    X = random.normal(size=(100, 2))
-    candidates = {
-        f"sees {k}": Candidate(
-            make_pipeline(make_column_transformer(("passthrough", [k])), Ridge()), {"ridge__alpha": [0.1, 10]}
-        )
-        for k in range(2)
-    }
-    y = X.sum(axis=1) + random.normal(size=100)
-    study = study_of(X, y, candidates=candidates, metric="mse", seed=seed, n_jobs=1)
-    found = conclude(study, evidence_of(study))
-    a, b = ([fold.test for fold in own.folds] for own in found.candidates.values())
-    return found.comparisons[0].p_holm < 0.05, stats.ttest_rel(a, b).pvalue < 0.05
+def results(name, data_sets):
+    """For each metric, the shares over all data sets and the median ratio of the widths."""
+    found = joblib.Parallel(-1)(joblib.delayed(judge)(name, seed) for seed in range(data_sets))
+    columns = [f"{setting} {what}" for setting in ("auto", "folds") for what in ("covers", "width", "differ")]
+    lines = pd.DataFrame([line for lines in found for line in lines], columns=["metric", *columns])
+    lines["ratio"] = lines["auto width"] / lines["folds width"]
+    return lines.groupby("metric", sort=False).agg(dict.fromkeys(columns, "mean") | {"ratio": "median"})
 
 
-def main(data_sets: int, names: list[str]) -> None:
-    parallel = joblib.Parallel(-1)
-    header("Case", "Rows", "Metric", "Coverage", "Mean width", "Naive t: coverage", "Mean width")
-    for name in names:
-        found = parallel(joblib.delayed(intervals)(name, seed) for seed in range(data_sets))
-        for metric in CASES[name].metrics:
-            ours, width, naive, naive_width = np.mean([each[metric] for each in found], axis=0)
-            row(
-                name,
-                CASES[name].rows,
-                metric,
-                f"{ours:.1%}",
-                f"{width:.3f}",
-                f"{naive:.1%}",
-                f"{naive_width:.3f}",
-            )
-    ours, naive = np.mean(parallel(map(joblib.delayed(called_different), range(data_sets))), axis=0)
-    print(f"\nEqually good candidates were called different in {ours:.1%} (naive paired t: {naive:.1%}).")
+def shown(value, form=".1%"):
+    return "" if np.isnan(value) else format(value, form)
+
+
+def main(data_sets, names):
+    ratios = []
+    for group in (TUNING, CHECKING):
+        header("Case", "Rows", "Metric", "Coverage", "`folds`", "Width", "Called different", "`folds`")
+        for name in (name for name in names if name in group):
+            for number, (metric, own) in enumerate(results(name, data_sets).iterrows()):
+                ratios.append(own["ratio"])
+                row(
+                    *(("", "") if number else (name, CASES[name].rows)),
+                    metric,
+                    *(shown(own[f"{setting} covers"]) for setting in ("auto", "folds")),
+                    shown(own["ratio"], ".2f"),
+                    *(shown(own[f"{setting} differ"]) for setting in ("auto", "folds")),
+                )
+    if ratios:
+        print(f"\nMedian width over that of `folds`: {np.nanmedian(ratios):.2f}")
+    header("Case", "Rows", "Metric", "Found", "`folds`")
+    for name in (name for name in names if name in DIFFERENT):
+        for metric, own in results(name, data_sets).iterrows():
+            row(name, CASES[name].rows, metric, shown(own["auto differ"]), shown(own["folds differ"]))
 
 
 if __name__ == "__main__":

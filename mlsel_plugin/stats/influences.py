@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from mlsel_plugin.data.dataset import Rows
 from mlsel_plugin.metrics.built_in import Metric
 from mlsel_plugin.metrics.held_out import HeldOut
 from mlsel_plugin.metrics.responses import Floats
@@ -35,6 +34,13 @@ class Contributions:
         # The baseline has no inner predictions, and is taken to be stable.
         by_model = [a - b for a, b in zip(self.by_model, other.by_model, strict=False)] or self.by_model
         return Contributions(self.by_unit - other.by_unit, self.remainders - other.remainders, by_model)
+
+    @property
+    def variance(self) -> float:
+        """The variance of the score, if the model were fixed."""
+        units, splits = len(self.by_unit), len(self.remainders)
+        between_splits = np.var(self.remainders, ddof=1) / splits if splits > 1 else 0
+        return float(self.by_unit @ self.by_unit * units / max(units - 1, 1) + between_splits)
 
     def between_models(self) -> tuple[float, float] | None:
         """Return how much the models differ, or None if no unit has a value under two of them.
@@ -72,7 +78,7 @@ def influences(metric: Metric, held: HeldOut) -> Floats:
 
 
 def _unit_values(metric: Metric, inner: HeldOut, outer: HeldOut) -> Floats:
-    """Return a value for each of the outer units, whose mean is the score. NaN for those that `inner` lacks."""
+    """Return a value for each of the outer units, whose mean is the score. NaN where `inner` has none."""
     values = np.full(max(outer.held_units[-1], inner.held_units[-1]) + 1, np.nan)
     if inner.shares.any():
         weights = inner.truth.row_weights / np.bincount(inner.rows)[inner.rows]

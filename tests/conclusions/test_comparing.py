@@ -55,7 +55,8 @@ def test_any_reported_metric_can_be_compared(record):
 def test_two_studies_compare_as_their_candidates_would_in_one(protocol):
     def study(names, **settings):
         candidates = {name: CLASSIFIERS[name] for name in names}
-        return record_of(X, Y > 1, candidates=candidates, protocol=protocol, metrics=["roc_auc"], **settings)
+        settings = {"protocol": protocol, "metrics": ["roc_auc"]} | settings
+        return record_of(X, Y > 1, candidates=candidates, **settings)
 
     both, apart = study("ab"), {name: study(name) for name in "ab"}
     for metric in ("log_loss", "roc_auc"):
@@ -68,7 +69,7 @@ def test_two_studies_compare_as_their_candidates_would_in_one(protocol):
     assert compare_candidates(private, "roc_auc") == compare_candidates(both, "roc_auc")
 
     (without_rows,), _ = compare_studies(apart | {"b": study("b", log_rows=False).shared()})
-    (due,) = study("ab", interval="folds", seed=0).conclusions.comparisons
+    (due,) = study("ab", interval="folds", metrics=None).conclusions.comparisons
     assert without_rows.method == "folds" and numbers(without_rows) == pytest.approx(numbers(due))
 
 

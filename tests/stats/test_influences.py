@@ -61,5 +61,8 @@ def test_instability_is_the_share_of_the_variance_that_lies_between_models():
     by_model = [
         np.where(np.arange(5000) % 5 == k, np.nan, of_row + random.normal(size=5000)) for k in range(5)
     ]
-    assert Contributions(zeros, zeros, by_model).instability == pytest.approx(1 / 10, rel=0.1)
-    assert Contributions(zeros, zeros, by_model[:1]).instability is None
+    assert Contributions(zeros, zeros, by_model).between_models() == pytest.approx((0.1, 0), abs=0.01)
+    assert Contributions(zeros, zeros, by_model[:1]).between_models() is None
+    levels = np.arange(5) / 2
+    shifted = Contributions(zeros, zeros, list(by_model + levels[:, None]))
+    assert shifted.between_models()[1] == pytest.approx(np.var(levels, ddof=1), rel=0.15)
