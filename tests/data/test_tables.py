@@ -247,7 +247,7 @@ def test_preprocessing_suits_the_model_and_the_data():
     table, y = messy_table()
     bayes = {"m": Candidate(MultinomialNB(), preprocess="auto")}
     assert conclusions_of(table, y > np.median(y), candidates=bayes, metric="accuracy").estimate.value > 0.7
-    plan = study_of(sparse.random(50, 9, 0.3, rng=0), np.arange(50.0)).plan
+    plan = study_of(sparse.random(50, 9, 0.3, random_state=0), np.arange(50.0)).plan
     assert list(plan.recipes) == ["linear", "forest"]
 
 

@@ -18,7 +18,7 @@ from tests.servers import Proxy, Server
 from tests.tracking.studies import assert_predicts_as, run_small
 from tests.trees import runs_of
 
-pytestmark = pytest.mark.mlflow2
+pytestmark = pytest.mark.versions
 
 
 def in_mlflow_2(code, *arguments):
