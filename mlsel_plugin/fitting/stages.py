@@ -22,7 +22,7 @@ from mlsel_plugin.models.preprocessing import Features
 from mlsel_plugin.models.wrappers import NumberedClasses
 from mlsel_plugin.plan.boosters import library, stop_early
 from mlsel_plugin.plan.jobs import Theta
-from mlsel_plugin.plan.plan import Plan, Recipe, configured
+from mlsel_plugin.plan.plan import Plan, Recipe
 from mlsel_plugin.splitting.divider import Divider
 from mlsel_plugin.splitting.splits import Fold
 
@@ -100,7 +100,7 @@ class Stager:
     def chain(self, candidate: str, recipe: Recipe, theta: Theta) -> Chain:
         """Return the steps of a candidate with θ set."""
         if (candidate, theta.key) not in self.chains:
-            model = configured(recipe.model, theta.values, self.plan.seed, self.plan.threads)
+            model = recipe.estimator(theta.values, self.plan.seed, self.plan.threads)
             steps = list(model.steps) if type(model) is Pipeline else [("model", model)]
             keys: list[Hashable] = []
             for position in range(len(steps) - 1):
