@@ -12,6 +12,7 @@ from mlsel_plugin.version import __version__
 if TYPE_CHECKING:
     from mlsel_plugin.api.calls import load, resume, run
     from mlsel_plugin.api.comparing import compare
+    from mlsel_plugin.api.evaluating import evaluate
     from mlsel_plugin.api.result import Result
     from mlsel_plugin.config.candidates import Candidate
     from mlsel_plugin.models.families import PolynomialRegressor, RBFRegressor, RidgePolynomialRegressor
@@ -19,12 +20,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Candidate", "Holdout", "KFoldCV", "MlselError", "NestedCV", "PolynomialRegressor", "RBFRegressor",
-    "Result", "RidgePolynomialRegressor", "StudyFailed", "__version__", "compare", "load", "resume", "run",
+    "Result", "RidgePolynomialRegressor", "StudyFailed", "__version__", "compare", "evaluate", "load",
+    "resume", "run",
 ]  # fmt: skip
 
 _HOMES = {
     "api.calls": ("run", "resume", "load"),
     "api.comparing": ("compare",),
+    "api.evaluating": ("evaluate",),
     "api.result": ("Result",),
     "models.families": ("PolynomialRegressor", "RidgePolynomialRegressor", "RBFRegressor"),
     "splitting.protocols": ("NestedCV", "Holdout", "KFoldCV"),

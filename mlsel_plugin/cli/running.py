@@ -53,7 +53,7 @@ def run(
     from mlsel_plugin.config.studyfile import Origin, load_study
 
     if caller:
-        source = _as_the_caller_meant(source, Path(caller))
+        source = as_the_caller_meant(source, Path(caller))
     origin = Origin(
         source,
         str(Path.cwd()),
@@ -164,7 +164,7 @@ def _keys(**values: str | None) -> list[str]:
     return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in values.items() if value]
 
 
-def _as_the_caller_meant(source: str, caller: Path) -> str:
+def as_the_caller_meant(source: str, caller: Path) -> str:
     """Resolve relative paths from the caller's folder, since `mlflow run` starts in the project's."""
     uri = os.environ.get("MLFLOW_TRACKING_URI", "")
     if uri.startswith("sqlite:///"):

@@ -24,6 +24,7 @@ HEAD = f"""\
 MLPROJECT = """\
 # Run it where mlsel is installed: mlflow run . --backend mlsel
 # Override a key of the study:     mlflow run . --backend mlsel -P set=seed=1
+# Score a model on new rows:       mlflow run . --backend mlsel -e evaluate -P model=RUN -P data=new.csv
 name: {name}
 
 entry_points:
@@ -32,6 +33,13 @@ entry_points:
       study: {{type: string, default: study.yaml}}
       caller: {{type: path, default: .}}  # MLflow turns this into the folder that you are in
     command: "python -m mlsel_plugin run {{study}} --caller {{caller}}"
+  evaluate:
+    parameters:
+      model: {{type: string}}  # a study's run id, or a models:/ URI
+      data: {{type: path}}  # a table of new rows, with their target
+      promote: {{type: string, default: ""}}  # NAME@ALIAS
+      caller: {{type: path, default: .}}
+    command: "python -m mlsel_plugin evaluate {{model}} {{data}} --promote {{promote}} --caller {{caller}}"
 """
 REMARKS = {
     "data": "Also: features, categorical, weight, and read for a separator, a decimal mark or an encoding.\n"

@@ -150,7 +150,7 @@ def make_dataset(inputs: Inputs, task: str | None, positive: Any, drop_missing_t
         task,
         groups=groups,
         time=_time_ranks(single["time"]) if "time" in single else None,
-        weights=_weights(single["sample_weight"]) if "sample_weight" in single else None,
+        weights=checked_weights(single["sample_weight"]) if "sample_weight" in single else None,
         classes=classes,
         positive=_positive(classes, positive),
         names=names,
@@ -186,7 +186,7 @@ def _split_roles(inputs: Inputs) -> tuple[Features, dict[str, pd.DataFrame]]:
             named.add(value)
             value = X[value]
         if value is not None:
-            columns[role] = _as_columns(role, value)
+            columns[role] = as_columns(role, value)
     if named:
         X = X[[name for name in X.columns if name not in named]]
     if getattr(X, "shape", ())[1:2] == (0,):
@@ -196,7 +196,8 @@ def _split_roles(inputs: Inputs) -> tuple[Features, dict[str, pd.DataFrame]]:
     return X, columns
 
 
-def _as_columns(role: str, value: Column) -> pd.DataFrame:
+def as_columns(role: str, value: Column) -> pd.DataFrame:
+    """Return the values of a role as a frame. Only the target may have several columns."""
     try:
         frame = pd.DataFrame(value.to_pandas() if hasattr(value, "to_pandas") else value)
     except (ValueError, TypeError):
@@ -265,7 +266,8 @@ def _time_ranks(column: pd.Series) -> Rows:
     return ranks
 
 
-def _weights(column: pd.Series) -> NDArray[np.float64]:
+def checked_weights(column: pd.Series) -> NDArray[np.float64]:
+    """Return the weights as numbers, or refuse them."""
     weights: NDArray[np.float64] = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float)
     if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
         raise MlselError("sample_weight: give finite numbers, none below 0 and not all 0.")

@@ -1,0 +1,95 @@
+"""mlsel.evaluate."""
+
+from collections.abc import Sequence
+
+from mlsel_plugin.api.console import tell
+from mlsel_plugin.data.dataset import Column, Features
+from mlsel_plugin.errors import MlselError
+from mlsel_plugin.evaluation.choices import Request
+from mlsel_plugin.evaluation.labels import Label
+from mlsel_plugin.evaluation.result import Evaluation
+from mlsel_plugin.evaluation.sources import InMemory
+from mlsel_plugin.evaluation.tracked import log_evaluation, run_evaluation
+
+
+def evaluate(
+    models: str | Sequence[str],
+    X: Features,
+    y: Column = None,
+    *,
+    groups: Column = None,
+    time: Column = None,
+    sample_weight: Column = None,
+    metric: object = None,
+    positive: Label | None = None,
+    drop_missing_target: bool = False,
+    promote: str | None = None,
+    name: str | None = None,
+    experiment: str | None = None,
+    tracking_uri: str | None = None,
+) -> Evaluation:
+    """Score delivered models on new labelled rows, compare them, and log the answer in MLflow.
+
+    The models are not fitted again. Loading them runs the code that was logged with them.
+
+    Parameters
+    ----------
+    models
+        One model or several. Each is a study's run id or a `models:/` URI.
+    X
+        The new rows, in the form that the models were trained on. Extra columns are ignored.
+    y
+        The target of each row, or the name of a column of `X`. By default the study's target column.
+    groups
+        Rows of one group count as one unit in the intervals and tests. Given like `y`, or False for none.
+    time
+        Rows in time order get intervals that are marked approximate. Given like `groups`.
+    sample_weight
+        The weight of each row in the scores. Given like `groups`.
+    metric
+        The metric to compare by: a name or a scorer. By default that of the first model's study, or with
+        `promote` that of the holder's study. The studies' other metrics are reported too.
+    positive
+        The positive one of two classes. By default that of the same study.
+    drop_missing_target
+        Leave out the rows that have no target. That is also done if the study left such rows out.
+    promote
+        "NAME@ALIAS". Move this alias of the registry to a model that the paired test shows to be better than
+        its holder, on rows that neither was trained on. The holder is evaluated too.
+    name
+        What to call these rows in MLflow, such as "2025-06".
+    experiment
+        The experiment to log in. By default the active one, or else that of the first study.
+    tracking_uri
+        The MLflow tracking store. By default MLflow's own setting.
+
+    Returns
+    -------
+    Evaluation
+        It has `estimates` in the order given, `comparisons`, `warnings`, `promoted`, `promotion`, `run_id`
+        and `to_dict()`. It is returned even if the store fails after the models were scored.
+
+    Raises
+    ------
+    MlselError
+        A model cannot be found, or the rows cannot be scored. Nothing was logged or moved.
+
+    Examples
+    --------
+    >>> result = mlsel.evaluate(["models:/churn/2"], X, y, promote="churn@champion")  # doctest: +SKIP
+    >>> result.estimates[0].value, result.estimates[0].agrees, result.promoted  # doctest: +SKIP
+    """
+    names = [models] if isinstance(models, str) else list(models) if isinstance(models, Sequence) else []
+    if not names or not all(isinstance(each, str) for each in names):
+        raise MlselError("models: Give one or more run ids, such as result.run_id, or models:/ URIs.")
+    roles = {"y": y, "groups": groups, "time": time, "sample_weight": sample_weight}
+    request = Request(roles, metric, positive, drop_missing_target)
+    log = run_evaluation(names, InMemory(X), request, promote=promote, name=name, tracking_uri=tracking_uri)
+    result = log_evaluation(log, experiment)
+    for warning in result.warnings:
+        tell(f"Warning ({warning.code}): {warning.message}")
+    if result.promotion and result.promotion.failed:
+        tell(result.promotion.reason)
+    if result.log_error:
+        tell(result.log_error)
+    return result
