@@ -25,7 +25,7 @@ from mlsel_plugin.tracking.artifacts import repository_at
 from mlsel_plugin.tracking.connection import is_global_store
 from mlsel_plugin.tracking.failures import if_possible
 from mlsel_plugin.tracking.models import DeliveredModel
-from mlsel_plugin.tracking.opening import _context, _experiment, _is_generated, _surrounding_run
+from mlsel_plugin.tracking.opening import context_tags, find_experiment, is_generated_name, surrounding_run
 from mlsel_plugin.tracking.reading import Store
 from mlsel_plugin.tracking.writers import fill
 
@@ -64,9 +64,9 @@ class EvaluationLog:
             self.store.client,
             layout.clean_text(f"evaluate {self.answer.name}", layout.LONGEST_NAME),
         )
-        outer = _surrounding_run(client)
+        outer = surrounding_run(client)
         if outer and takes_over and "mlsel.level" not in outer.data.tags:
-            if _is_generated(outer.info.run_name):
+            if is_generated_name(outer.info.run_name):
                 client.update_run(outer.info.run_id, name=name)
             return outer
         study = next((model.study for model in self.models if model.study), None)
@@ -76,13 +76,13 @@ class EvaluationLog:
         elif study and not (experiment or has_active):
             home = study.place.experiment
         else:
-            home = _experiment(client, experiment).experiment_id
+            home = find_experiment(client, experiment).experiment_id
         return self._create(home, name, self.token, outer)
 
     def _create(self, experiment: str, name: str, key: str, parent: Run | None) -> Run:
         """Create a run, unless an earlier attempt did so and its reply was lost."""
         client = self.store.client
-        tags = _context(client, None) | {"mlsel.evaluation": key}
+        tags = context_tags(client, None) | {"mlsel.evaluation": key}
         if parent:
             tags["mlflow.parentRunId"] = parent.info.run_id
         made = next(search(client, [experiment], tagged(evaluation=key)), None)

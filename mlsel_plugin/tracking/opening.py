@@ -40,13 +40,13 @@ def open_study(
 
     It is safe to repeat: the journal's token finds a run that was created although the reply was lost.
     """
-    settings, outer = study.settings, _surrounding_run(client)
+    settings, outer = study.settings, surrounding_run(client)
     # The command line takes over the run of `mlflow run`. A Python call only nests under it.
     adopts = origin and outer and _is_free(outer, token)
     if outer and (adopts or not settings.experiment):
         experiment = client.get_experiment(outer.info.experiment_id)
     else:
-        experiment = _experiment(client, settings.experiment)
+        experiment = find_experiment(client, settings.experiment)
     if settings.experiment not in (None, experiment.name):
         note(f'The study is in "{experiment.name}", where `mlflow run` put it. Use its --experiment-name.')
     if experiment.artifact_location.startswith("mlflow-artifacts:"):
@@ -57,13 +57,13 @@ def open_study(
     own = clean_tags((settings.tags or {}) | marks)
     if outer and adopts:
         run = outer
-        if _is_generated(run.info.run_name):
+        if is_generated_name(run.info.run_name):
             client.update_run(run.info.run_id, name=name)
     else:
         parent = {"mlflow.parentRunId": outer.info.run_id} if outer else {}
         made = search(client, [first], tagged(journal=token))
         run = next(made, None) or client.create_run(
-            first, tags=_context(client, origin) | parent | own, run_name=name
+            first, tags=context_tags(client, origin) | parent | own, run_name=name
         )
     if settings.detail != "fold":
         trials = _trials_experiment(client, experiment, settings.trials_experiment, note)
@@ -110,7 +110,7 @@ def log_setup(client: MlflowClient, place: Place, setup: Setup) -> None:
     )
 
 
-def _surrounding_run(client: MlflowClient) -> Run | None:
+def surrounding_run(client: MlflowClient) -> Run | None:
     """Return the active run, or the run of `mlflow run`, if it is in this store."""
     active = mlflow.active_run()
     run_id = active.info.run_id if active else os.environ.get("MLFLOW_RUN_ID")
@@ -128,7 +128,7 @@ def _is_free(run: Run, token: str) -> bool:
     return bool(tags.get("mlsel.journal", token) == token and tags.get("mlsel.level", "study") == "study")
 
 
-def _experiment(client: MlflowClient, name: str | None) -> Experiment:
+def find_experiment(client: MlflowClient, name: str | None) -> Experiment:
     """Return the experiment with this name, or else MLflow's active one. Create it if it does not exist."""
     active = _get_experiment_id() if name is None and is_global_store(client) else None
     if active not in (None, "0"):
@@ -159,7 +159,7 @@ def _trials_experiment(
     name = name or f"{first.name} (trials)"
     if name != first.name:
         try:
-            second: str = _experiment(client, name).experiment_id
+            second: str = find_experiment(client, name).experiment_id
             # This also proves that it can be written.
             client.set_experiment_tag(second, "mlsel.trials_of", first.experiment_id)
             return second
@@ -173,7 +173,7 @@ def _trials_experiment(
     return str(first.experiment_id)
 
 
-def _context(client: MlflowClient, origin: Origin | None) -> dict[str, str]:
+def context_tags(client: MlflowClient, origin: Origin | None) -> dict[str, str]:
     """Return the tags that name the user, the source and its git commit."""
     tags = resolve_tags()
     if origin:
@@ -189,7 +189,7 @@ def _context(client: MlflowClient, origin: Origin | None) -> dict[str, str]:
     return {key: without_secrets(value) for key, value in clean_tags(tags).items()}
 
 
-def _is_generated(name: str) -> bool:
+def is_generated_name(name: str) -> bool:
     """Return whether MLflow made up this run name, such as "calm-owl-12"."""
     words = name.split("-")
     return len(words) == 3 and words[0] in _GENERATOR_PREDICATES and words[1] in _GENERATOR_NOUNS

@@ -1,9 +1,10 @@
-"""Delivered models with no store, and rows to judge them on."""
+"""Delivered models, with or without a store, and rows to judge them on."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import Ridge
 
 import mlsel_plugin as mlsel
 from mlsel_plugin.config.call import study_of
@@ -25,6 +26,17 @@ def table(seed, rows=200):
     frame = pd.DataFrame(random.normal(size=(rows, 2)), columns=["a", "b"])
     frame["y"] = frame["a"] + 2 * frame["b"] + random.normal(size=rows)
     return frame.assign(label=(frame["y"] > 0).astype(int), site=np.arange(rows) // 5)
+
+
+OLD, NEW, AB = table(0), table(1), ["a", "b"]
+
+
+def two_studies(name="prices", **settings):
+    """A weak model that is registered, and a good one that is not. The new rows are in june.csv."""
+    NEW.to_csv("june.csv", index=False)
+    settings |= QUICK | {"candidates": {"m": Ridge()}, "groups": OLD["site"]}
+    weak = mlsel.run(OLD[["a"]], OLD["y"], register=name, **settings)
+    return weak.run_id, mlsel.run(OLD[["a", "b"]], OLD["y"], **settings).run_id
 
 
 @dataclass

@@ -8,9 +8,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from mlsel_plugin.evaluation.promotion import decide
-from tests.evaluation.models import judged, table, trained, warnings_of
-
-OLD, NEW, AB = table(0), table(1), ["a", "b"]
+from tests.evaluation.models import AB, NEW, OLD, judged, table, trained, warnings_of
 
 
 @pytest.fixture(scope="module")

@@ -1,34 +1,20 @@
 """An evaluation's runs, and its changes to the registry."""
 
 import json
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from mlflow import MlflowClient
-from sklearn.linear_model import Ridge
 
 import mlsel_plugin as mlsel
 from mlsel_plugin.evaluation.alias import Alias
 from mlsel_plugin.tracking.models import DeliveredModel
 from mlsel_plugin.tracking.reading import Store
 from tests.commands import ROOT, call, call_json
-from tests.evaluation.models import QUICK, table
+from tests.evaluation.models import NEW, OLD, two_studies
 from tests.formats.test_stored import STORED, restore_study
-from tests.servers import Proxy, Server
+from tests.servers import Proxy
 from tests.tracking import hosted
-
-OLD, NEW = table(0), table(1)
-
-
-def two_studies(name="prices", **settings):
-    """A weak model that is registered, and a good one that is not. The new rows are in june.csv."""
-    NEW.to_csv("june.csv", index=False)
-    settings |= QUICK | {"candidates": {"m": Ridge()}, "groups": OLD["site"]}
-    weak = mlsel.run(OLD[["a"]], OLD["y"], register=name, **settings)
-    return weak.run_id, mlsel.run(OLD[["a", "b"]], OLD["y"], **settings).run_id
 
 
 def holder(client, name="prices"):
@@ -118,14 +104,3 @@ def test_a_model_of_the_first_release_is_scored_but_not_promoted(client):
     )
     assert found["estimates"][0]["low"] < found["estimates"][0]["value"]
     assert not found["promoted"] and "first release" in found["promotion"]["reason"]
-
-
-@pytest.mark.mlflow2
-def test_a_server_of_mlflow_2_promotes():
-    folder = Path.cwd()
-    with Server(folder, f"sqlite:///{folder}/old.db", python=os.environ["MLSEL_TEST_MLFLOW2"]) as server:
-        weak, good = two_studies(tracking_uri=server.url)
-        for model in (weak, good):
-            result = mlsel.evaluate(model, NEW, promote="prices@champion", tracking_uri=server.url)
-            assert result.promoted and result.log_error is None
-        assert holder(MlflowClient(server.url)) == "2"

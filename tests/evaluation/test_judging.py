@@ -13,9 +13,7 @@ from mlsel_plugin.evaluation.agreement import agrees
 from mlsel_plugin.evaluation.labels import positions
 from mlsel_plugin.evaluation.page import render
 from mlsel_plugin.record.answer import Estimate
-from tests.evaluation.models import judged, table, trained, warnings_of
-
-OLD, NEW, AB = table(0), table(1), ["a", "b"]
+from tests.evaluation.models import AB, NEW, OLD, judged, table, trained, warnings_of
 
 
 @pytest.fixture(scope="module")

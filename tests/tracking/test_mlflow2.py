@@ -14,6 +14,7 @@ from sklearn.datasets import load_breast_cancer
 import mlsel_plugin as mlsel
 from mlsel_plugin.layout.views import STUDIES_KEPT
 from tests.commands import ROOT, call, call_json, write_study
+from tests.evaluation.models import NEW, two_studies
 from tests.servers import Proxy, Server
 from tests.tracking.studies import assert_predicts_as, run_small
 from tests.trees import runs_of
@@ -106,3 +107,10 @@ def test_sync_finishes_a_study_that_an_outage_left(server, client, monkeypatch):
         assert [line["status"] for line in call_json("sync")] == ["complete"]
     assert_predicts_as(mlsel.load(result.run_id).model, result)
     assert call_json("verify", result.run_id)["ok"]
+
+
+def test_an_evaluation_promotes_a_model_that_is_an_artifact(client):
+    for model in two_studies(experiment="evaluated"):
+        result = mlsel.evaluate(model, NEW, promote="prices@champion")
+        assert result.promoted and result.log_error is None
+    assert client.get_model_version_by_alias("prices", "champion").run_id == model
