@@ -67,7 +67,9 @@ def only_study(client):
 def test_the_root_project_runs_a_real_study_with_no_parameter(default_store):
     out = run(*MLFLOW_RUN, ROOT, "--backend", "mlsel").stdout
     study = only_study(default_store)
-    assert out.startswith("Selected") and study.info.run_name == "breast-cancer"
+    shown = (ROOT / "README.md").read_text().partition("```text\n")[2].partition("\nRun ")[0]
+    assert out.partition("\nRun ")[0] == shown and study.info.run_name == "breast-cancer"
+    assert "logistic beats tree" in shown
     assert 0.93 < study.data.metrics["test_accuracy_low"] < study.data.metrics["test_accuracy"] < 0.99
     assert len(tree_of(default_store, study.info.run_id)) > 1000
 
