@@ -17,7 +17,6 @@ from mlsel_plugin.models.preprocessing import Features, as_label
 
 PROFILE_FILE, HASHES_FILE = "profile.json", "row_hashes.npy"
 DECILES = np.arange(1, 10) / 10
-NORMAL_DECILES = np.array([-1.282, -0.842, -0.524, -0.253, 0, 0.253, 0.524, 0.842, 1.282])
 MOST_LABELS = 30
 MOST_COLUMNS = 2000
 Hashes = NDArray[np.uint64]
@@ -38,15 +37,12 @@ class Histogram:
 
     @classmethod
     def learn(cls, values: pd.Series, kind: str, log_rows: bool) -> Self:
-        """Without `log_rows` no edge or label is a row's value: edges come from the mean and the spread."""
+        """Without `log_rows` there are no edges and no labels, so only the share of gaps is kept."""
         edges, labels = np.empty(0), []
-        if kind == "category":
-            labels = list(_labels(values).value_counts().index[:MOST_LABELS]) if log_rows else []
-        elif len(numbers := (scale := _on_scale(values, kind))[np.isfinite(scale)]):
-            if log_rows:
-                edges = np.unique(np.quantile(numbers, DECILES))
-            elif np.ptp(numbers):
-                edges = numbers.mean() + numbers.std() * NORMAL_DECILES
+        if log_rows and kind == "category":
+            labels = list(_labels(values).value_counts().index[:MOST_LABELS])
+        elif log_rows and len(numbers := (scale := _on_scale(values, kind))[np.isfinite(scale)]):
+            edges = np.unique(np.quantile(numbers, DECILES))
         bins = kind, edges.tolist(), labels
         return cls(*bins, cls(*bins, []).shares_of(values).tolist())
 

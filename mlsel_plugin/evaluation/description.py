@@ -6,7 +6,7 @@ from mlflow.entities import Run
 
 from mlsel_plugin.evaluation import wording
 from mlsel_plugin.evaluation.answer import Answer
-from mlsel_plugin.layout.description import _text
+from mlsel_plugin.layout.description import markdown_text
 from mlsel_plugin.layout.place import link, tagged
 from mlsel_plugin.layout.views import BY_NAME
 from mlsel_plugin.tracking.models import DeliveredModel
@@ -14,18 +14,20 @@ from mlsel_plugin.tracking.models import DeliveredModel
 
 def describe(answer: Answer, models: Sequence[DeliveredModel], run: Run, report: str, has_links: bool) -> str:
     """Return the answer, with links to the report, the studies and each model's other evaluations."""
-    home, lines = run.info.experiment_id, [f"**{_text(wording.heading(answer))}**", ""]
+    home, lines = run.info.experiment_id, [f"**{markdown_text(wording.heading(answer))}**", ""]
     if promotion := answer.promotion:
-        lines += [f"**{_text(wording.outcome(promotion))}** {_text(promotion.reason)}", ""]
+        lines += [f"**{markdown_text(wording.outcome(promotion))}** {markdown_text(promotion.reason)}", ""]
     if has_links:
         lines += [f"[Report]({link(home, run.info.run_id, f'/artifacts/{report}')})", ""]
         for own, model in zip(answer.estimates, models, strict=True):
             if model.study:
                 study = link(model.study.place.experiment, own.study)
                 others = link(home, searchFilter=tagged(evaluated=own.study), orderByKey=BY_NAME)
-                lines.append(f"- {_text(own.model)}: [study]({study}), [all its evaluations]({others})")
-    header, *rows = ([_text(cell, 120) for cell in row] for row in wording.table(answer))
+                lines.append(
+                    f"- {markdown_text(own.model)}: [study]({study}), [all its evaluations]({others})"
+                )
+    header, *rows = ([markdown_text(cell, 120) for cell in row] for row in wording.table(answer))
     lines += ["", *(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)), ""]
-    lines += [f"{_text(line)}  " for line in wording.verdicts(answer)]
-    lines += [f"- **Warning** `{each.code}` {_text(each.message, 300)}" for each in answer.warnings]
+    lines += [f"{markdown_text(line)}  " for line in wording.verdicts(answer)]
+    lines += [f"- **Warning** `{each.code}` {markdown_text(each.message, 300)}" for each in answer.warnings]
     return "\n".join(lines)

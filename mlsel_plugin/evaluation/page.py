@@ -2,7 +2,7 @@
 
 from mlsel_plugin.evaluation import wording
 from mlsel_plugin.evaluation.answer import Answer
-from mlsel_plugin.report.page import _templates
+from mlsel_plugin.report.page import templates
 from mlsel_plugin.report.standings import Ruler
 
 
@@ -13,4 +13,4 @@ def render(answer: Answer) -> str:
         scores = [own.metrics[metric] for own in answer.estimates]
         shown = [*scores, *(score.expected for score in scores if score.expected)]
         rulers[metric] = Ruler.over(end for each in shown for end in (each.low, each.value, each.high))
-    return _templates().get_template("evaluation.html").render(answer=answer, rulers=rulers, words=wording)
+    return templates().get_template("evaluation.html").render(answer=answer, rulers=rulers, words=wording)

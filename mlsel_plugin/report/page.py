@@ -32,7 +32,7 @@ def render(record: Record) -> str:
             "diagnostics": diagnostics(record),
             "fitted_curve": fitted_curve(record),
         }
-    page = _templates().get_template("page.html")
+    page = templates().get_template("page.html")
     return page.render(
         pictures,
         summary=record.summary,
@@ -47,8 +47,9 @@ def render(record: Record) -> str:
 
 
 @cache
-def _templates() -> Environment:
-    templates = Environment(
+def templates() -> Environment:
+    """Return the templates of the study's and the evaluation's reports."""
+    environment = Environment(
         loader=PackageLoader("mlsel_plugin.report"),
         autoescape=True,
         undefined=StrictUndefined,
@@ -56,7 +57,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {
+    environment.filters |= {
         "number": text.number,
         "counted": text.count,
         "shorten": text.shorten,
@@ -66,8 +67,8 @@ def _templates() -> Environment:
         "rows": lambda weight: f"{weight:,.1f}".removesuffix(".0"),
         "percent": "{:.0%}".format,
     }
-    templates.globals |= {"wording": wording, "folds": folds, "drawing": drawing}
-    return templates
+    environment.globals |= {"wording": wording, "folds": folds, "drawing": drawing}
+    return environment
 
 
 def _harmless(value: Any) -> Any:
