@@ -2,7 +2,6 @@
 
 import time
 from pathlib import Path
-from urllib.parse import unquote
 
 import filelock
 import sqlalchemy
@@ -24,7 +23,12 @@ def is_database_uri(uri: str) -> bool:
 
 def sqlite_file(uri: str) -> Path | None:
     """Return the file of a SQLite URI, or None for any other URI."""
-    return Path(unquote(uri.removeprefix(SQLITE).partition("?")[0])) if uri.startswith(SQLITE) else None
+    if not uri.startswith(SQLITE):
+        return None
+    url = sqlalchemy.make_url(uri)  # only SQLAlchemy knows whether its version decodes "%20"
+    if "uri" in url.query and "file:" in str(url.database):
+        raise MlselError('A SQLite URI with "file:" and "uri=true" cannot be used. Write sqlite:///PATH.')
+    return Path(url.database or "")
 
 
 def check_schema(uri: str) -> bool:
@@ -65,7 +69,8 @@ def create_sqlite(file: Path) -> None:
     with filelock.FileLock(lock):
         if not file.exists():
             try:
-                MlflowClient(SQLITE + draft.as_posix())._tracking_client.store.engine.dispose()
+                uri = sqlalchemy.URL.create("sqlite", database=draft.as_posix()).render_as_string()
+                MlflowClient(uri)._tracking_client.store.engine.dispose()
                 draft.replace(file)
             finally:
                 draft.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """Reaching a store: what is refused, what is left untouched, and what is never shown."""
 
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -129,3 +130,16 @@ def test_a_file_store_works_or_is_refused_with_mlflows_whole_remedy(monkeypatch)
 def test_a_password_is_never_stored(uri):
     assert "hush" not in storable(uri) and "own-host" in storable(uri)
     assert storable(storable(uri)) == storable(uri)
+
+
+@pytest.mark.parametrize("spelling", ["a%20b.db", "file:a%2520b.db?uri=true"])
+def test_no_spelling_of_a_path_gets_an_old_database_migrated(spelling, empty_store, client, monkeypatch):
+    file = database_of_another_version(empty_store, MLFLOW_2_SCHEMA)
+    file = file.rename("a%20b.db" if "uri" in spelling or not is_at_least("sqlalchemy", "2.1") else "a b.db")
+    before, uri = file.read_bytes(), f"sqlite:///{spelling}"
+    remedy = "mlflow db upgrade|Write sqlite:///PATH"
+    with pytest.raises(mlsel.MlselError, match=remedy):
+        run_small(tracking_uri=uri)
+    monkeypatch.setattr("mlflow.tracking._model_registry.utils._registry_uri", uri)
+    assert re.search(remedy, call("predict", "models:/m/1", "rows.csv", status=2).stderr)
+    assert file.read_bytes() == before
