@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
+from zipfile import is_zipfile
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from mlsel_plugin.data.cells import Survey, as_text
 from mlsel_plugin.data.headers import NO_HEADER, column_names, looks_like_data, tidy_name, unique_names
 from mlsel_plugin.data.options import ReadOptions
 from mlsel_plugin.data.parquet_files import read_frames
-from mlsel_plugin.data.text_files import TextFile
+from mlsel_plugin.data.text_files import SEPARATORS, TextFile
 from mlsel_plugin.data.workbooks import Sheet
 from mlsel_plugin.errors import MlselError, suggest
 
@@ -67,6 +68,9 @@ class Table:
                 return f"That name is in row {row}: set read.skip to {row - 1}.{self.hint}"
         if len(self.names) == 1 and name in self.names[0].split():
             remedy += ' If spaces separate the cells, set read.sep to " ".'
+        for mark, spelling in SEPARATORS.items():
+            if any(mark in own and str(name) in map(tidy_name, own.split(mark)) for own in self.names):
+                remedy += f" If {spelling} separates the cells, set read.sep to it."
         if looks_like_data(" ".join(self.names).split() if len(self.names) == 1 else self.names):
             remedy += f" {NO_HEADER}"
         return remedy + self.hint
@@ -120,6 +124,8 @@ def _read(path: Path, options: ReadOptions, rows: int | None) -> Iterator[Table]
         raise MlselError(
             f'"{suffix}" is not a known kind of table. Save it as .csv, .tsv, .parquet or .xlsx.'
         )
+    if path.is_dir():
+        raise MlselError("It is a folder, and a table must be one file. Join its parts, or name one of them.")
     if not path.is_file():
         siblings = [file.name for file in path.parent.glob("*") if file.suffix.lower() in SUFFIXES]
         raise MlselError(
@@ -131,6 +137,8 @@ def _read(path: Path, options: ReadOptions, rows: int | None) -> Iterator[Table]
         sheet = Sheet(path, options)
         with _ending_with(sheet.hint):
             yield from _text_tables(sheet, rows, sheet.hint)
+    elif is_zipfile(path):
+        raise MlselError("It is a workbook or a zip file, not text. Rename it to .xlsx, or unpack it.")
     else:
         yield from _text_tables(TextFile(path, options), rows)
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, dropwhile, islice
+from itertools import chain, dropwhile, islice, tee
 from pathlib import Path
 
 from mlsel_plugin.data.options import ReadOptions
@@ -39,15 +39,21 @@ class TextFile:
 
     def rows(self) -> Iterator[Row]:
         """Yield the header and then each row, but for the empty ones. Refuse a row of another width."""
-        lines = chain(islice(self._lines(), self.skipped, None), [_END])
+        lines, copies = tee(chain(islice(self._lines(), self.skipped, None), [_END]))
         reader = csv.reader(lines, delimiter=self.sep, skipinitialspace=self.sep != " ")
-        number, width = self.skipped, 0
+        number, width, lines_read = self.skipped, 0, 0
         try:
             for number, row in enumerate(reader, self.skipped + 1):
+                own_lines, lines_read = list(islice(copies, reader.line_num - lines_read)), reader.line_num
                 if row == [_END] or not any(cells := list(map(str.strip, row))) or cells == ["\x1a"]:
                     continue
                 if cells[-1].endswith(_END):
                     raise MlselError(f"row {number} opens a quote that is never closed. Close or remove it.")
+                if len(own_lines) > 1 and self._are_joined_rows(own_lines, width):
+                    raise MlselError(
+                        f"row {number} opens a quote that joins {len(own_lines)} lines, though each looks "
+                        "like a row. Close or remove it. If they are one row, save the table as Parquet."
+                    )
                 if not width and len(cells) == 1 and (remedy := self._layout_remedy()):
                     raise MlselError(f"row {number} has only one cell, unlike the rows below it. {remedy}")
                 if len(cells) != (width := width or len(cells)):
@@ -60,6 +66,16 @@ class TextFile:
                 yield number, cells
         except csv.Error as error:
             raise MlselError(f"row {number + 1} cannot be read ({error}). Look for an open quote.") from None
+
+    def _are_joined_rows(self, lines: list[str], width: int) -> bool:
+        """Say whether the lines of one row may be rows of their own, which two stray quotes have joined."""
+        if width < 2 or any(line.count(self.sep) != width - 1 for line in lines if line.strip()):
+            return False
+        try:
+            list(csv.reader(lines, delimiter=self.sep, skipinitialspace=self.sep != " ", strict=True))
+        except csv.Error:  # the second quote does not end its cell
+            return True
+        return self.sep == "\t"  # free text often holds a comma in each line, but hardly a tab
 
     def _lines(self) -> Iterator[str]:
         try:

@@ -305,3 +305,36 @@ def test_a_model_names_the_column_that_it_cannot_read():
 )
 def test_a_remedy_can_be_typed_on_the_command_line_as_it_is(key, value):
     assert getattr(Origin("t.csv", ".", "y", [f"data.read.{key}={value}"]).read().data.read, key) == value
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'a\ty\n"big\t1\nx\t2\n3"\t3\nz\t4\n',
+        'a,y\n"big,1\nx,2\n"small,3\nz,4\n',
+        'y|a\n1|"b\n\n2|c\n3|a "d\n4|z\n',
+    ],
+)
+def test_stray_quotes_never_swallow_rows(content):
+    with pytest.raises(MlselError, match="row 2 opens a quote that joins"):
+        read(content)
+
+
+@pytest.mark.parametrize("sep", ",;\t")
+def test_a_cell_may_hold_several_lines(sep):
+    table = pd.DataFrame({"a": ["Hello, you\nbye", 'one; "two"\nthree', "x"], "y": [1, 2, 3]})
+    assert list(read(table.to_csv(sep=sep, index=False), sep=sep).X["a"]) == list(table["a"])
+
+
+def test_a_separator_that_fits_too_is_named():
+    with pytest.raises(MlselError, match=r'If ";" separates the cells, set read\.sep'):
+        read("size, kg;y\n1,5;1\n2,5;2\n")
+
+
+def test_a_folder_and_a_renamed_workbook_are_called_that():
+    Path("parts.parquet").mkdir()
+    with pytest.raises(MlselError, match="It is a folder"):
+        read(None, "parts.parquet")
+    DUE.to_excel("t.xlsx")
+    with pytest.raises(MlselError, match="It is a workbook"):
+        read(Path("t.xlsx").read_bytes())
