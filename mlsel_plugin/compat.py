@@ -3,8 +3,10 @@
 Libraries are imported on first use, so that any part of mlsel may import this module.
 """
 
+import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib import metadata
 from inspect import signature
 from typing import TYPE_CHECKING, Any
@@ -22,6 +24,29 @@ def is_at_least(package: str, version: str) -> bool:
         [int(part) for part in re.findall(r"\d+", text)[:2]] for text in (metadata.version(package), version)
     )
     return installed >= wanted
+
+
+def changed_versions(versions: Mapping[str, str]) -> list[str]:
+    """List each of these versions that is not the installed one, as "pandas 2.2.2 (here 3.0.1)".
+
+    It leaves out what cannot change a fit: mlsel, MLflow, Optuna and the last part of Python's version.
+    """
+    changed = []
+    for name, was in versions.items():
+        now = _installed_version(name)
+        is_same = was.split(".")[:2] == now.split(".")[:2] if name == "python" else was == now
+        if not is_same and name not in ("mlsel", "mlflow", "optuna"):
+            changed.append(f"{name} {was} (here {now})")
+    return changed
+
+
+def _installed_version(name: str) -> str:
+    if name == "python":
+        return platform.python_version()
+    for distribution in (name, f"{name}-cpu"):  # XGBoost has both names
+        with suppress(metadata.PackageNotFoundError):
+            return metadata.version(distribution)
+    return "not installed"
 
 
 def text_dtype() -> str:

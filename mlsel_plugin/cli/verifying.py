@@ -45,7 +45,9 @@ def verify(
             say(f"The record is NOT true: {count(len(found.problems), 'problem')}.")
         else:
             say(f"The record is true: its splits, choices, scores and {count(found.runs, 'run')} agree.")
-            if data:
+            if data and not found.fits_repeated:
+                say("The data is the study's.")
+            elif data:
                 say(
                     f"The data is the study's, and {count(found.fits_repeated, 'repeated fit')} came out the "
                     "same."

@@ -14,6 +14,7 @@ import numpy as np
 from mlflow.entities.model_registry import ModelVersion
 from sklearn.base import BaseEstimator
 
+from mlsel_plugin.compat import changed_versions
 from mlsel_plugin.delivery import first_release, portable
 from mlsel_plugin.delivery.new_rows import NewRows, features_of, open_tables
 from mlsel_plugin.delivery.profile import TrainingProfile
@@ -86,7 +87,12 @@ class DeliveredModel:
     @cached_property
     def estimator(self) -> BaseEstimator:
         """The fitted scikit-learn estimator."""
-        model = pickle.loads((self._folder / DATA_FOLDER / MODEL_FILE).read_bytes())
+        content = (self._folder / DATA_FOLDER / MODEL_FILE).read_bytes()
+        try:
+            model = pickle.loads(content)
+        except Exception as error:  # each library has errors of its own
+            remedy = self._version_remedy() or "Its file may be damaged. Run its study again."
+            raise MlselError(f"The model cannot be loaded ({one_line(error)}). {remedy}") from error
         return attach(model, inputs_of(model), portable.to_bytes)
 
     @cached_property
@@ -126,7 +132,7 @@ class DeliveredModel:
     def respond(self, X: Features, method: str = "predict") -> np.ndarray:
         """Call `predict`, `predict_proba` or `decision_function` on new rows, for a model of any release."""
         estimator, inputs = self.estimator, self.inputs
-        with _refusing_rows():
+        with self._refusing_rows():
             if inputs_of(estimator):
                 return np.asarray(getattr(estimator, method)(X))
             return first_release.respond(estimator, method, inputs.conform(X))
@@ -134,9 +140,28 @@ class DeliveredModel:
     def unseen(self, X: Features) -> dict[str, list[Any]]:
         """Return, by column, the categories in new rows that training never saw."""
         inputs = self.inputs
-        with _refusing_rows():
+        with self._refusing_rows():
             found = inputs.unseen(inputs.typed_frame(X)) if inputs.columns else {}
         return {str(name): values for name, values in found.items()}
+
+    @contextmanager
+    def _refusing_rows(self) -> Iterator[None]:
+        try:
+            yield
+        except MlselError:
+            raise
+        except Exception as error:  # each library has errors of its own
+            remedy = self._version_remedy() or "Mend them."
+            raise MlselError(f"The model cannot use these rows ({one_line(error)}). {remedy}") from None
+
+    def _version_remedy(self) -> str | None:
+        """Say which versions the model needs, if the installed ones are others."""
+        files = (self._folder / name for name in ("python_env.yaml", "requirements.txt"))
+        text = "\n".join(file.read_text("utf-8") for file in files if file.exists())
+        pins = re.findall(r"^(python|[\w.-]+(?===))(?:: |==)([\w.+]+)", text, re.MULTILINE)
+        if not (changed := changed_versions(dict(pins))):
+            return None
+        return f"It was saved with {', '.join(changed)}. Install those versions, or run its study again here."
 
     @cached_property
     def _summary(self) -> Summary | None:
@@ -190,13 +215,3 @@ def _registered(store: Store, name: str, version: str | None, alias: str | None)
     else:
         found = store.ask(client.get_model_version, name, version)
     return found
-
-
-@contextmanager
-def _refusing_rows() -> Iterator[None]:
-    try:
-        yield
-    except MlselError:
-        raise
-    except Exception as error:  # each library has errors of its own
-        raise MlselError(f"The model cannot use these rows ({one_line(error)}). Mend them.") from None

@@ -1,11 +1,18 @@
 """All the checks of `mlsel verify`."""
 
+import warnings
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from mlflow.entities import ViewType
+from sklearn.exceptions import InconsistentVersionWarning
 
+from mlsel_plugin.compat import changed_versions
 from mlsel_plugin.config.studyfile import Origin
+from mlsel_plugin.data.dataset import Dataset
+from mlsel_plugin.errors import one_line
 from mlsel_plugin.layout.runs import STUDY_KEY
+from mlsel_plugin.record.record import Record
 from mlsel_plugin.tracking.connection import quiet_mlflow
 from mlsel_plugin.tracking.finishing import CANDIDATES_FILE
 from mlsel_plugin.tracking.reading import LoggedStudy
@@ -49,9 +56,29 @@ def verify(study: LoggedStudy, source: Origin | None, sample: int) -> Verdict:
         elif (candidates := study.file(CANDIDATES_FILE)) is None:
             verdict.skipped.append("No fit was repeated: the study did not log its candidates.")
         else:
-            fits = sample_fits(record, sample)
-            with quiet_mlflow():
-                problems += check_fits(record, data, candidates, fits)
-            verdict.fits_repeated = len(fits)
+            problems += _repeat_fits(record, data, candidates, sample, verdict)
     verdict.problems = with_run_ids(problems, runs)
     return verdict
+
+
+def _repeat_fits(
+    record: Record, data: Dataset, candidates: Path, sample: int, verdict: Verdict
+) -> list[Problem]:
+    """Return the fits that come out differently. Under other library versions, that proves nothing."""
+    fits, changed = sample_fits(record, sample), changed_versions(record.setup.versions)
+    try:
+        with quiet_mlflow(), warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
+            problems = list(check_fits(record, data, candidates, fits))
+    except Exception as error:  # a pickle from other versions can raise anything
+        if not changed:
+            raise
+        problems = [Problem(STUDY_KEY, f"The candidates cannot be loaded ({one_line(error)}).")]
+    if problems and changed:
+        verdict.skipped.append(
+            f"The fits could not be repeated, and the versions differ: the study ran with "
+            f"{', '.join(changed)}. Install those to check its fits. At {problems[0].key}: "
+            f"{problems[0].message}"
+        )
+        return []
+    verdict.fits_repeated = len(fits)
+    return problems
