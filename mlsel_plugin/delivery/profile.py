@@ -15,10 +15,11 @@ from mlsel_plugin.models.columns import Column
 from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.models.preprocessing import Features, as_label
 
-PROFILE_FILE, HASHES_FILE = "profile.json", "row_hashes.npy"
+PROFILE_FILE, HASHES_FILE, COARSE_FILE = "profile.json", "row_hashes.npy", "coarse_hashes.npy"
 DECILES = np.arange(1, 10) / 10
 MOST_LABELS = 30
 MOST_COLUMNS = 2000
+STEPS_PER_DEVIATION = 100
 Hashes = NDArray[np.uint64]
 
 
@@ -64,6 +65,29 @@ class Histogram:
 
 
 @dataclass(frozen=True)
+class CoarseRows:
+    """A hash of each training row with its fractions on a grid. Most rounded copies have the same hash."""
+
+    steps: list[float]  # of the grid, for each column and target; 0 for one that must be equal
+    repeated: float  # the share of training rows that have the hash of another one
+    hashes: Hashes
+
+    @classmethod
+    def learn(cls, parts: list[np.ndarray]) -> Self | None:
+        """Return None for rows without fractions, which rounding does not change."""
+        steps = [_step(part) for part in parts]
+        if not any(steps):
+            return None
+        hashes = _hashed(_on_grid(parts, steps))
+        return cls(steps, repeated_share(hashes), np.unique(hashes))
+
+    def has(self, inputs: InputDescription, X: Features, y: ArrayLike) -> NDArray[np.bool_]:
+        """Tell for each new row whether training had nearly its features and target."""
+        parts = _parts(inputs, inputs.conform(X), y)
+        return np.isin(_hashed(_on_grid(parts, self.steps)), self.hashes)
+
+
+@dataclass(frozen=True)
 class TrainingProfile:
     """Each training column's histogram, and a hash of each training row with its target."""
 
@@ -71,6 +95,7 @@ class TrainingProfile:
     histograms: dict[str, Histogram]
     repeated: float | None  # the share of training rows that equal another one, as new rows may by chance
     hashes: Hashes | None  # None under `log_rows: false`, since a guessed row can be checked against them
+    coarse: CoarseRows | None = None
 
     @classmethod
     def learn(cls, inputs: InputDescription, data: Dataset, log_rows: bool) -> Self:
@@ -81,8 +106,8 @@ class TrainingProfile:
         }
         if not log_rows:
             return cls(len(data), histograms, None, None)
-        hashes, times = np.unique(row_hashes(inputs, data.X, data.y), return_counts=True)
-        return cls(len(data), histograms, float(times[times > 1].sum() / len(data)), hashes)
+        hashes = _hashed(parts := _parts(inputs, data.X, data.y))
+        return cls(len(data), histograms, repeated_share(hashes), np.unique(hashes), CoarseRows.learn(parts))
 
     def distances(self, inputs: InputDescription, X: Features) -> dict[str, float]:
         """Return how far each column of new rows is from training, from 0 to 1, the farthest first."""
@@ -99,6 +124,9 @@ class TrainingProfile:
     def save(self, folder: Path) -> None:
         histograms = {name: asdict(histogram) for name, histogram in self.histograms.items()}
         facts = {"rows": self.rows, "histograms": histograms, "repeated": self.repeated}
+        if self.coarse:
+            facts["coarse"] = {"steps": self.coarse.steps, "repeated": self.coarse.repeated}
+            np.save(folder / COARSE_FILE, self.coarse.hashes)
         (folder / PROFILE_FILE).write_text(json.dumps(facts), encoding="utf-8")
         if self.hashes is not None:
             np.save(folder / HASHES_FILE, self.hashes)
@@ -111,19 +139,48 @@ class TrainingProfile:
         facts = json.loads((folder / PROFILE_FILE).read_text(encoding="utf-8"))
         histograms = {name: Histogram(**fields) for name, fields in facts["histograms"].items()}
         hashes = np.load(folder / HASHES_FILE) if (folder / HASHES_FILE).exists() else None
-        return cls(facts["rows"], histograms, facts["repeated"], hashes)
+        coarse = None
+        if "coarse" in facts:
+            coarse = CoarseRows(**facts["coarse"], hashes=np.load(folder / COARSE_FILE))
+        return cls(facts["rows"], histograms, facts["repeated"], hashes, coarse)
 
 
 def row_hashes(inputs: InputDescription, X: Features, y: ArrayLike) -> Hashes:
     """Hash each row with its target. Stored hashes depend on this function, so it must not change."""
+    return _hashed(_parts(inputs, X, y))
+
+
+def repeated_share(hashes: Hashes) -> float:
+    """Return the share of the rows that have the hash of another one."""
+    return float(pd.Series(hashes).duplicated(keep=False).mean())
+
+
+def _parts(inputs: InputDescription, X: Features, y: ArrayLike) -> list[np.ndarray]:
+    """Each column and target, in a form that does not depend on where the rows came from."""
     parts = [_comparable(values, kind) for values, kind in _columns(inputs, X)]
     if not parts:
         parts = [np.array([_spelled(row) for row in X], dtype=object)]
     for _, target in pd.DataFrame(y).items():
         numbers = pd.to_numeric(target.astype(object), errors="coerce")
         parts.append(_comparable(target, "category") if numbers.hasnans else _comparable(numbers, "number"))
+    return parts
+
+
+def _hashed(parts: list[np.ndarray]) -> Hashes:
     hashes: Hashes = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(parts))), index=False).to_numpy()
     return hashes
+
+
+def _step(part: np.ndarray) -> float:
+    if part.dtype.kind != "f" or not ((numbers := part[np.isfinite(part)]) % 1).any():
+        return 0.0
+    with np.errstate(over="ignore"):
+        return float(np.nan_to_num(numbers.std())) / STEPS_PER_DEVIATION
+
+
+def _on_grid(parts: list[np.ndarray], steps: list[float]) -> list[np.ndarray]:
+    pairs = zip(parts, steps, strict=False)  # a wrong number of targets is refused when they are scored
+    return [_rounded(np.round(part / step)) if step else part for part, step in pairs]
 
 
 def _columns(inputs: InputDescription, X: Features) -> list[tuple[pd.Series, str]]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlsel_plugin.conclusions.diagnostics import FEWEST_GROUPS, FEWEST_ROWS
 from mlsel_plugin.data.leaks import Finding
@@ -36,6 +37,17 @@ def about_rows(rows: LabelledRows, given: int) -> Iterator[Finding]:
         )
 
 
+def about_copies(is_copy: NDArray[np.bool_], rows: LabelledRows) -> Iterator[Finding]:
+    """Yield a warning if new rows repeat each other."""
+    if is_copy.any():
+        yield Finding(
+            "repeated_rows",
+            f"{is_copy.sum():,} of the {len(rows):,} rows repeat an earlier row, first data row "
+            f"{rows.numbers[is_copy.argmax()]}. That makes the intervals and p-values too small. Remove the "
+            "copies, or declare them as groups.",
+        )
+
+
 def about_overlap(model: Model, overlap: Overlap | None, rows: LabelledRows) -> Iterator[Finding]:
     """Yield a warning if the model was trained on some of the rows, or if that cannot be known."""
     if overlap is None:
@@ -47,10 +59,11 @@ def about_overlap(model: Model, overlap: Overlap | None, rows: LabelledRows) -> 
             "rows are new, you can move an alias yourself, in MLflow.",
         )
     elif overlap.is_beyond_chance:
+        how = "" if overlap.is_exact else " but for the last digits of some numbers"
         yield Finding(
             "training_rows",
-            f"{overlap.rows:,} of the {len(rows):,} rows were also in the study of {model.name}, first data "
-            f"row {rows.numbers[overlap.is_match.argmax()]}. They make its score too good. Remove them.",
+            f"{overlap.rows:,} of the {len(rows):,} rows were also in the study of {model.name}{how}, first "
+            f"data row {rows.numbers[overlap.is_match.argmax()]}. They make its score too good. Remove them.",
         )
     elif overlap.rows > len(rows) / 2:
         yield Finding(

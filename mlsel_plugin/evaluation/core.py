@@ -5,13 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy as np
+from numpy.typing import NDArray
+
 from mlsel_plugin.conclusions.estimates import Assessor
 from mlsel_plugin.evaluation import checks
 from mlsel_plugin.evaluation.agreement import agrees, expected_score
 from mlsel_plugin.evaluation.answer import Answer, ModelScore, Score
 from mlsel_plugin.evaluation.choices import Request, differences, metrics_of
 from mlsel_plugin.evaluation.model import Model
-from mlsel_plugin.evaluation.overlap import Overlap, find_overlap
+from mlsel_plugin.evaluation.overlap import Overlap, find_copies, find_overlap
 from mlsel_plugin.evaluation.rows import GivenRows, LabelledRows, check_rows
 from mlsel_plugin.evaluation.scoring import assess, compare
 from mlsel_plugin.metrics.built_in import Metric
@@ -25,6 +28,7 @@ class Judgement:
     rows: LabelledRows
     metric: Metric
     overlaps: Mapping[Model, Overlap | None]  # in the order of the answer's estimates
+    is_copy: NDArray[np.bool_]  # the new rows that repeat an earlier one, beyond chance
 
 
 def judge(models: Sequence[Model], lead: Model, given: GivenRows, request: Request) -> Judgement:
@@ -36,6 +40,7 @@ def judge(models: Sequence[Model], lead: Model, given: GivenRows, request: Reque
     may_quote = all(model.may_quote_rows for model in models)
     findings = [*given.findings, *differences(ranked, request)]
     findings += checks.about_rows(rows, len(given.columns["y"]))
+    findings += checks.about_copies(is_copy := find_copies(models, rows), rows)
     estimates, overlaps = [], {}
     for model in models:
         profile = model.predictor.profile
@@ -68,7 +73,7 @@ def judge(models: Sequence[Model], lead: Model, given: GivenRows, request: Reque
         comparisons=compare(assessors[main.name], lead),
         warnings=findings,
     )
-    return Judgement(answer, rows, main, overlaps)
+    return Judgement(answer, rows, main, overlaps, is_copy)
 
 
 def with_lead_first(models: Sequence[Model], lead: Model) -> list[Model]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mlsel_plugin.data.dataset import Rows
 from mlsel_plugin.evaluation.checks import about_overlap
 from mlsel_plugin.evaluation.core import Judgement
 from mlsel_plugin.evaluation.model import Model
@@ -67,6 +68,12 @@ def _challenge(judged: Judgement, holder: Model | None, challenger: Model) -> De
             f"{challenger.name} is not shown to be better without the rows that equal a training row. Give "
             "more new rows.",
         )
+    if judged.is_copy.any() and not _wins_on(np.flatnonzero(~judged.is_copy), judged, holder, challenger):
+        return Decision(
+            None,
+            f"{challenger.name} is not shown to be better once the rows that repeat are counted once. Give "
+            "more new rows.",
+        )
     return Decision(challenger, verdict(pair))
 
 
@@ -79,5 +86,10 @@ def _wins_without_matches(judged: Judgement, holder: Model, challenger: Model) -
     others = np.flatnonzero(~np.any(matches, axis=0))
     if not len(judged.rows) / 2 <= len(others) < len(judged.rows):
         return True
-    (assessor,) = assess([holder, challenger], judged.rows.at(others), [judged.metric]).values()
+    return _wins_on(others, judged, holder, challenger)
+
+
+def _wins_on(rows: Rows, judged: Judgement, holder: Model, challenger: Model) -> bool:
+    """Say whether the paired test on some of the rows shows the challenger to be better."""
+    (assessor,) = assess([holder, challenger], judged.rows.at(rows), [judged.metric]).values()
     return any(pair.winner == challenger.name for pair in compare(assessor, holder))

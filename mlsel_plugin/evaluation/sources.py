@@ -30,6 +30,8 @@ class Source(ABC):
         wanted = {role: column_of(role, [*models]) if own is None else own for role, own in given.items()}
         if wanted["y"] is None or wanted["y"] is False:
             raise MlselError(f"Name the target ({how_to_give('y')}). No study says which column it is.")
+        if isinstance(wanted["y"], str):
+            _refuse_a_feature(wanted["y"], [*models])
         features = self.features(models, [each for each in wanted.values() if isinstance(each, str)])
         columns, findings = {}, []
         for role, value in wanted.items():
@@ -129,6 +131,17 @@ class InFile(Source):
 
     def remedy(self, name: str) -> str:
         return self.table.remedy(name)
+
+
+def _refuse_a_feature(target: str, models: Sequence[Model]) -> None:
+    """A model would be scored against one of its own inputs."""
+    for model in models:
+        inputs = model.predictor.inputs
+        if inputs.has_names and target in [column.name for column in inputs.columns]:
+            raise MlselError(
+                f'"{target}" is a feature of {model.name}, so it cannot be the target. Give the true target '
+                f"({how_to_give('y')})."
+            )
 
 
 def _missing(role: str, cause: str) -> Finding:

@@ -21,6 +21,7 @@ def test_it_knows_its_rows_and_the_columns_that_moved():
     _, model = save(TABLE[:100], Y[:100], ROOMS_ALONE)
     profile, inputs = model.profile, model.inputs
     assert list(profile.was_in_training(inputs, TABLE, Y)) == [True] * 100 + [False] * 20
+    assert profile.coarse.has(inputs, TABLE, np.round(Y, 4))[:100].mean() > 0.9
     assert (profile.rows, profile.repeated) == (100, 0)
     assert max(profile.distances(inputs, TABLE[:100]).values()) == 0
     moved = profile.distances(inputs, TABLE[:100].assign(town="Lima", rooms=9))

@@ -78,3 +78,22 @@ def test_a_win_cannot_rest_on_matches_that_are_put_down_to_chance():
     found = judged([weak, good], pd.concat([NEW.assign(y=halfway + 1e-3 * NEW["y"].values[::-1]), OLD[:80]]))
     assert found.answer.comparisons[0].winner == good.name and "training_rows" not in warnings_of(found)
     assert "without the rows" in decide(found, weak, [good]).reason
+
+
+def test_rounded_training_rows_stop_it(models):
+    weak, _, good = models
+    for rows in (OLD.round(2), OLD.round(4), pd.concat([NEW, OLD[:40].round(3)])):
+        found = decision(weak, [good], rows)
+        assert found.winner is None and "but for the last digits" in found.reason
+    for rows in (NEW.round(2), NEW / 5, table(3, 3000)):
+        assert not {"training_rows", "repeated_rows"} & set(warnings_of(judged(models, rows)))
+
+
+def test_a_win_cannot_rest_on_rows_that_repeat(models):
+    weak, _, good = models
+    found = judged([weak, good], pd.concat([NEW[:3]] * 60))
+    assert found.answer.comparisons[0].winner == good.name
+    assert "177 of the 180 rows" in warnings_of(found)["repeated_rows"]
+    assert "counted once" in decide(found, weak, [good]).reason
+    assert decision(weak, [good], pd.concat([NEW[:1]] * 30)).winner is None
+    assert decision(weak, [good], pd.concat([NEW, NEW])).winner is good

@@ -164,3 +164,8 @@ def test_missing_targets_are_left_out_only_on_request(regressors):
 def test_rows_that_cannot_be_scored_are_refused(classifier, change, message):
     with pytest.raises(MlselError, match=message):
         judged([classifier], NEW, **change)
+
+
+def test_a_feature_is_no_target(regressors):
+    with pytest.raises(MlselError, match='"b" is a feature'):
+        judged(regressors, NEW, "b")
