@@ -6,6 +6,7 @@ import pandas as pd
 from sklearn import datasets
 
 from mlsel_plugin.config.schema import DataSection
+from mlsel_plugin.data.cells import as_text
 from mlsel_plugin.data.dataset import Inputs
 from mlsel_plugin.data.tables import Table, read_table
 from mlsel_plugin.errors import MlselError, at, suggest
@@ -104,4 +105,4 @@ def _typed_or_text(table: Table, name: str) -> pd.Series:
     try:
         return table.column(name)
     except MlselError:
-        return table.column(name, as_labels=True)
+        return as_text(table.cells[name], table.options).reset_index(drop=True)

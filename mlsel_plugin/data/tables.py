@@ -39,6 +39,7 @@ class Table:
     # A chunk is read by what the whole file holds: by surveys of its text, or by types that allow its gaps.
     surveys: dict[str, Survey] = field(default_factory=dict)
     dtypes: Mapping[str, type] = field(default_factory=dict)
+    unsaved_formulas: Mapping[str, str] = field(default_factory=dict)  # by column, a cell such as "B2"
 
     @cached_property
     def names(self) -> list[str]:
@@ -75,9 +76,18 @@ class Table:
             remedy += f" {NO_HEADER}"
         return remedy + self.hint
 
+    def cells_of(self, name: str) -> pd.Series:
+        """Return a column's cells. Refuse it if the file lacks the value of one of its formulas."""
+        if cell := self.unsaved_formulas.get(name):
+            raise MlselError(
+                f'column "{name}": The formula in {cell} has no saved value. Open the workbook in a '
+                "spreadsheet, and save it again."
+            )
+        return self.cells[name]
+
     def column(self, name: str, as_labels: bool = False) -> pd.Series:
         """Return a column with its type. With `as_labels`, text stays text even if it looks like numbers."""
-        cells = self.cells[name]
+        cells = self.cells_of(name)
         if self.has_types:
             gaps = cells.isin(self.options.missing)
             values = cells.mask(gaps) if gaps.any() else cells
@@ -90,7 +100,7 @@ class Table:
 
     def verbatim(self, name: str) -> pd.Series:
         """Return a column as the file has it, as is right for ids. Only an empty cell is a gap."""
-        cells = self.cells[name]
+        cells = self.cells_of(name)
         return (cells if self.has_types else cells.mask(cells == "")).reset_index(drop=True)
 
     def date_format(self, name: str) -> str | None:
@@ -146,10 +156,17 @@ def _read(path: Path, options: ReadOptions, rows: int | None) -> Iterator[Table]
 def _text_tables(source: TextFile | Sheet, rows: int | None, hint: str = "") -> Iterator[Table]:
     if (header := next(source.rows(), None)) is None:
         raise MlselError("It holds no table. Check the file and read.skip.")
+
+    def unsaved(names: dict[int, str]) -> dict[str, str]:
+        cells = source.unsaved_formulas if isinstance(source, Sheet) else {}
+        return {name: cells[position] for position, name in names.items() if position in cells}
+
     if rows is None:
         kept = list(_blocks(source, BLOCK_ROWS))
         names = column_names(header, lambda: iter(kept))
-        yield Table(_named(pd.concat(kept), names), source.options, False, hint)
+        yield Table(
+            _named(pd.concat(kept), names), source.options, False, hint, unsaved_formulas=unsaved(names)
+        )
         return
     names = column_names(header, partial(_blocks, source, rows))
     surveys = {name: Survey(source.options) for name in names.values()}
@@ -157,7 +174,9 @@ def _text_tables(source: TextFile | Sheet, rows: int | None, hint: str = "") -> 
         for position, name in names.items():
             surveys[name].add(block[position])
     for block in _blocks(source, rows):
-        yield Table(_named(block, names), source.options, False, hint, surveys)
+        yield Table(
+            _named(block, names), source.options, False, hint, surveys, unsaved_formulas=unsaved(names)
+        )
 
 
 def _blocks(source: TextFile | Sheet, size: int) -> Iterator[pd.DataFrame]:

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -338,3 +339,18 @@ def test_a_folder_and_a_renamed_workbook_are_called_that():
     DUE.to_excel("t.xlsx")
     with pytest.raises(MlselError, match="It is a workbook"):
         read(Path("t.xlsx").read_bytes())
+
+
+def test_a_formula_without_a_saved_value_is_no_gap():
+    pd.DataFrame({"a": [1, 2, None], "b": [2, "=B3*2", 6], "y": [1, 2, 3]}).to_excel(
+        "t.xlsx", index=False, startrow=1, startcol=1, engine="openpyxl"
+    )
+    with pytest.raises(MlselError, match='column "b": The formula in C4 has no saved value'):
+        read(None, "t.xlsx")
+    assert list(read_inputs(DataSection(path="t.xlsx", target="y", drop=["b"]), Path()).X) == ["a"]
+
+    # As a spreadsheet saves a formula whose result is empty text.
+    with ZipFile("t.xlsx") as source, ZipFile("saved.xlsx", "w") as saved:
+        for name in source.namelist():
+            saved.writestr(name, source.read(name).replace(b'<c r="C4">', b'<c r="C4" t="str">'))
+    np.testing.assert_array_equal(read(None, "saved.xlsx").X["b"], [2, np.nan, 6])
