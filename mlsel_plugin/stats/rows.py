@@ -19,9 +19,9 @@ from mlsel_plugin.stats.comparisons import StudentT
 from mlsel_plugin.stats.influences import Contributions
 from mlsel_plugin.stats.intervals import Interval, t_quantile, wilson
 
-LEAST_INFLATION, PER_INSTABILITY, MOST_INFLATION, UNMEASURED_INFLATION = 1.15, 2.5, 2.5, 2.0
-PER_MODEL_VARIANCE = 2
-TAIL_ROOM = 3
+LEAST_INFLATION, PER_INSTABILITY, PER_MODEL_VARIANCE = 1.15, 2.5, 2
+MOST_INFLATION, MOST_PAIR_INFLATION, UNMEASURED_INFLATION = 2.5, 2.0, 2.0
+LIGHT_KURTOSIS, TAIL_PER_KURTOSIS, LONGEST_TAIL = 7, 35, 2.5
 FEWEST_DEGREES = 3
 CAP_QUANTILE = 0.8
 
@@ -39,7 +39,7 @@ class RowSums(BaseModel):
     trials: float = 0
     """For a proportion, the number of independent trials that would give this variance."""
     tail: float = 0
-    """For a loss, how much higher it may be because of rows worse than any in the sample."""
+    """For a regression's loss, how much higher it may be because of rows worse than any in the sample."""
     shift: float = 0
     """The pooled score minus the mean over splits, for a metric that small splits bias."""
     capped: StudentT | None = None
@@ -86,7 +86,7 @@ class RowMethod:
     def of_model(self, held: HeldOut) -> RowSums:
         metric, contributions, score = self.metric, self.contributions(held), self._score(held)
         variance, degrees = contributions.variance, _effective_count(held.sum_by_unit(held.shares)) - 1
-        inflation = _inflation(contributions, variance, power=2 if self.counts_labels else 1)
+        inflation = _inflation(contributions, variance, 2 if self.counts_labels else 1, MOST_INFLATION)
         trials = tail = shift = 0.0
         if metric.scale == "proportion":
             # A perfect score says nothing of how alike a group's rows are, so then each group is one trial.
@@ -94,9 +94,9 @@ class RowMethod:
             most = self._most_trials(held, held.units if is_flat else held.rows)
             trials = (most if is_flat else min(most, score * (1 - score) / variance)) / inflation
             degrees = self._degrees(contributions, held)
-        elif variance > 0:
-            worst = (-contributions.by_unit if metric.greater_is_better else contributions.by_unit).max()
-            tail = TAIL_ROOM * worst**2 / math.sqrt(variance)
+        elif metric.task == "regression":
+            excess = max(_kurtosis(contributions.by_unit) - LIGHT_KURTOSIS, 0) / len(held.held_units)
+            tail = math.sqrt(variance) * min(TAIL_PER_KURTOSIS * excess, LONGEST_TAIL)
         # Pooling the scores of different models biases an AUC, where the mean over splits does not.
         if (metric.root or metric.as_ratios) and not metric.needs_classes:
             shift = np.nan_to_num(held.pooled(metric) - score)
@@ -115,14 +115,14 @@ class RowMethod:
         if self.metric.scale == "proportion":
             # As if the models had differed on two more rows, one in favour of each.
             variance += 2 * ((1 if self.counts_labels else 0.5) / self._most_trials(a, a.rows)) ** 2
-        inflation = _inflation(contributions, variance, power=2)
+        inflation = _inflation(contributions, variance, 2, MOST_PAIR_INFLATION)
         return RowSums(
             variance=inflation * variance,
             degrees=round(self._degrees(contributions, a), 6),
             inflation=inflation,
             capped=None
             if self.metric.scale == "proportion"
-            else self._capped(a, b, min(inflation, MOST_INFLATION)),
+            else self._capped(a, b, min(inflation, MOST_PAIR_INFLATION)),
         )
 
     def _score(self, held: HeldOut) -> float:
@@ -157,24 +157,27 @@ class RowMethod:
         return StudentT(share, math.sqrt(variance), min(len(centred) - 1, _satterthwaite(centred)))
 
 
-def _inflation(contributions: Contributions, variance: float, power: int) -> float:
+def _inflation(contributions: Contributions, variance: float, power: int, most: float) -> float:
     """Return the factor by which the rows' variance falls short, because the model varies too."""
     if len(contributions.remainders) == 1:  # the tested model is the delivered one
         return 1
     if (between := contributions.between_models()) is None:
         return UNMEASURED_INFLATION
     instability, model_variance = between
-    factor = min(LEAST_INFLATION + PER_INSTABILITY * instability**power, MOST_INFLATION)
+    factor = min(LEAST_INFLATION + PER_INSTABILITY * instability**power, most)
     return factor + PER_MODEL_VARIANCE * model_variance / variance if variance > 1e-24 else factor
+
+
+def _kurtosis(contributions: Floats) -> float:
+    if not (largest := abs(contributions).max()):
+        return 1
+    squares = (contributions / largest) ** 2
+    return float(len(squares) * (squares @ squares) / squares.sum() ** 2)
 
 
 def _satterthwaite(contributions: Floats) -> float:
     """Return the degrees of freedom of a variance. Heavy tails leave few."""
-    if not (largest := abs(contributions).max()):
-        return len(contributions)
-    squares = (contributions / largest) ** 2
-    kurtosis = len(squares) * (squares @ squares) / squares.sum() ** 2
-    return float(max(FEWEST_DEGREES, 2 * len(squares) / max(kurtosis - 1, 2)))
+    return max(FEWEST_DEGREES, 2 * len(contributions) / max(_kurtosis(contributions) - 1, 2))
 
 
 def _effective_count(shares: Array) -> float:

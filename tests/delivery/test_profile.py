@@ -34,4 +34,4 @@ def test_without_log_rows_no_value_of_a_row_is_saved():
     saved = b"".join(file.read_bytes() for file in Path("model").rglob("*") if file.is_file())
     assert b"secret" not in saved and b"31337.25" not in saved
     assert model.profile.was_in_training(model.inputs, table, Y) is None
-    assert next(iter(model.profile.distances(model.inputs, table.assign(pay=1e6)))) == "pay"
+    assert next(iter(model.profile.distances(model.inputs, table.assign(pay=np.nan)))) == "pay"

@@ -50,7 +50,8 @@ def test_a_stable_learners_loss():
     losses, estimate = (Y - guess) ** 2, record.conclusions.estimate
     mean, se = losses.mean(), stats.sem(losses)
     spread = stats.t.ppf(0.975, 199) * np.sqrt(1.15) * se / mean
-    tail = 3 * ((losses.max() - mean) / 200) ** 2 / se
+    tail = se * 35 * (stats.kurtosis(losses, fisher=False) - 7) / 200
+    assert tail > 0
     assert (estimate.low, estimate.high) == pytest.approx(
         (mean / np.exp(spread), mean * (1 + spread / 2) ** 2 + tail)
     )
