@@ -51,4 +51,5 @@ def suggest(word: object, options: Iterable[object]) -> str:
 
 
 def one_line(error: BaseException) -> str:
+    """Return an exception's type and message on one line."""
     return " ".join(f"{type(error).__name__}: {error}".split())

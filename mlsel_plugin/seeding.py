@@ -8,6 +8,7 @@ import numpy as np
 
 @contextmanager
 def seeded_numpy(seed: int) -> Iterator[None]:
+    """Seed NumPy's global generator inside the block, and restore its state afterwards."""
     state = np.random.get_state()
     np.random.seed(seed)
     try:

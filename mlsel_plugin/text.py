@@ -20,6 +20,7 @@ _SECRET_VARIABLES = ("MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN", "DATAB
 
 
 def without_secrets(text: str) -> str:
+    """Remove logins, passwords and tokens from a text."""
     text = _URL_LOGIN.sub("", _DATABASE_LOGIN.sub(r"\1@", text))
     text = _QUERY_SECRET.sub(r"\1\2\3***", text)
     for variable in _SECRET_VARIABLES:
@@ -30,7 +31,7 @@ def without_secrets(text: str) -> str:
 
 
 def discreet(error: str, may_quote_rows: bool) -> str:
-    """An error as it may be logged. Its message can quote a row's values, and its type cannot."""
+    """Return an error as it may be logged. Where rows are private, only its type, which quotes no row."""
     kind = re.match(r"\w+(?=:)", error)
     return without_secrets(kind[0] if kind and not may_quote_rows else error)
 
@@ -41,24 +42,29 @@ def printable(text: str) -> str:
 
 
 def shorten(text: str, length: int) -> str:
+    """Cut a text to a length, and mark the cut."""
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun, in the plural where that is due."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def number(value: float | None) -> str:
+    """Format a score with four significant digits."""
     if value is None or value != value:
         return "-"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:#.4g}"
 
 
 def duration(seconds: float) -> str:
+    """Format a time in seconds or minutes."""
     return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
 
 
 def assignments(params: Mapping[str, Any]) -> str:
+    """Format θ as "name=value, ..."."""
     return ", ".join(f"{name}={shorten(_brief(value), 60)}" for name, value in params.items())
 
 

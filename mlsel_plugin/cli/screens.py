@@ -43,10 +43,12 @@ class Screen(Terminal):
 
 
 def planned_fits(study: Study) -> int:
+    """Return the most fits that the study makes, with its permutations."""
     return study.plan.n_fits * (1 + study.plan.permutations)
 
 
 def show_end(result: Result, uri: str, as_json: bool) -> None:
+    """Print where a study that has just run is, or its JSON."""
     if as_json:
         say_json(result.to_dict())
     else:
@@ -56,6 +58,7 @@ def show_end(result: Result, uri: str, as_json: bool) -> None:
 
 
 def show_result(result: Result, as_json: bool) -> None:
+    """Print a logged study's result."""
     if as_json:
         say_json(result.to_dict())
     else:
@@ -103,6 +106,7 @@ def _show_links(result: Result, first: str) -> None:
 
 
 def show_plan(study: Study, as_json: bool) -> None:
+    """Print what a study would do, for --dry-run."""
     plan, data = study.plan, study.plan.data
     columns = {name: ROLES[role] for role, name in data.names.items() if role in ROLES}
     for name, column in data.frame.items():

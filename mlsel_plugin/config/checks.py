@@ -30,14 +30,17 @@ OPEN_TO_INFINITY = {
 
 
 def example_models(recipe: Recipe) -> list[Any]:
+    """Return a few configured models that between them have every kind of choice in the space."""
     return [configured(recipe.model, values, 0, 1) for values in recipe.space.examples()]
 
 
 def task_of(model: Any) -> str | None:
+    """Return "regression" or "classification", if the model says which it is for."""
     return TASKS.get(tags.estimator_type) if (tags := tags_of(model)) else None
 
 
 def check_plan(plan: Plan, examples: dict[str, list[Any]]) -> None:
+    """Refuse a plan whose metrics, models and options do not fit each other or the data."""
     if not all(_may_take_infinity(model) for models in examples.values() for model in models):
         check_finite(plan.data)
     for metric in plan.metrics:
@@ -63,6 +66,7 @@ def check_plan(plan: Plan, examples: dict[str, list[Any]]) -> None:
 
 
 def rare_classes(plan: Plan) -> Iterator[Finding]:
+    """Warn of classes that have too few rows."""
     data = plan.data
     if data.classes is not None and data.codes is not None:
         sizes = np.bincount(data.codes)
@@ -79,6 +83,7 @@ def rare_classes(plan: Plan) -> Iterator[Finding]:
 
 
 def idle_weights(plan: Plan) -> Iterator[Finding]:
+    """Warn of weights that cancel in the mean over splits."""
     weights, folding = plan.data.weights, plan.folding
     if weights is None or not np.ptp(weights):
         return

@@ -43,6 +43,7 @@ class Study:
 
 
 def prepare(inputs: Inputs, settings: Settings) -> Study:
+    """Check the data and the settings, and return the study with its plan and early warnings."""
     with quiet_optuna():
         plan = _plan(inputs, settings)
     data = plan.data

@@ -25,6 +25,7 @@ SAMPLERS = ("auto", "tpe", "random", "grid")
 
 
 def estimator_of(candidate: Candidate) -> Any:
+    """Return a candidate's estimator, also where it names a built-in family."""
     model = candidate.model
     if isinstance(model, str) and model not in FAMILIES:
         raise MlselError(f'model: "{model}" is no built-in family. {suggest(model, FAMILIES)}')
@@ -41,6 +42,7 @@ def estimator_of(candidate: Candidate) -> Any:
 
 
 def tags_of(model: Any) -> Any:
+    """Return a model's scikit-learn tags, or None if it has none."""
     try:
         return get_tags(model)
     except (
@@ -52,6 +54,7 @@ def tags_of(model: Any) -> Any:
 
 
 def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Recipe:
+    """Fill in a candidate's defaults, and check it against the data."""
     model, given = estimator_of(candidate), candidate.space
     if candidate.preprocess not in ("auto", "none"):
         raise MlselError(f'preprocess: {candidate.preprocess!r} cannot be used. Give "auto" or "none".')

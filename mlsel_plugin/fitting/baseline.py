@@ -9,13 +9,14 @@ from mlsel_plugin.plan.plan import Plan
 
 
 class _Commonest(DummyClassifier):  # type: ignore[misc]
-    """One label in every fold. Under leave-one-out, a balanced fold's own majority would always be wrong."""
+    """Predicts the commonest class of all rows. Under leave-one-out, a fold's own could always be wrong."""
 
     def predict(self, X: Any) -> Any:
         return np.full(len(self.predict_proba(X)), self.constant[0])
 
 
 def baseline_of(plan: Plan) -> Any:
+    """Return the unfitted baseline that suits the task and the metric."""
     data = plan.data
     if data.task == "regression":
         return DummyRegressor(strategy="median" if plan.metric.name == "mae" else "mean")

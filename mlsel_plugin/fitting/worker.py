@@ -18,6 +18,8 @@ from mlsel_plugin.splitting.splits import FINAL
 
 
 class Worker:
+    """Runs any job of one plan: a single fit, or the whole procedure on shuffled targets."""
+
     def __init__(self, plan: Plan, conditions: Conditions | None = None) -> None:
         self.plan = plan
         self.fitter = Fitter(plan)

@@ -141,6 +141,7 @@ class Tree:
 
 
 def prefixed(**parts: Mapping[str, float]) -> dict[str, Any]:
+    """Return scores under keys such as "train_rmse"."""
     return {f"{prefix}_{name}": value for prefix, scores in parts.items() for name, value in scores.items()}
 
 
@@ -156,6 +157,7 @@ def estimate_metrics(prefix: str, estimates: Mapping[str, Estimate]) -> dict[str
 
 
 def candidate_metrics(found: Conclusions, own: CandidateResult) -> dict[str, float | None]:
+    """Return the metrics of a candidate's run."""
     return {f"val_{found.metric}": own.validation, "wins": own.wins} | estimate_metrics(
         found.prefix, own.estimates
     )
@@ -180,6 +182,7 @@ def study_settings(setup: Setup) -> dict[str, str]:
 
 
 def study_metrics(found: Conclusions) -> dict[str, float | None]:
+    """Return the metrics of the study's run."""
     metric = found.metric
     scores = {f"val_{metric}": found.selected.validation} | estimate_metrics(found.prefix, found.estimates)
     if found.baseline:
@@ -217,6 +220,7 @@ def study_ended(found: Conclusions) -> Run:
 
 
 def study_failed(name: str, error: str) -> Run:
+    """Return the study's own run, failed."""
     return make_run(STUDY_KEY, name, "FAILED", (0, time.time()), clean_tags({"mlsel.error": error}))
 
 

@@ -81,33 +81,34 @@ def _errors(truth: Truth, responses: Responses) -> Array:
     return errors
 
 
-def _squared_errors(truth: Truth, responses: Responses) -> Any:
+def _squared_errors(truth: Truth, responses: Responses) -> Array:
     return _errors(truth, responses) ** 2
 
 
-def _absolute_errors(truth: Truth, responses: Responses) -> Any:
+def _absolute_errors(truth: Truth, responses: Responses) -> Array:
     return abs(_errors(truth, responses))
 
 
-def _hits(truth: Truth, responses: Responses) -> Any:
-    return truth.y == responses["prediction"]
+def _hits(truth: Truth, responses: Responses) -> Array:
+    return np.asarray(truth.y == responses["prediction"])
 
 
-def _misses(truth: Truth, responses: Responses) -> Any:
-    return truth.y != responses["prediction"]
+def _misses(truth: Truth, responses: Responses) -> Array:
+    return ~_hits(truth, responses)
 
 
-def _log_losses(truth: Truth, responses: Responses) -> Any:
+def _log_losses(truth: Truth, responses: Responses) -> Array:
     proba = responses["proba"]
     least = np.finfo(proba.dtype if proba.dtype.kind == "f" else float).eps
-    return -np.log(
+    losses: Array = -np.log(
         proba[np.arange(len(proba)), truth.column_of(truth.y)].clip(least, 1 - least).astype(float)
     )
+    return losses
 
 
-def _brier_losses(truth: Truth, responses: Responses) -> Any:
+def _brier_losses(truth: Truth, responses: Responses) -> Array:
     squares = ((responses["proba"].astype(float) - (truth.y[:, None] == truth.classes)) ** 2).sum(axis=1)
-    return squares if truth.positive is None else squares / 2
+    return np.asarray(squares if truth.positive is None else squares / 2)
 
 
 def _r2(truth: Truth, responses: Responses) -> float:

@@ -13,6 +13,7 @@ from mlsel_plugin.splitting.splits import Fold
 
 
 def optuna_study(record: Record, candidate: str, fold: Fold) -> optuna.Study:
+    """Return one search's trials as an Optuna study in memory."""
     trials = record.trials
     for what, wanted in (("candidate", candidate), ("fold", fold)):
         if str(wanted) not in (known := trials[what].astype(str)).to_numpy():

@@ -10,6 +10,7 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 def write_csv(frame: Any, target: Any) -> None:
+    """Write a table as CSV in which no text is read as a formula."""
     texts = {
         name: column.map(_inert)
         for name, column in frame.items()

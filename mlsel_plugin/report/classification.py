@@ -17,6 +17,8 @@ MOST_CLASSES, MOST_MISTAKES = 12, 5
 
 @dataclass(frozen=True)
 class Confusion:
+    """A confusion matrix, with its labels."""
+
     target: str
     labels: list[str]
     counts: list[list[float]]  # by actual class, then by predicted class
@@ -45,6 +47,7 @@ def confusion(y: pd.Series, prediction: pd.Series, weights: pd.Series, target: s
 
 
 def roc(rows: pd.DataFrame, data: DataNote) -> Chart:
+    """Draw the ROC curve of the positive class, or of each of the largest classes."""
     assert data.classes is not None
     is_binary, frequent = len(data.classes) == 2, rows["y"].value_counts().to_dict()
     ranked = sorted(data.classes, key=lambda label: -frequent.get(label, 0))
@@ -73,6 +76,7 @@ def roc(rows: pd.DataFrame, data: DataNote) -> Chart:
 
 
 def calibration(rows: pd.DataFrame, data: DataNote) -> Chart:
+    """Draw how often a class occurs against its predicted probability."""
     assert data.classes is not None
     columns = [f"proba_{label}" for label in data.classes]
     if not len(known := _having(rows, columns)):

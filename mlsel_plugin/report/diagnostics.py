@@ -12,6 +12,8 @@ MOST_TARGETS = 3
 
 @dataclass(frozen=True)
 class Diagnostics:
+    """The pictures of the held-out predictions, and how many rows they rest on."""
+
     predictions: int
     rows: int
     targets: int

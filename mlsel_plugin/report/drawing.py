@@ -19,6 +19,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
+from mlsel_plugin.data.dataset import Rows
 from mlsel_plugin.report.names import abridge
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -51,7 +52,7 @@ _styling = threading.Lock()  # matplotlib's settings are global
 
 @dataclass(frozen=True)
 class Chart:
-    """Titles and keys stay out of the picture, where a long name can wrap."""
+    """A picture with its title, note and key. Those are HTML, so that a long name can wrap."""
 
     title: str
     svg: Markup | None
@@ -61,6 +62,7 @@ class Chart:
 
 @contextmanager
 def house_style() -> Iterator[None]:
+    """Use the report's fonts and colours inside the block."""
     with _styling, matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text, in its own fonts
         yield
@@ -68,6 +70,7 @@ def house_style() -> Iterator[None]:
 
 def new_axes(x_label: str, y_label: str) -> Axes:
     # Fixed margins: a layout engine would draw each chart twice.
+    """Return the labelled axes of a new chart."""
     axes = Figure(figsize=(4.3, 2.9)).add_axes((0.175, 0.165, 0.79, 0.78))
     axes.set_xlabel(abridge(x_label, 50))
     axes.set_ylabel(abridge(y_label, 32))
@@ -77,19 +80,20 @@ def new_axes(x_label: str, y_label: str) -> Axes:
 
 
 def logarithmic(axes: Axes) -> None:
+    """Put the x axis on a log scale."""
     axes.set_xscale("log")
     axes.locator_params("x", numticks=7)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))  # its own writes TeX
     axes.xaxis.set_minor_locator(NullLocator())
 
 
-def spaced(size: int, most: int) -> Any:
-    """At most this many evenly spaced positions, with both ends."""
+def spaced(size: int, most: int) -> Rows:
+    """Return at most this many evenly spaced positions, with both ends."""
     return np.linspace(0, size - 1, min(size, most)).round().astype(int)
 
 
-def sampled(size: int, most: int) -> Any:
-    """At most this many random positions, in order. Even steps could fall in with the period of a grid."""
+def sampled(size: int, most: int) -> Rows:
+    """Return at most this many random positions, in order. Even steps could match a period in the data."""
     return np.sort(np.random.default_rng(0).choice(size, min(size, most), replace=False))
 
 
@@ -101,18 +105,20 @@ def binned_means(x: ArrayLike, y: ArrayLike, weights: ArrayLike) -> pd.DataFrame
     return sums.div(sums["weight"], axis=0).dropna()
 
 
-def dots(axes: Axes, x: Any, y: Any, color: str, most: int = 120, **style: Any) -> None:
-    shown = sampled(len(x), most)
+def dots(axes: Axes, x: ArrayLike, y: ArrayLike, color: str, most: int = 120, **style: Any) -> None:
+    """Draw at most `most` of the points."""
+    shown = sampled(np.size(x), most)
     style = {"marker": "o", "alpha": 0.5, **style}
     axes.plot(np.asarray(x)[shown], np.asarray(y)[shown], linestyle="", color=color, **style)
 
 
 def ring(axes: Axes, x: float, y: float) -> None:
+    """Circle one point."""
     axes.plot(x, y, "o", markersize=11, markerfacecolor="none", markeredgewidth=1.4, color=INK, zorder=5)
 
 
 def to_svg(axes: Axes, name: str) -> Markup:
-    """`name` must be unique in the page: ids are made from it."""
+    """Return the chart as SVG. Its ids are made from `name`, which must be unique in the page."""
     buffer = io.StringIO()
     figure = axes.figure
     assert isinstance(figure, Figure)

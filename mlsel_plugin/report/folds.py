@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mlsel_plugin.data.dataset import Rows
 from mlsel_plugin.record.answer import CandidateResult
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.report.drawing import spaced
@@ -27,6 +28,7 @@ class Choices:
 
 
 def choices(own: CandidateResult) -> list[Choices]:
+    """Return a row of the table of folds for each of a candidate's parameters."""
     thetas = [fold.params or {} for fold in own.folds]
     rows = []
     for name in list(dict.fromkeys(name for theta in thetas for name in theta))[:MOST_PARAMETERS]:
@@ -57,6 +59,8 @@ class Strip:
 
 @dataclass(frozen=True)
 class Loop:
+    """The drawn splits of the outer or the inner loop."""
+
     title: str
     held: str
     size: int
@@ -65,12 +69,15 @@ class Loop:
 
 @dataclass(frozen=True)
 class Splits:
+    """The picture of the splits: the order of the rows, how many are shown, and each loop."""
+
     order: str
     shown: int
     loops: list[Loop]
 
 
 def splits(record: Record) -> Splits:
+    """Return the picture of some splits of each loop, on a sample of the rows."""
     folding, size = record.folding, record.setup.data.rows
     order, rows = "as given", np.arange(size)
     if (declared := record.frame("rows")) is not None:
@@ -94,7 +101,7 @@ def splits(record: Record) -> Splits:
     )
 
 
-def _strip(number: int, split: Split, rows: Any, held: str) -> Strip:
+def _strip(number: int, split: Split, rows: Rows, held: str) -> Strip:
     roles = np.select([np.isin(rows, split.held), np.isin(rows, split.train)], [held, "training"], "unused")
     runs = [(role, len(list(run))) for role, run in groupby(roles.tolist())]
     return Strip(number, runs, split.n_train, len(split.held))

@@ -21,14 +21,14 @@ MOST_STEPS, MOST_TICKS, MOST_DOTS, MOST_FOLD_MARKS = 20, 7, 80, 25
 
 @dataclass(frozen=True)
 class Scale:
-    """A parameter along the x axis. Values that are not all numbers stand in a row."""
+    """A parameter along the x axis. Values that are not all numbers are evenly spaced."""
 
     name: str
     direction: int  # 1 if larger is more complex, -1 if it is simpler, and 0 if nobody said
     levels: dict[str, int]
 
     @classmethod
-    def of(cls, note: CandidateNote, trials: Any) -> Self | None:
+    def of(cls, note: CandidateNote, trials: pd.DataFrame) -> Self | None:
         values = _values(trials)
         for rank, entry in enumerate(note.complexity):
             if len(values.get(name := entry.removeprefix("-"), ())) > 1:
@@ -69,7 +69,7 @@ class Scale:
 
 
 def overfitting_curve(record: Record, candidate: str) -> Chart | None:
-    """None if the candidate has no choice to show, or no one parameter to show it along."""
+    """Draw the scores along the candidate's main parameter. Return None if it has no such parameter."""
     trials = record.trials
     trials = trials[
         (trials["candidate"] == candidate) & (trials["status"] == "complete") & trials["duplicate_of"].isna()
@@ -110,8 +110,10 @@ def overfitting_curve(record: Record, candidate: str) -> Chart | None:
     return Chart(candidate, drawing.to_svg(axes, f"overfitting/{candidate}"), " ".join(notes).strip(), key)
 
 
-def _tests(axes: Axes, record: Record, candidate: str, scale: Scale, trials: Any, line: Any) -> str | None:
-    """Draws the test scores that the record has, and says what they are."""
+def _tests(
+    axes: Axes, record: Record, candidate: str, scale: Scale, trials: pd.DataFrame, line: pd.DataFrame
+) -> str | None:
+    """Draw the test scores that the record has, and return a note on what they are."""
     folds = record.conclusions.candidates[candidate].folds
     if len(oracle := trials.dropna(subset=["oracle_test", "x"])):
         by_theta = oracle["oracle_test"].groupby(oracle["params"].map(str)).agg(["mean", "size"])
@@ -133,14 +135,14 @@ def _tests(axes: Axes, record: Record, candidate: str, scale: Scale, trials: Any
     return meaning if len(points) else None
 
 
-def _line(axes: Axes, x: Any, y: Any, color: str, marker: str = "o") -> None:
+def _line(axes: Axes, x: pd.Series, y: pd.Series, color: str, marker: str = "o") -> None:
     shown = drawing.spaced(len(x), 200)
     marker = marker if len(x) <= 40 else ""
     axes.plot(x.to_numpy()[shown], y.to_numpy()[shown], color=color, marker=marker)
 
 
-def _values(trials: Any) -> dict[str, dict[str, Any]]:
-    """Each parameter's distinct values, by their text."""
+def _values(trials: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """Return each parameter's distinct values, by their text."""
     values: dict[str, dict[str, Any]] = {}
     for theta in trials["params"]:
         for name, value in theta.items():

@@ -2,9 +2,9 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from mlsel_plugin import compat
@@ -24,12 +24,14 @@ UNSCORED = (("pruned", "|", "|", INK), ("failed", "x", "\u00d7", TEST))
 
 @dataclass(frozen=True)
 class Progress:
+    """The picture of one candidate's search."""
+
     chart: Chart
     importances: list[tuple[str, float]]
 
 
 def progress(record: Record, candidate: str) -> Progress | None:
-    """None if there was nothing to search, or nothing came of it."""
+    """Draw a candidate's trials. Return None if it had nothing to search, or no trial was completed."""
     found, fold = record.conclusions, delivering_fold(record)
     trials = record.trials[record.trials["candidate"] == candidate]
     search = trials[trials["fold"] == fold]
@@ -58,15 +60,15 @@ def progress(record: Record, candidate: str) -> Progress | None:
     return Progress(chart, importances(record, candidate, complete))
 
 
-def _above_chart(axes: Axes, trials: Any, marker: str, color: str) -> None:
-    """For trials that have no score to compare with the others'."""
+def _above_chart(axes: Axes, trials: pd.DataFrame, marker: str, color: str) -> None:
+    """Mark, above the chart, the trials that have no score to compare."""
     drawing.dots(
         axes, trials, np.full(len(trials), 1.03), color, most=60, marker=marker, alpha=1, markersize=5,
         markeredgewidth=1.2, transform=axes.get_xaxis_transform(), clip_on=False,
     )  # fmt: skip
 
 
-def _best_so_far(axes: Axes, search: Any, greater_is_better: bool, color: str, width: float) -> None:
+def _best_so_far(axes: Axes, search: pd.DataFrame, greater_is_better: bool, color: str, width: float) -> None:
     scores = search["validation"].where(search["status"] == "complete")
     best = (scores.cummax() if greater_is_better else scores.cummin()).ffill()
     steps = np.flatnonzero(~best.duplicated() | (best.index == best.index[-1]))
@@ -74,8 +76,8 @@ def _best_so_far(axes: Axes, search: Any, greater_is_better: bool, color: str, w
     axes.step(search["trial"].iloc[shown], best.iloc[shown], where="post", color=color, linewidth=width)
 
 
-def importances(record: Record, candidate: str, complete: Any) -> list[tuple[str, float]]:
-    """Each parameter's share, largest first. Empty where the trials cannot rank the parameters."""
+def importances(record: Record, candidate: str, complete: pd.DataFrame) -> list[tuple[str, float]]:
+    """Return each parameter's importance, largest first. Nothing if the trials cannot rank them."""
     if len(complete) < FEWEST_TRIALS or complete["validation"].nunique() < 2:
         return []
     table = record.table("trials")
@@ -99,7 +101,7 @@ def importances(record: Record, candidate: str, complete: Any) -> list[tuple[str
 
 
 def trial_counts(record: Record) -> dict[str, dict[str, int]]:
-    """Each candidate's trials by status, over all its searches."""
+    """Count each candidate's trials by status, over all its searches."""
     counts = record.trials.groupby(["candidate", "status"]).size().unstack(fill_value=0)
     counts = counts.reindex(columns=["complete", "pruned", "failed"], fill_value=0)
     return dict(counts.to_dict("index"))

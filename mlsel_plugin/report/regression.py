@@ -48,6 +48,7 @@ def residual_charts(actual: pd.Series, predicted: pd.Series, weights: pd.Series,
 
 
 def fitted_curve(record: Record) -> Chart | None:
+    """Draw the delivered model along its one feature, if the record has that curve."""
     if (curve := record.frame("curve")) is None:
         return None
     data = record.setup.data

@@ -31,6 +31,8 @@ class Ruler:
 
 @dataclass(frozen=True)
 class Standings:
+    """The candidates in order, the pairs to show, and the scales to draw them on."""
+
     names: list[str]  # the selected candidate, then the others from the best down
     pairs: list[Comparison]
     verdicts: list[str]

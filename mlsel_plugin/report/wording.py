@@ -13,14 +13,17 @@ METRIC_NAMES = {"mse": "MSE", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "roc_au
 
 
 def metric_name(metric: str) -> str:
+    """Return a metric's name as prose has it."""
     return METRIC_NAMES.get(metric, metric.replace("_", " "))
 
 
 def score_name(found: Conclusions, metric: str | None = None) -> str:
+    """Return a name such as "Test RMSE"."""
     return f"{'Test' if found.tested else 'Validation'} {metric_name(metric or found.metric)}"
 
 
 def interval(estimate: Estimate | Comparison | None) -> str:
+    """Return "low to high", or a dash."""
     return (
         "-"
         if estimate is None or estimate.low is None
@@ -38,6 +41,7 @@ def with_interval(estimate: Estimate) -> str:
 
 
 def choice(candidate: str, params: dict[str, Any] | None) -> str:
+    """Return a candidate's name with its θ."""
     return f"{candidate} ({assignments(params)})" if params else candidate
 
 
@@ -59,6 +63,7 @@ def protocol_name(protocol: dict[str, Any]) -> str:
 
 
 def p_value(value: float) -> str:
+    """Return a text such as "p = 0.02"."""
     return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
 
 

@@ -49,6 +49,7 @@ def complexity_of(
 
 
 def is_size(value: Any) -> bool:
+    """Return whether a value is a number, a list of numbers, or None for no limit."""
     return (
         value is None
         or isinstance(value, Real)
