@@ -88,6 +88,8 @@ class InputDescription:
 
     def unseen(self, rows: pd.DataFrame) -> dict[Hashable, list[Any]]:
         """Return, by column of a typed frame, the categories that training never saw."""
+        if self.form in ("list", "series") and self.width == 1 and self.columns[0].value_type is str:
+            return {}  # documents, however short, which are expected to be new
         found = {column.name: column.unseen(rows.iloc[:, k]) for k, column in enumerate(self.columns)}
         return {name: values for name, values in found.items() if values}
 

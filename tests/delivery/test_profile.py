@@ -8,6 +8,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
+from mlsel_plugin.models.inputs import InputDescription
 from tests.delivery.frames import save
 from tests.support import messy_table
 
@@ -35,3 +36,8 @@ def test_without_log_rows_no_value_of_a_row_is_saved():
     assert b"secret" not in saved and b"31337.25" not in saved
     assert model.profile.was_in_training(model.inputs, table, Y) is None
     assert next(iter(model.profile.distances(model.inputs, table.assign(pay=np.nan)))) == "pay"
+
+
+def test_short_documents_are_no_categories():
+    inputs = InputDescription.learn(["good film", "bad film"] * 20)
+    assert not inputs.unseen(inputs.typed_frame(["good book"]))
