@@ -15,6 +15,7 @@ import click
 from mlsel_plugin.cli.common import json_option, stdout_kept_clear, store_option, writing
 from mlsel_plugin.cli.running import set_option
 from mlsel_plugin.errors import MlselError, at
+from mlsel_plugin.text import count
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from mlsel_plugin.tracking.models import DeliveredModel
 
 CHUNK_ROWS = 20_000
+BINARY_SUFFIXES = (".parquet", ".pq", ".feather", ".xlsx", ".xlsm", ".xls", ".ods", ".gz", ".zip")
 
 
 @click.command()
@@ -53,12 +55,18 @@ def predict(
 
     if output and output.exists() and Path(data).exists() and output.samefile(data):
         raise MlselError(f"{output} is the input. Name another file for the predictions.")
+    if output and output.suffix.lower() in BINARY_SUFFIXES:
+        raise MlselError(
+            f'--output: Predictions are written as CSV, or with --json as JSON, not as "{output.suffix}". '
+            f"Name the file {output.with_suffix('.json' if as_json else '.csv').name}."
+        )
     model = DeliveredModel.find(name, tracking_uri)
     with writing(output or "stdout"), _written_whole(output) as stream, stdout_kept_clear():
         if proba and not hasattr(model.estimator, "predict_proba"):
             raise MlselError("--proba: This model gives no probabilities. Leave the flag out.")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*keep_default_na")  # here no "NA" was taken for a gap
+            warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
             (_write_json if as_json else _write_csv)(
                 _predictions(model, data, overrides, keep, proba), stream
             )
@@ -69,11 +77,21 @@ def _predictions(
 ) -> Iterator["pd.DataFrame"]:
     """Yield the output for one chunk of the file after another."""
     ids = [model.id_column] if model.id_column else []
+    first, last, written = 0, 0, 0
     for number, rows in enumerate(model.read(path, overrides, [*ids, *keep], CHUNK_ROWS)):
         if number == 0 and ids and rows.table.match(ids[0]) is None:
             click.echo(f'The table has no id column "{ids.pop()}", so the output has none.', err=True)
         with at(path):
             yield _output(model, rows, [*ids, *keep], proba)
+        numbers = rows.table.cells.index
+        if len(numbers):
+            first, last, written = first or numbers[0], numbers[-1], written + len(numbers)
+    if written and not (ids or keep) and (skipped := last - first + 1 - written):
+        click.echo(
+            f"Warning: {count(skipped, 'empty row')} got no prediction, so later lines do not stand beside "
+            "their rows. To match them, copy a column with --keep.",
+            err=True,
+        )
 
 
 def _output(model: "DeliveredModel", rows: "NewRows", kept: list[str], proba: bool) -> "pd.DataFrame":

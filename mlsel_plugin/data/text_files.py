@@ -45,7 +45,9 @@ class TextFile:
         try:
             for number, row in enumerate(reader, self.skipped + 1):
                 own_lines, lines_read = list(islice(copies, reader.line_num - lines_read)), reader.line_num
-                if row == [_END] or not any(cells := list(map(str.strip, row))) or cells == ["\x1a"]:
+                cells = list(map(str.strip, row))
+                is_lone_gap = width == 1 and own_lines == ['""\n']  # as pandas writes a row of one gap
+                if row == [_END] or not (any(cells) or is_lone_gap) or cells == ["\x1a"]:
                     continue
                 if cells[-1].endswith(_END):
                     raise MlselError(f"row {number} opens a quote that is never closed. Close or remove it.")

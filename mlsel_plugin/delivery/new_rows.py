@@ -75,7 +75,7 @@ def _by_position(table: Table, inputs: InputDescription, others: Sequence[str]) 
     if inputs.width not in (None, len(names)):
         raise MlselError(
             f"The model was fitted on {inputs.width} unnamed columns, and this table has {len(names)}. Give "
-            "those columns in the same order, and name any other with --keep."
+            "those columns in the same order. To predict, name any other with --keep."
         )
     return names
 

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+_NUMBER = re.compile(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?")  # with either decimal mark
 
 
 def write_csv(frame: Any, target: Any) -> None:

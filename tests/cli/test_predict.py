@@ -2,18 +2,21 @@
 
 import io
 import json
+import warnings
 from pathlib import Path
 
 import mlflow
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import Ridge
 
 import mlsel_plugin as mlsel
 from mlsel_plugin.cli import predicting
 from mlsel_plugin.tracking.models import DeliveredModel
 from tests.commands import call, call_json
 from tests.delivery.frames import post
+from tests.evaluation.models import QUICK
 
 STUDY = """
 data: {path: old.csv, target: y, id: key, read: {decimal: ",", missing: [-999]}}
@@ -94,3 +97,25 @@ def test_a_registered_model_predicts_a_file_in_chunks(client, monkeypatch):
     call("delete", result.run_id, "--yes")
     call("predict", "models:/prices/1", "new.csv", "--json", "-o", "out/new.json")
     assert json.loads(Path("out/new.json").read_text()) == records
+
+
+def test_no_row_is_lost_or_changed_unnoticed(client):
+    X = pd.DataFrame({"town": np.resize(["Oslo", "Rome", None], 36)})
+    ridge = mlsel.Candidate(Ridge(), preprocess="auto")
+    result = mlsel.run(X, TABLE["y"], candidates={"m": ridge}, **QUICK)
+
+    X[:5].to_csv("one.csv", index=False)
+    found = call("predict", result.run_id, "one.csv")
+    assert list(read(found.stdout)["prediction"]) == pytest.approx(result.model.predict(X[:5]))
+    assert "empty row" not in found.stderr
+
+    Path("two.csv").write_text("town;change\nLima;-0,5\n;\nLima;-1e-5\n;\n")
+    with warnings.catch_warnings():
+        warnings.simplefilter("default")
+        said = call("predict", result.run_id, "two.csv").stderr
+        kept = call("predict", result.run_id, "two.csv", "--keep", "change")
+    assert "1 empty row got no prediction" in said and 'Warning: No value of "town"' in said
+    assert ".py" not in said and "empty row" not in kept.stderr
+    assert list(read(kept.stdout)["change"]) == ["-0,5", "-1e-5"]
+
+    assert "out.csv" in call("predict", result.run_id, "one.csv", "-o", "out.parquet", status=2).stderr
