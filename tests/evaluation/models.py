@@ -47,6 +47,10 @@ class Unlogged:
     inputs: object
     profile: object
     respond, unseen = DeliveredModel.respond, DeliveredModel.unseen
+    _refusing_rows = DeliveredModel._refusing_rows
+
+    def _version_remedy(self):
+        return None  # it was fitted in this process
 
 
 def trained(name, estimator, X, y, **settings):
