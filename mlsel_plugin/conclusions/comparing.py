@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from mlsel_plugin.conclusions.estimates import Assessor
-from mlsel_plugin.conclusions.measuring import logged_metric, method_for
+from mlsel_plugin.conclusions.measuring import logged_metric, method_for, reported_name
 from mlsel_plugin.errors import MlselError, suggest
 from mlsel_plugin.metrics.built_in import Metric
 from mlsel_plugin.metrics.held_out import HeldOut
@@ -19,7 +19,7 @@ from mlsel_plugin.record.record import Record
 from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.summary import MetricNote
 from mlsel_plugin.record.sums import PROCEDURE, MetricSums
-from mlsel_plugin.stats.bootstrap import quick_bootstrap_scores
+from mlsel_plugin.stats.bootstrap import bootstrap_scores, quick_bootstrap_scores
 from mlsel_plugin.stats.comparisons import Comparison, with_holm
 from mlsel_plugin.stats.folds import FoldMethod, paired_draws
 
@@ -39,6 +39,8 @@ def compare_studies(
     studies: Mapping[str, Record], metric: str | None = None
 ) -> tuple[list[Comparison], list[Unpaired]]:
     """Test each pair of studies by `metric`, or by the first metric that both report."""
+    if metric is not None and studies:
+        metric = reported_name(next(iter(studies.values())), metric)
     for name, record in studies.items():
         if metric is not None and metric not in (known := [note.name for note in record.setup.metrics]):
             raise MlselError(f'The study {name} does not report "{metric}". {suggest(metric, known)}')
@@ -90,7 +92,7 @@ def _compare(studies: dict[str, Record], held: dict[str, HeldOut], note: MetricN
     ours = held[a] if held[b].splits else replace(held[a], splits=[])
     method = method_for(metric, ours, setting, has_time, seed)
     if isinstance(method, FoldMethod) and len(assessment.winners) == 1:
-        draws = [_draws(studies[name], held[name], metric, seed) for name in studies]
+        draws = _draws(studies, held, metric, seed)
         sums = MetricSums(
             method=method.name, pairs={a: {b: paired_draws(draws[0], draws[1], assessment.units)}}
         )
@@ -101,11 +103,20 @@ def _compare(studies: dict[str, Record], held: dict[str, HeldOut], note: MetricN
     return assessor.compare({a: a, b: b}, assessor.margin(a, margin))
 
 
-def _draws(record: Record, held: HeldOut, metric: Metric, seed: int) -> Floats:
-    """Return the study's scores on the bootstrap samples of this seed, if they can be had."""
-    stored = record.summary.assessment.draws.get(metric.name)
-    if stored and record.setup.settings["seed"] == seed:
-        return np.array(stored, dtype=float)
-    return (
-        quick_bootstrap_scores(metric, held, seed) if held.splits and metric.has_row_values else np.empty(0)
-    )
+def _draws(studies: dict[str, Record], held: dict[str, HeldOut], metric: Metric, seed: int) -> list[Floats]:
+    """Return each study's scores on the bootstrap samples of this seed, if they can be had.
+
+    A study stores them to first order under `interval: auto`, and else exactly. A mix of the two would show
+    differences where there are none, so a study that has its rows follows the one that does not.
+    """
+    stored = {
+        name: np.array(record.summary.assessment.draws.get(metric.name, []), dtype=float)
+        if record.setup.settings["seed"] == seed
+        else np.empty(0)
+        for name, record in studies.items()
+    }
+    exact = [name for name, record in studies.items() if record.method != "auto" and len(stored[name])]
+    if not metric.has_row_values or len(exact) == len(studies):
+        return list(stored.values())
+    draw = bootstrap_scores if any(not held[name].splits for name in exact) else quick_bootstrap_scores
+    return [draw(metric, held[name], seed) if held[name].splits else stored[name] for name in studies]

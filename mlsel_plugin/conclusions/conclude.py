@@ -8,7 +8,7 @@ import numpy as np
 
 from mlsel_plugin.conclusions.diagnostics import diagnose
 from mlsel_plugin.conclusions.estimates import Assessor
-from mlsel_plugin.conclusions.measuring import logged_metric, measure
+from mlsel_plugin.conclusions.measuring import logged_metric, measure, reported_name
 from mlsel_plugin.errors import MlselError, suggest
 from mlsel_plugin.record.answer import (
     Baseline,
@@ -50,9 +50,10 @@ def reopened(record: Record) -> Record:
 
 def compare_candidates(record: RawRecord, metric: str) -> list[Comparison]:
     """Return the paired test of each pair of candidates, by any metric that the study reports."""
+    metric = reported_name(record, metric)
     if metric not in (names := [note.name for note in record.setup.metrics]):
         raise MlselError(f'The study does not report the metric "{metric}". {suggest(metric, names)}')
-    concluder = _Concluder(record)
+    concluder = _Concluder(record, side_metrics=[metric])
     if math.isnan(concluder.assessors[metric].value(PROCEDURE)):
         raise MlselError(
             f'"{metric}" has no value in some split, so it has no paired test. Use another metric.'
@@ -61,11 +62,13 @@ def compare_candidates(record: RawRecord, metric: str) -> list[Comparison]:
 
 
 class _Concluder:
-    def __init__(self, record: RawRecord) -> None:
+    def __init__(self, record: RawRecord, side_metrics: list[str] | None = None) -> None:
+        """Naming the `side_metrics` saves measuring the others, in a record that has no sums."""
         self.record, self.searches, self.folding = record, Searches(record), record.folding
         self.setup, self.assessment = record.setup, record.summary.assessment
         self.metric, self.tested = self.setup.metrics[0], bool(self.folding.outer)
-        notes = self.setup.metrics
+        first, *others = self.setup.metrics
+        notes = [first, *(note for note in others if side_metrics is None or note.name in side_metrics)]
         self.sums = record.summary.sums or measure(record, [logged_metric(record, note) for note in notes])
         self.assessors = {
             note.name: Assessor(

@@ -96,7 +96,8 @@ def _small_samples(record: RawRecord, sums: Sums) -> Iterator[Finding]:
 def _split_name(record: RawRecord, index: int) -> str:
     if (group := record.summary.assessment.groups[index]) is None:
         return f"fold {index}"
-    return f'{record.setup.data.roles["groups"]} "{shorten(group, 80)}"'
+    column = record.setup.data.roles["groups"]  # an array with no name is called "groups"
+    return f'{"group" if column == "groups" else column} "{shorten(group, 80)}"'
 
 
 def _uneven_folds(record: RawRecord, found: Conclusions) -> Iterator[Finding]:

@@ -19,6 +19,7 @@ from mlsel_plugin.stats.folds import FoldMethod
 from mlsel_plugin.stats.rows import RowMethod
 
 FEWEST_GROUPS = 20
+LARGEST_SCORE = 1e140  # beyond it, the squares of the rows' losses overflow
 Method = RowMethod | FoldMethod
 
 
@@ -27,11 +28,14 @@ def method_for(metric: Metric, held: HeldOut, setting: str | None, has_time: boo
     if setting != "auto":
         return FoldMethod(metric, seed, has_floor=False)
     can_use_rows = metric.has_row_values and bool(held.splits)
-    if len(held.splits) > 1 and (
-        has_time or (held.groups is not None and len(held.held_units) < FEWEST_GROUPS)
-    ):
+    if len(held.splits) > 1 and (has_time or _has_few_groups(held)):
         can_use_rows = False
     return RowMethod(metric) if can_use_rows else FoldMethod(metric, seed, has_floor=True)
+
+
+def _has_few_groups(held: HeldOut) -> bool:
+    """A group of weight 0 says nothing, so it does not count."""
+    return held.groups is not None and len(np.unique(held.units[held.shares > 0])) < FEWEST_GROUPS
 
 
 def method_of(record: RawRecord, metric: Metric, held: HeldOut) -> Method:
@@ -43,8 +47,12 @@ def method_of(record: RawRecord, metric: Metric, held: HeldOut) -> Method:
 def measure_metric(
     metric: Metric, method: Method, models: Mapping[str, HeldOut], pairs: Iterable[tuple[str, str]]
 ) -> MetricSums:
-    """Return the sums of each model and pair. A model that lacks a score on some split gets none."""
-    scored = {name: held for name, held in models.items() if np.isfinite(held.scores[metric.name]).all()}
+    """Return the sums of each model and pair. A model that lacks a usable score on some split gets none."""
+    scored = {
+        name: held
+        for name, held in models.items()
+        if (np.abs(held.scores[metric.name]) < LARGEST_SCORE).all()
+    }
     pooled = {name: held.pooled(metric) if held.splits else math.nan for name, held in models.items()}
     sums = MetricSums(
         method=method.name,
@@ -87,6 +95,13 @@ def logged_metric(record: RawRecord, note: MetricNote) -> Metric:
     )
 
 
+def reported_name(record: RawRecord, metric: str) -> str:
+    """Return the name under which a study reports a metric, which may have been given as a scorer's name."""
+    notes = record.setup.metrics
+    names = {note.source: note.name for note in notes} | {note.name: note.name for note in notes}
+    return names.get(metric, metric)
+
+
 def _measure(record: RawRecord, metrics: Sequence[Metric], models: dict[str, HeldOut]) -> Sums:
     pairs = [*combinations(map(model_key, record.summary.assessment.assessed), 2), (PROCEDURE, BASELINE)]
     held = models[PROCEDURE]
@@ -110,6 +125,7 @@ def _effective_rows(held: HeldOut) -> int | None:
     if held.truth.weights is None:
         return None
     weights = held.truth.weights[np.unique(held.rows, return_index=True)[1]]
+    weights = weights / weights.max()  # or their squares may leave the range of floats
     return round(float(weights.sum() ** 2 / (weights @ weights)))
 
 

@@ -14,7 +14,7 @@ from scipy.special import ndtri
 from mlsel_plugin.data.dataset import Rows
 from mlsel_plugin.metrics.built_in import Metric
 from mlsel_plugin.metrics.held_out import HeldOut
-from mlsel_plugin.metrics.responses import Floats
+from mlsel_plugin.metrics.responses import METHODS, Floats
 from mlsel_plugin.stats.bootstrap import bootstrap_scores
 from mlsel_plugin.stats.comparisons import StudentT
 from mlsel_plugin.stats.intervals import Interval, on_log_scale, t_quantile, wilson
@@ -78,14 +78,14 @@ class FoldMethod:
         metric, scores = self.metric, a.scores[self.metric.name]
         if len(scores) == 1:
             return paired_draws(self.draws(a), self.draws(b), len(a.held_units) if a.splits else 0)
-        if not (
-            self.has_floor and a.splits and metric.scale == "proportion" and "prediction" in metric.needs
-        ):
+        if not (self.has_floor and a.splits and b.splits):
             return FoldSums()
+        difference = float(abs(np.mean(scores) - np.mean(b.scores[metric.name])))
+        if metric.scale != "proportion" or "prediction" not in metric.needs:
+            return FoldSums(se=difference * _least_relative_se(metric, a, b))
         # One row moves the score by about `step`, so the difference takes at least `rows` rows.
         step = 1 / self._count(a)
-        rows = abs(np.mean(scores) - np.mean(b.scores[metric.name])) / step
-        return FoldSums(se=step * math.sqrt(rows))
+        return FoldSums(se=step * math.sqrt(difference / step))
 
     def _count(self, held: HeldOut) -> int:
         first = np.unique(held.rows, return_index=True)[1]
@@ -107,6 +107,23 @@ class FoldMethod:
             # Resampling a perfect score gives only perfect scores, which is no proof of one.
             return wilson(held.scores[metric.name][0], min(units, self._count(held)), 1.96)
         return low, high
+
+
+def _least_relative_se(metric: Metric, a: HeldOut, b: HeldOut) -> float:
+    """Return the least standard error of a difference, as a share of it.
+
+    Only the rows on which the models answer differently can make the difference. It is surest if each of
+    them adds the same.
+    """
+    differing: set[int] = set()
+    for ours, theirs in zip(a.splits, b.splits, strict=True):
+        for kind in metric.needs or METHODS:
+            if ours.responses.has(kind) and theirs.responses.has(kind):
+                differs = (ours.responses[kind] != theirs.responses[kind]).reshape(len(ours.rows), -1)
+                differing.update(ours.rows[differs.any(axis=1)].tolist())
+                if metric.needs:  # the metric reads only the first kind that a model gives
+                    break
+    return math.sqrt(1 / len(differing) - 1 / len(np.unique(a.rows))) if differing else 0.0
 
 
 def paired_draws(a: Floats, b: Floats, units: int) -> FoldSums:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from mlsel_plugin.conclusions.conclude import conclude
 from mlsel_plugin.conclusions.measuring import logged_metric, measure
 from mlsel_plugin.layout.runs import STUDY_KEY, key_of
@@ -25,14 +27,19 @@ def check_conclusions(record: Record, skip: Callable[[str], None]) -> Iterator[P
     repeatable = [metric for metric in metrics if has_rows and metric.needs]
     for metric in metrics:
         if metric not in repeatable:
-            cause = "only the model can score it" if metric.source else "it is a scorer of the user's own"
+            cause = "there are several targets" if metric.source else "it is a scorer of the user's own"
             cause = cause if has_rows else "the record has no predictions"
             skip(f"{metric.name} was not recomputed from predictions: {cause}.")
     if has_rows and (problems := list(check_scores(record, held_out_models(record, searches), repeatable))):
         yield from problems
         return
+    if record.summary.sums and (
+        lost := [m.name for m in metrics if m.name not in record.summary.sums.metrics]
+    ):
+        yield Problem(STUDY_KEY, f"In study.json, the sums of {', '.join(lost)} are missing.")
+        return
     stored, due = record.summary.model_dump(), {"conclusions": conclude(record).model_dump()}
-    due["assessment"] = {"scores": searches.scores[PROCEDURE]}
+    due["assessment"] = {"scores": searches.scores[PROCEDURE]} | _sizes(record)
     if record.summary.sums and repeatable:
         sums = measure(record, metrics).model_dump()
         due["sums"] = sums if metrics[0] in repeatable else {}
@@ -53,6 +60,18 @@ def check_conclusions(record: Record, skip: Callable[[str], None]) -> Iterator[P
                 f"In study.json, {'.'.join(map(str, path))} does not follow from the record: it is "
                 f"{_shown(logged)}, and should be {_shown(value)}.",
             )
+
+
+def _sizes(record: Record) -> dict[str, float]:
+    """Return the sizes that the intervals rest on, as far as the splits show them."""
+    splits, declared = record.folding.assessed_splits, record.table("rows")
+    units = np.concatenate([split.held for split in splits])
+    sizes = {"held_share": len(units) / sum(split.n_train for split in splits)}
+    if declared and "group" in declared.column_names:
+        units = declared["group"].to_numpy()[units]
+    elif "groups" in record.setup.data.roles:
+        return sizes
+    return sizes | {"units": len(np.unique(units))}
 
 
 def _differences(stored: Any, due: Any, path: Path) -> Iterator[Difference]:
