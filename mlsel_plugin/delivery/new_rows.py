@@ -82,7 +82,7 @@ def _by_position(table: Table, inputs: InputDescription, others: Sequence[str]) 
 
 def _read(table: Table, name: str, column: Column) -> pd.Series:
     """Numbers and dates are read by what the whole file holds, so that every chunk is read alike."""
-    values = table.cells[name]
+    values = table.cells_of(name)
     text_format = replace(text_format_of(table.options.model_dump()), decimal=table.options.decimal)
     if not table.has_types:
         text_format = replace(text_format, is_certain=True)
