@@ -23,14 +23,19 @@ LARGEST_SCORE = 1e140  # beyond it, the squares of the rows' losses overflow
 Method = RowMethod | FoldMethod
 
 
-def method_for(metric: Metric, held: HeldOut, setting: str | None, has_time: bool, seed: int) -> Method:
-    """Choose the method that the setting `interval` means for this metric on these rows."""
+def method_for(
+    metric: Metric, held: HeldOut, setting: str | None, has_time: bool, seed: int, of_fitted: bool = False
+) -> Method:
+    """Choose the method that the setting `interval` means for this metric on these rows.
+
+    `of_fitted` says that the question is about fitted models, and not about the learners that made them.
+    """
     if setting != "auto":
         return FoldMethod(metric, seed, has_floor=False)
     can_use_rows = metric.has_row_values and bool(held.splits)
     if len(held.splits) > 1 and (has_time or _has_few_groups(held)):
         can_use_rows = False
-    return RowMethod(metric) if can_use_rows else FoldMethod(metric, seed, has_floor=True)
+    return RowMethod(metric, of_fitted) if can_use_rows else FoldMethod(metric, seed, has_floor=True)
 
 
 def _has_few_groups(held: HeldOut) -> bool:

@@ -46,7 +46,9 @@ def compare(assessor: Assessor, lead: Model) -> list[Comparison]:
 def _assessor(metric: Metric, held: dict[str, HeldOut], rows: LabelledRows) -> Assessor:
     scores = {name: own.scores[metric.name] for name, own in held.items()}
     scored = {name: own for name, own in held.items() if math.isfinite(scores[name][0])}
-    method = method_for(metric, next(iter(held.values())), "auto", rows.is_in_time_order, SEED)
+    method = method_for(
+        metric, next(iter(held.values())), "auto", rows.is_in_time_order, SEED, of_fitted=True
+    )
     sums = measure_metric(metric, method, scored, combinations(scored, 2))
     note = MetricNote(
         name=metric.name, greater_is_better=metric.greater_is_better, scale=metric.scale, source=metric.source

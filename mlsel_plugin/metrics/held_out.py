@@ -17,6 +17,8 @@ class HeldSplit:
     rows: Rows
     truth: Truth
     responses: Responses
+    draws: dict[tuple[str, int], Floats] = field(default_factory=dict, init=False)
+    """The bootstrap scores so far, by metric and seed. They are slow, and the winner's are needed twice."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -160,7 +160,7 @@ def _interval_method(summary: Summary) -> str:
     metric, estimate = summary.setup.metrics[0], summary.conclusions.estimate
     units = f"the held-out {'groups' if summary.setup.data.groups else 'rows'}"
     if estimate.method == "rows":
-        shape = "a Wilson interval" if metric.scale == "proportion" else "a t interval on the log scale"
+        shape = "a Wilson interval" if metric.scale == "proportion" else "a skewed t interval"
         widened = ", widened for the learner's instability" if len(summary.assessment.winners) > 1 else ""
         return f"{shape} from the variance of the score over {units}{widened}"
     if len(summary.assessment.winners) > 1:

@@ -28,8 +28,11 @@ def bootstrap_scores(metric: Metric, held: HeldOut, seed: int) -> Floats:
     if metric.scorer or not held.splits:
         return held.draws.get(metric.name, np.empty(0))
     (split,) = held.splits
-    samples = bootstrap_samples(np.arange(len(split.rows)) if held.groups is None else held.units, seed)
-    return np.array([metric.or_nan(split.truth.at(rows), split.responses.at(rows)) for rows in samples])
+    if (metric.name, seed) not in split.draws:
+        samples = bootstrap_samples(np.arange(len(split.rows)) if held.groups is None else held.units, seed)
+        scores = [metric.or_nan(split.truth.at(rows), split.responses.at(rows)) for rows in samples]
+        split.draws[metric.name, seed] = np.array(scores)
+    return split.draws[metric.name, seed]
 
 
 def quick_bootstrap_scores(metric: Metric, held: HeldOut, seed: int) -> Floats:

@@ -21,7 +21,9 @@ from mlsel_plugin.stats.intervals import Interval, t_quantile, wilson
 
 LEAST_INFLATION, PER_INSTABILITY, PER_MODEL_VARIANCE = 1.15, 2.5, 2
 MOST_INFLATION, MOST_PAIR_INFLATION, UNMEASURED_INFLATION = 2.5, 2.0, 2.0
+SINGLE_SPLIT_PAIR_INFLATION = 1.3
 LIGHT_KURTOSIS, TAIL_PER_KURTOSIS, LONGEST_TAIL = 7, 35, 2.5
+UNSEEN_ERRORS = 3
 FEWEST_DEGREES = 3
 CAP_QUANTILE = 0.8
 
@@ -39,7 +41,7 @@ class RowSums(BaseModel):
     trials: float = 0
     """For a proportion, the number of independent trials that would give this variance."""
     tail: float = 0
-    """For a regression's loss, how much higher it may be because of rows worse than any in the sample."""
+    """For a loss, how much higher it may be because of rows worse than any in the sample."""
     shift: float = 0
     """The pooled score minus the mean over splits, for a metric that small splits bias."""
     capped: StudentT | None = None
@@ -54,12 +56,12 @@ class RowSums(BaseModel):
         return min(ends), max(ends)
 
     def difference(self, differences: Sequence[float], held_share: float, units: int) -> list[StudentT]:
-        """Return the distribution of the mean difference, and then that of the capped one."""
+        """Return the distribution of the mean difference, and that of the capped one if it is clear of 0."""
         if self.degrees < 1:
             return []
         mean = float(np.mean(differences))
         distributions = [StudentT(mean, math.sqrt(self.variance), self.degrees)]
-        if capped := self.capped:
+        if (capped := self.capped) and capped.centre > capped.half_width:
             distributions.append(StudentT(mean * capped.centre, abs(mean) * capped.se, capped.degrees))
         return distributions
 
@@ -74,12 +76,12 @@ class RowSums(BaseModel):
 
 
 class RowMethod:
-    """Measures the sums of one metric."""
+    """Measures the sums of one metric. With `of_fitted`, a pair is two fitted models, not two candidates."""
 
     name = "rows"
 
-    def __init__(self, metric: Metric) -> None:
-        self.metric = metric
+    def __init__(self, metric: Metric, of_fitted: bool = False) -> None:
+        self.metric, self.of_fitted = metric, of_fitted
         self.contributions = cache(partial(Contributions.of, metric))
         self.counts_labels = metric.scale == "proportion" and "prediction" in metric.needs
 
@@ -97,6 +99,8 @@ class RowMethod:
         elif metric.task == "regression":
             excess = max(_kurtosis(contributions.by_unit) - LIGHT_KURTOSIS, 0) / len(held.held_units)
             tail = math.sqrt(variance) * min(TAIL_PER_KURTOSIS * excess, LONGEST_TAIL)
+        else:  # a sample may happen to lack the rows that a sure model gets wrong
+            tail = max(UNSEEN_ERRORS / (degrees + 1) - score, 0)
         # Pooling the scores of different models biases an AUC, where the mean over splits does not.
         if (metric.root or metric.as_ratios) and not metric.needs_classes:
             shift = np.nan_to_num(held.pooled(metric) - score)
@@ -116,6 +120,8 @@ class RowMethod:
             # As if the models had differed on two more rows, one in favour of each.
             variance += 2 * ((1 if self.counts_labels else 0.5) / self._most_trials(a, a.rows)) ** 2
         inflation = _inflation(contributions, variance, 2, MOST_PAIR_INFLATION)
+        if len(a.splits) == 1 and not self.of_fitted:  # other training rows would give other models
+            inflation = SINGLE_SPLIT_PAIR_INFLATION
         return RowSums(
             variance=inflation * variance,
             degrees=round(self._degrees(contributions, a), 6),
@@ -165,7 +171,11 @@ def _inflation(contributions: Contributions, variance: float, power: int, most: 
         return UNMEASURED_INFLATION
     instability, model_variance = between
     factor = min(LEAST_INFLATION + PER_INSTABILITY * instability**power, most)
-    return factor + PER_MODEL_VARIANCE * model_variance / variance if variance > 1e-24 else factor
+    return (
+        factor + PER_MODEL_VARIANCE * model_variance / variance
+        if variance > 1e-20 * model_variance
+        else factor
+    )
 
 
 def _kurtosis(contributions: Floats) -> float:

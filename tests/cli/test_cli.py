@@ -135,7 +135,9 @@ def test_compare_pairs_studies_that_share_rows_and_splits(uri):
     folds = "protocol.outer=5"
     full, fewer, reseeded = run(folds), run(folds, "data.drop=[c]"), run(folds, "seed=1")
     other = run(folds, "data.target=a")
-    (pair,) = call_json("compare", full, fewer)["comparisons"]
+    by_folds = run(folds, "data.drop=[c]", "interval=folds")
+    pair, by_rows = (call_json("compare", full, each)["comparisons"][0] for each in (by_folds, fewer))
+    assert (pair["method"], by_rows["method"], by_rows["difference"]) == ("folds", "rows", pair["difference"])
     a, b = ([fold.test for fold in mlsel.load(each).candidates["ridge"].folds] for each in (full, fewer))
     t = stats.ttest_rel(a, b).statistic * (1 / 5 / (1 / 5 + 1 / 4)) ** 0.5
     assert pair["p_value"] == pytest.approx(2 * stats.t.sf(abs(t), 4))

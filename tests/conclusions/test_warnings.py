@@ -46,6 +46,24 @@ EARNED = {
     "undefined_metric": (X[:20], Y[:20], {"protocol": KFoldCV("loo"), "metric": "mse", "metrics": ["r2"]}),
     "duplicate_rows": (np.vstack([X, X[:40]]), np.append(Y, Y[:40]), {}),
 }
+# These need workers, a fitted model or an evaluation, and are tested with those.
+ELSEWHERE = [
+    "lost_fits",
+    "no_model",
+    "fitted_candidate",
+    "gap_or_category",
+    "one_class",
+    "repeated_rows",
+    "unknown_overlap",
+    "training_rows",
+    "chance_matches",
+    "unseen_class",
+    "unseen_categories",
+    "moved_columns",
+    "worse_than_study",
+    "studies_differ",
+    "missing_role",
+]
 
 
 @pytest.mark.parametrize("code", EARNED)
@@ -61,7 +79,7 @@ def test_a_sound_study_has_no_warning():
 def test_the_manual_explains_every_code():
     source = "".join(file.read_text() for file in (ROOT / "mlsel_plugin").rglob("*.py"))
     explained = set(re.findall(r"^\| `(\w+)`", (ROOT / "docs/warnings.md").read_text(), re.MULTILINE))
-    assert set(re.findall(r'Finding\(\s*"(\w+)"', source)) == explained == {*EARNED, "lost_fits", "no_model"}
+    assert set(re.findall(r'Finding\(\s*"(\w+)"', source)) == explained == {*EARNED, *ELSEWHERE}
 
 
 @pytest.mark.parametrize(

@@ -176,9 +176,9 @@ def store(name, folder):
             shutil.copy(file, folder)
     (folder / "answer.json").write_text(json.dumps(answer_of(answer), indent=1))
     # Code that is pickled by value names its file. A name of the same length keeps the pickle valid.
-    source = os.fsencode(Path(mlsel.__file__).parents[1])
-    for file in folder.rglob("*.pkl"):
-        file.write_bytes(file.read_bytes().replace(source, b"mlsel".ljust(len(source), b"_")))
+    for source in map(os.fsencode, (Path(mlsel.__file__).parents[1], sys.base_prefix)):
+        for file in folder.rglob("*.pkl"):
+            file.write_bytes(file.read_bytes().replace(source, b"mlsel".ljust(len(source), b"_")))
 
 
 if __name__ == "__main__":

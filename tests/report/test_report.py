@@ -296,11 +296,18 @@ def test_every_strip_shows_its_held_out_row():
             ["30% (stratified by class)", "on the remaining rows", "Wilson interval over the held-out rows"],
             ["Nadeau"],
         ),
+        (
+            {"interval": "auto", "candidates": RIVALS},
+            ["variance of the score over the held-out rows", "instability", "held-out rows' standard error"],
+            ["Nadeau"],
+        ),
+        ({"interval": "auto", "protocol": Holdout(), "groups": GROUPS}, ["held-out groups"], ["instability"]),
         ({"protocol": KFoldCV("loo"), "groups": GROUPS}, ["leave-one-group-out", "optimistic"], ["test"]),
     ],
 )  # fmt: skip
 def test_the_methods_are_those_of_the_study(settings, said, unsaid):
-    record = record_of(X, **{"y": Y, "candidates": POLYNOMIAL, "protocol": NestedCV(3, 2)} | settings)
+    usual = {"y": Y, "candidates": POLYNOMIAL, "protocol": NestedCV(3, 2), "interval": "folds"}
+    record = record_of(X, **usual | settings)
     paragraph = " ".join(methods(record.summary))
     assert [phrase for phrase in said if phrase not in paragraph] == []
     assert [phrase for phrase in unsaid if phrase in paragraph] == []

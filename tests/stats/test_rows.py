@@ -10,7 +10,7 @@ from sklearn.metrics import make_scorer, matthews_corrcoef
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from mlsel_plugin import Candidate, Holdout, KFoldCV, NestedCV
 from mlsel_plugin.report import wording
@@ -171,3 +171,18 @@ def test_only_the_best_trials_inner_predictions_are_kept():
         return record.table("inner_predictions")
 
     assert kept([1e4, 1e3, 1, 1e5]).equals(kept([1])) and len(kept([1])) == 2 * 200
+
+
+def test_a_sure_and_perfect_classifier_may_still_err_on_new_rows():
+    tree = {"tree": DecisionTreeClassifier()}
+    found = conclusions_of(X + 20 * LABELS[:, None], LABELS, candidates=tree, protocol=SMALL, metric="brier")
+    assert (found.estimate.value, found.estimate.high) == (0, pytest.approx(3 / 200, rel=0.01))
+
+
+def test_the_targets_unit_does_not_matter():
+    trees = {"tree": Candidate(DecisionTreeRegressor(), {"max_depth": [3, 9]})}
+    plain, tiny = (
+        conclusions_of(X, Y * unit, candidates=RIDGE | trees, protocol=SMALL, metric="mse").comparisons[0]
+        for unit in (1, 2.0**-20)
+    )
+    assert tiny.p_value == pytest.approx(plain.p_value)
