@@ -172,13 +172,23 @@ class Journal:
                     f'The sampler now proposes another θ for trial {job.trial} of "{job.candidate}", so the '
                     "study cannot go on. Use the same space, a seeded sampler and the same version of Optuna."
                 )
-            return Outcome(**json.loads(outcome) | (_unpack(packed) if packed else {}))
+            known = Outcome(**json.loads(outcome) | (_unpack(packed) if packed else {}))
+            # No sampler has learned from a refit, so one that was lost can be tried again.
+            return None if known.lost and job.kind == "refit" and self._undelivered is None else known
         return None
 
     def keep(self, ended: Sequence[tuple[Job, Outcome]]) -> None:
         """Store the outcomes of finished jobs."""
         rows = [(job.key, job.theta.key, *_pack(outcome)) for job, outcome in ended]
         self._write("INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?, ?)", rows)
+
+    def lost_refits(self) -> list[tuple[str, int]]:
+        """Return the candidate and the outer fold of each refit that timed out or killed its worker."""
+        lost = self._ask(
+            "SELECT job FROM outcomes WHERE job LIKE 'refit/%' AND json_extract(outcome, '$.lost')"
+        )
+        parts = [key.split("/", 4) for (key,) in lost]
+        return [(candidate, int(fold)) for _, fold, _, _, candidate in parts if fold.isdecimal()]
 
     def drop_predictions(self, jobs: Sequence[Job]) -> None:
         """Keep only the scores of these jobs, so that the journal does not grow with rows times trials."""

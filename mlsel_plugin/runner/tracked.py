@@ -26,7 +26,7 @@ from mlsel_plugin.runner.core import run_study
 from mlsel_plugin.runner.memory import first_facts
 from mlsel_plugin.runner.observer import JournalObserver, ProgressListener
 from mlsel_plugin.runner.workspaces import active_workspace, in_workspace
-from mlsel_plugin.splitting.splits import FINAL
+from mlsel_plugin.splitting.splits import FINAL, Fold
 from mlsel_plugin.text import without_secrets
 from mlsel_plugin.tracking.connection import connect, explained, resolve_uri, storable
 from mlsel_plugin.tracking.failures import is_refusal, patience, reason, retry
@@ -78,7 +78,14 @@ def run_tracked(
                 if is_new:
                     _open_run(client, study, origin, journal, listener)
                 elif (candidate := journal.facts.undelivered) is not None:
-                    _reopen_last_fit(client, journal, candidate, listener)
+                    _reopen(
+                        client,
+                        journal,
+                        [STUDY_KEY, *_refit_keys(candidate, FINAL)],
+                        listener,
+                    )
+                elif lost := journal.lost_refits():
+                    _reopen(client, journal, [key for place in lost for key in _refit_keys(*place)], listener)
             uploader = Uploader(client, journal, listener.note, is_new)
             return _Attempt(study, setup, executor, listener, uploader).run()
 
@@ -120,16 +127,18 @@ def _open_run(
     journal.note(place=place)
 
 
-def _reopen_last_fit(
-    client: MlflowClient, journal: Journal, candidate: str, listener: ProgressListener
-) -> None:
-    """Finish the upload of an attempt that gave no model, and reopen the runs that its last fit ended."""
+def _refit_keys(candidate: str, fold: Fold) -> list[str]:
+    """Return the keys of a refit's run, and of the runs above it."""
+    return [key_of(candidate), key_of(candidate, fold), f"{key_of(candidate, fold)}/refit"]
+
+
+def _reopen(client: MlflowClient, journal: Journal, keys: list[str], listener: ProgressListener) -> None:
+    """Finish the upload of the last attempt, and reopen the runs that a failed refit ended."""
     uploader = Uploader(client, journal, listener.note, is_new=False)
     if journal.facts.ending:
         publish(uploader, listener.uploading)
     else:
         uploader.drain(patience(), listener.uploading)
-    keys = [STUDY_KEY, key_of(candidate), key_of(candidate, FINAL), f"{key_of(candidate, FINAL)}/refit"]
     retry(lambda: reopen(client, journal.place, keys), OPENING_SECONDS)
     journal.reopen(keys)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlsel_plugin.errors import StudyFailed
+from mlsel_plugin.errors import Halted, StudyFailed
 from mlsel_plugin.plan.jobs import Evidence, Job, Outcome, Search, Trial
 from mlsel_plugin.plan.plan import Plan
 from mlsel_plugin.search.engine import Observer, Routine
@@ -77,6 +77,11 @@ def _winner(plan: Plan, searches: Searches, fold: Fold, among: Iterable[str]) ->
     if not chosen:
         raise StudyFailed(f"Every candidate failed in fold {fold}. {_distinct_errors(searches.values())}")
     winner = min(chosen, key=lambda name: plan.metric.loss(chosen[name].validation[plan.metric.name]))
+    if fold != FINAL and (refit := searches[winner, fold].refit) and refit.lost:
+        raise Halted(
+            f'"{winner}" won fold {fold}, but its refit there did not end: {refit.error} The other fits are '
+            "kept. Resume with a higher fit_timeout, or with more memory."
+        )
     if fold != FINAL and (error := searches[winner, fold].error):
         raise StudyFailed(
             f'"{winner}" won fold {fold}, but could not be refitted and scored there: {error} '

@@ -28,6 +28,15 @@ class Fragile(Moody):
         return super().fit(X, y)
 
 
+class Fatal(Moody):
+    """Kills its worker on an outer fold's training rows while the file "broken" exists."""
+
+    def fit(self, X, y):
+        if len(X) == 40 and Path("broken").exists():
+            os._exit(1)
+        return super().fit(X, y)
+
+
 def interrupted_study():
     """The id of a study of study.yaml that was stopped at its first fit."""
     with pytest.MonkeyPatch.context() as patch:
@@ -55,6 +64,19 @@ def test_a_failed_last_fit_keeps_the_estimate_and_resuming_repeats_that_fit_alon
     assert numbers_of(mlsel.load(result.run_id)._record) == numbers_of(unbroken._record)
     assert tree_of(client, result.run_id) == tree_of(client, unbroken.run_id)
     assert not list(Journal.all())
+
+
+def test_a_lost_refit_in_an_outer_fold_stops_the_study_and_is_tried_again(client):
+    candidates, settings = {"a/b": Fatal()}, QUICK | {"protocol": mlsel.NestedCV(3, 2), "n_jobs": 2}
+    unbroken = mlsel.run(X, Y, candidates=candidates, **settings)
+    Path("broken").touch()
+    with pytest.raises(mlsel.StudyFailed, match="The other fits are kept"):
+        mlsel.run(X, Y, candidates=candidates, **settings)
+    Path("broken").unlink()
+    (journal,) = Journal.all()
+    resumed = mlsel.resume(journal.run_id, X, Y, candidates=candidates)
+    assert numbers_of(resumed._record) == numbers_of(unbroken._record)
+    assert tree_of(client, resumed.run_id) == tree_of(client, unbroken.run_id)
 
 
 def test_the_exit_status_says_that_there_is_no_model(uri):
