@@ -8,6 +8,7 @@ from sklearn.datasets import load_wine
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import make_scorer, matthews_corrcoef
 from sklearn.model_selection import KFold
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -180,9 +181,11 @@ def test_a_sure_and_perfect_classifier_may_still_err_on_new_rows():
 
 
 def test_the_targets_unit_does_not_matter():
-    trees = {"tree": Candidate(DecisionTreeRegressor(), {"max_depth": [3, 9]})}
+    neighbours = {"knn": Candidate(KNeighborsRegressor(), {"n_neighbors": [1, 40]})}
     plain, tiny = (
-        conclusions_of(X, Y * unit, candidates=RIDGE | trees, protocol=SMALL, metric="mse").comparisons[0]
+        conclusions_of(X, Y * unit, candidates=RIDGE | neighbours, protocol=SMALL, metric="mse").comparisons[
+            0
+        ]
         for unit in (1, 2.0**-20)
     )
     assert tiny.p_value == pytest.approx(plain.p_value)
