@@ -28,6 +28,7 @@ from mlsel_plugin.record.record import check_format
 
 FACTS_FILE, DATABASE_FILE = "facts.json", "journal.db"
 ARRAYS = ("responses", "draws")
+DROPPED_AT_ONCE = 200
 SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
@@ -61,6 +62,7 @@ class Journal:
         self.folder = folder
         self._facts_text = (folder / FACTS_FILE).read_bytes()
         self._db_lock = threading.Lock()
+        self._unneeded: list[tuple[str]] = []  # the jobs whose predictions are still to be dropped
         self._reopened: dict[str, set[str]] = {}  # the metrics that each reopened run has already
 
     @classmethod
@@ -192,7 +194,10 @@ class Journal:
 
     def drop_predictions(self, jobs: Sequence[Job]) -> None:
         """Keep only the scores of these jobs, so that the journal does not grow with rows times trials."""
-        self._write("UPDATE outcomes SET arrays = NULL WHERE job = ?", [(job.key,) for job in jobs])
+        self._unneeded += [(job.key,) for job in jobs]
+        if len(self._unneeded) >= DROPPED_AT_ONCE:
+            self._write("UPDATE outcomes SET arrays = NULL WHERE job = ?", self._unneeded)
+            self._unneeded = []
 
     def post(self, runs: Sequence[Run]) -> None:
         """Queue runs for MLflow, except those that an earlier attempt at the study closed."""
@@ -269,8 +274,10 @@ class Journal:
 
 
 def _pack(outcome: Outcome) -> tuple[str, bytes | None]:
-    plain = json.dumps({key: value for key, value in vars(outcome).items() if key not in (*ARRAYS, "model")})
-    arrays = {part: getattr(outcome, part) for part in ARRAYS}
+    values = vars(outcome).copy()
+    del values["model"]
+    arrays = {part: values.pop(part) for part in ARRAYS}
+    plain = json.dumps(values)
     return plain, pickle.dumps(arrays) if any(arrays.values()) else None
 
 

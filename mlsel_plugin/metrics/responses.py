@@ -64,7 +64,7 @@ class Responses:
     def __getitem__(self, kind: str) -> Array:
         return self.known[kind]
 
-    def at(self, rows: Rows) -> "Responses":
+    def at(self, rows: Rows | slice) -> "Responses":
         return Responses({kind: values[rows] for kind, values in self.known.items()})
 
 

@@ -28,9 +28,14 @@ class Probe:
         spread = np.linspace(0, len(outer) - 1, MOST_FOLDS).round().astype(int).tolist()
         return {fold for fold in spread if len(inner[fold]) <= MOST_INNER_SPLITS}
 
-    def among(self, rows: Rows) -> Rows:
+    @cached_property
+    def step(self) -> int:
+        """One of so many rows or groups is in the sample."""
+        columns = 1 if self.data.classes is None else len(self.data.classes)
+        return math.ceil(len(self.data) / max(FEWEST_ROWS, MOST_VALUES // columns))
+
+    def among(self, rows: Rows) -> Rows | slice:
         """Return the positions in `rows` of those that are in the sample."""
-        data = self.data
-        columns = 1 if data.classes is None else len(data.classes)
-        step = math.ceil(len(data) / max(FEWEST_ROWS, MOST_VALUES // columns))
-        return np.flatnonzero((rows if data.groups is None else data.groups[rows]) % step == 0)
+        if self.step == 1:
+            return slice(None)
+        return np.flatnonzero((rows if self.data.groups is None else self.data.groups[rows]) % self.step == 0)

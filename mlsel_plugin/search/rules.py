@@ -65,4 +65,6 @@ def are_numbers(choices: Sequence[Any]) -> bool:
 def _place(value: Any, choices: list[Any]) -> float:
     if not are_numbers(choices):
         return float(list(map(fingerprint, choices)).index(fingerprint(value)))
+    if type(value) in (int, float):
+        return float(value)
     return float(np.sum(value)) if value is not None and is_size(value) else math.inf

@@ -135,7 +135,7 @@ def test_reading_a_study_runs_no_logged_code(client):
             file.write_bytes(b"not a pickle")
     loaded = mlsel.load(result.run_id)
     assert loaded.to_dict() == result.to_dict() and "<iframe" in loaded._repr_html_()
-    with pytest.raises(mlsel.MlselError, match="cannot be loaded .UnpicklingError"):
+    with pytest.raises(mlsel.MlselError, match=r"cannot be loaded \(UnpicklingError"):
         loaded.model.predict([[0, 0, 0]])
 
 
