@@ -41,7 +41,7 @@ class Standings:
 
     @classmethod
     def of(cls, found: Conclusions) -> Self:
-        names = _ranked(found)[:MOST_CANDIDATES]
+        names = ranked(found)[:MOST_CANDIDATES]
         pairs = _pairs(found, names)
         rivals = [
             pair.model_copy(update={"a": abridge(pair.a), "b": abridge(pair.b)})
@@ -59,7 +59,9 @@ class Standings:
         )
 
 
-def _ranked(found: Conclusions) -> list[str]:
+def ranked(found: Conclusions) -> list[str]:
+    """Return the selected candidate's name, and then the others from the best down."""
+
     def rank(name: str) -> tuple[bool, bool, float]:
         estimate = found.candidates[name].estimate
         value = estimate.value if estimate else None
@@ -69,14 +71,14 @@ def _ranked(found: Conclusions) -> list[str]:
     return sorted(found.candidates, key=rank)
 
 
-def _pairs(found: Conclusions, names: list[str]) -> list[Comparison]:
-    """Every pair where there are few, and else the selected candidate's. The higher ranked comes first."""
-    place = {name: rank for rank, name in enumerate(names)}
-    pairs = [
-        pair if place[pair.a] < place[pair.b] else pair.turned()
-        for pair in found.comparisons
-        if pair.a in place and pair.b in place
-    ]
-    if len(pairs) > MOST_PAIRS:
-        pairs = [pair for pair in pairs if pair.a == names[0]]
+def ranked_pairs(found: Conclusions) -> list[Comparison]:
+    """Return every pair in the order of `ranked`. In each pair, the higher ranked comes first."""
+    place = {name: rank for rank, name in enumerate(ranked(found))}
+    pairs = [pair if place[pair.a] < place[pair.b] else pair.turned() for pair in found.comparisons]
     return sorted(pairs, key=lambda pair: (place[pair.a], place[pair.b]))
+
+
+def _pairs(found: Conclusions, names: list[str]) -> list[Comparison]:
+    """Every pair where there are few, and else the selected candidate's."""
+    pairs = [pair for pair in ranked_pairs(found) if pair.b in names]
+    return pairs if len(pairs) <= MOST_PAIRS else [pair for pair in pairs if pair.a == names[0]]

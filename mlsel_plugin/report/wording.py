@@ -62,6 +62,18 @@ def protocol_name(protocol: dict[str, Any]) -> str:
     return f"{folds('folds')}{unit} CV{repeats}{test}"
 
 
+def design(summary: Summary) -> str:
+    """Describe the protocol, and what its splits respect."""
+    roles = {"groups": "whole groups", "time": "in time order"}
+    respected = [words for role, words in roles.items() if role in summary.setup.data.roles]
+    return ", ".join([protocol_name(summary.setup.protocol), *respected])
+
+
+def baseline_kind(summary: Summary) -> str:
+    """Say what the baseline does, as the end of a sentence."""
+    return "ignores the features"
+
+
 def p_value(value: float) -> str:
     """Return a text such as "p = 0.02"."""
     return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
@@ -109,14 +121,10 @@ def _baseline(baseline: Baseline) -> str:
 
 def answer(summary: Summary) -> list[tuple[str, str]]:
     """Return the result as labelled lines, the answer first."""
-    found, roles = summary.conclusions, summary.setup.data.roles
-    protocol = protocol_name(summary.setup.protocol)
-    for role, words in (("groups", "whole groups"), ("time", "in time order")):
-        if role in roles:
-            protocol += f", {words}"
+    found = summary.conclusions
     lines = [
         ("Selected", choice(found.selected.candidate, found.selected.params)),
-        (score_name(found), f"{with_interval(found.estimate)}   {protocol}"),
+        (score_name(found), f"{with_interval(found.estimate)}   {design(summary)}"),
     ]
     lines += [
         (score_name(found, m), with_interval(e)) for m, e in found.estimates.items() if m != found.metric
