@@ -18,7 +18,6 @@ from mlsel_plugin.record.making import raw_record
 from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.setup import describe
 from mlsel_plugin.search import procedure
-from mlsel_plugin.search.engine import Observer, drive
 from mlsel_plugin.search.samplers import quiet_optuna
 
 NEW_ROWS = 20_000
@@ -121,7 +120,7 @@ def simulate(name, seed):
             n_jobs=1,
         )
         with quiet_optuna():
-            evidence = drive(procedure.study(study.plan, Observer()), Inline(study.plan), Observer())
+            evidence = procedure.gather_evidence(study.plan, Inline(study.plan))
         record = raw_record(study, describe(study), evidence)
         scores = _true_scores(case, study, evidence.model, random) if case.has_equal_candidates else {}
     return record.summary, held_out_models(record, Searches(record)), scores

@@ -53,6 +53,7 @@ def run(
     task: str | None = None,
     drop_missing_target: bool = False,
     candidates: Mapping[str, Candidate] | None = None,
+    preset: str = "quick",
     protocol: Protocol | None = None,
     trials: int | None = None,
     sampler: str | Callable[[int], Any] = "auto",
@@ -88,7 +89,7 @@ def run(
 ) -> Result:
     """Choose a model for `X` and `y`, estimate its error on new data, and log every fit to MLflow.
 
-    By default this is nested cross-validation, with 5 x 5 folds, of a linear model, a forest and gradient
+    By default this is nested cross-validation, with 5 shared folds, of a linear model, a forest and gradient
     boosting.
 
     Parameters

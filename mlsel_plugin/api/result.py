@@ -27,7 +27,7 @@ from mlsel_plugin.record.answer import (
 )
 from mlsel_plugin.record.optuna_studies import optuna_study
 from mlsel_plugin.record.record import Record
-from mlsel_plugin.report import wording
+from mlsel_plugin.report import paper, wording
 from mlsel_plugin.stats.comparisons import Comparison
 
 
@@ -143,6 +143,16 @@ class Result:
             if metric in (None, self.metric)
             else compare_candidates(self._record, str(metric))
         )
+
+    def table(self, format: str | None = None, of: str = "candidates") -> pd.DataFrame | str:
+        """Return a table for a paper: a DataFrame, or its text in the format "csv", "markdown" or "latex".
+
+        It is `of` the "candidates" with their scores, or of their paired "differences". A study that
+        measured them also has a table of "subgroups" and of "importance".
+
+        >>> print(result.table("latex"))  # doctest: +SKIP
+        """
+        return paper.table(self._record.summary, format, of)
 
     def optuna_study(self, candidate: str, fold: int | str | None = None) -> optuna.Study:
         """Return one search, for Optuna's own plots. By default the search that chose the final θ."""

@@ -93,7 +93,8 @@ def resume(run_id: str, overrides: tuple[str, ...], tracking_uri: str | None, as
     if (origin := journal.facts.origin) is None:
         raise MlselError(f'This study began in Python. Call mlsel.resume("{run_id}", X, y, candidates=...).')
     check_modules(origin.folder, journal.facts.modules)
-    origin = replace(origin, overrides=[*origin.overrides, *overrides, *_keys(tracking_uri=tracking_uri)])
+    later = [*overrides, *_keys(**journal.facts.old_defaults, tracking_uri=tracking_uri)]
+    origin = replace(origin, overrides=[*origin.overrides, *later])
     _run_and_show(origin, journal, as_json)
 
 

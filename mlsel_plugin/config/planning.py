@@ -7,10 +7,10 @@ from typing import Any
 import optuna
 import sklearn
 
-from mlsel_plugin.config.built_in import default_candidates
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.checks import check_plan, example_models, idle_weights, rare_classes, task_of
 from mlsel_plugin.config.model_warnings import fitted_candidates, words_like_gaps
+from mlsel_plugin.config.presets import preset_candidates
 from mlsel_plugin.config.recipes import SAMPLERS, estimator_of, make_recipe
 from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
@@ -23,6 +23,7 @@ from mlsel_plugin.models.preprocessing import encoded_width
 from mlsel_plugin.plan.plan import Plan
 from mlsel_plugin.search.samplers import check_packages, missing_package, quiet_optuna
 from mlsel_plugin.splitting.protocols import NestedCV, Protocol, count_inner_splits, draw
+from mlsel_plugin.splitting.sharing import SHARED
 from mlsel_plugin.splitting.splits import Folding
 
 PRUNERS: dict[str, Any] = {
@@ -91,14 +92,15 @@ def _plan(inputs: Inputs, settings: Settings) -> Plan:
     )
     _check_sampler(settings.sampler)
     recipes, examples = {}, {}
-    candidates = candidates or default_candidates(data, settings.trials)
+    candidates = candidates or preset_candidates(settings.preset, data, settings.trials)
     if any(candidate.preprocess == "auto" for candidate in candidates.values()):
         _check_table(data, settings.max_width)
     for name, candidate in candidates.items():
         with under(f"candidates.{name}"):
             recipes[name] = make_recipe(candidate, data, settings)
             examples[name] = example_models(recipes[name])
-    protocol = NestedCV() if settings.protocol is None else settings.protocol
+    default = NestedCV(inner=SHARED) if settings.is_quick else NestedCV()
+    protocol = default if settings.protocol is None else settings.protocol
     if not isinstance(protocol, Protocol):
         raise MlselError("protocol: Give mlsel.NestedCV(), mlsel.Holdout() or mlsel.KFoldCV().")
     passes = 1 + settings.permutations

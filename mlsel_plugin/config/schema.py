@@ -59,7 +59,7 @@ class ProtocolSection(Checked):
     outer: Folds = None
     """nested: a number of folds, "loo", or a splitter as {class: ..., params: ...}."""
     inner: Folds = None
-    """nested: as outer."""
+    """nested: as outer, or "shared" for the other outer folds."""
     select: Literal["inner", "outer"] | None = None
     """nested: the loop that chooses among candidates."""
     folds: Folds = None

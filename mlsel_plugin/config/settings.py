@@ -72,8 +72,10 @@ class Options(Checked):
 
     candidates: Annotated[Object, Mark.NOT_KEPT] = None
     """The models to choose from, as {name: Candidate}. By default a linear model, a forest and boosting."""
+    preset: Literal["quick", "thorough"] = "quick"
+    """The candidates and inner folds of a study that names no candidates: "quick" or "thorough"."""
     protocol: Object = None
-    """How the rows are split: NestedCV(), Holdout() or KFoldCV(). By default nested, with 5 x 5 folds."""
+    """How the rows are split: NestedCV(), Holdout() or KFoldCV(). By default nested, with 5 outer folds."""
     trials: Whole | None = Field(None, ge=1)
     """Trials in each search. By default every point of a space of lists, and 30 for any other space."""
     sampler: Object = "auto"
@@ -160,6 +162,11 @@ class Settings(Options, DataOptions):
     def from_record(cls, recorded: Mapping[str, Any]) -> Self:
         """Return the settings that a record holds, with defaults for all others."""
         return cls(**{name: recorded[name] for name in cls.marked(Mark.RECORDED) if name in recorded})
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether the candidates are those of the preset "quick", which shares its folds by default."""
+        return self.candidates is None and self.preset == "quick"
 
     def recorded(self) -> dict[str, Any]:
         """Return the settings that go in the study's record."""

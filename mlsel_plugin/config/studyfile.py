@@ -19,6 +19,7 @@ from mlsel_plugin.data.dataset import Inputs
 from mlsel_plugin.data.tables import SUFFIXES
 from mlsel_plugin.errors import MlselError, at, suggest, under
 from mlsel_plugin.splitting.protocols import PROTOCOLS, Protocol
+from mlsel_plugin.splitting.sharing import SHARED
 
 STUDY_SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -82,10 +83,18 @@ def _settings(file: StudyFile, builder: Builder) -> Settings:
     """Return the file's settings, with each object built from its description."""
     values = {name: getattr(file, name) for name in Options.model_fields}
     values |= {name: getattr(file.data, name) for name in DataOptions.model_fields}
+    if file.candidates is None and file.preset == "quick" and _can_share_folds(file.protocol):
+        values["protocol"] = file.protocol.model_copy(update={"inner": SHARED})
     for name in sorted(Settings.marked(Mark.OBJECT)):
         if values[name] is not None:
             values[name] = _build(name, values[name], builder)
     return Settings.model_construct(**values)
+
+
+def _can_share_folds(section: ProtocolSection) -> bool:
+    """Return whether the file leaves the inner loop open, and has three or more outer folds."""
+    has_folds = section.outer is None or (isinstance(section.outer, int) and section.outer > 2)
+    return section.kind == "nested" and section.inner is None and has_folds
 
 
 def _build(key: str, given: object, builder: Builder) -> object:

@@ -30,7 +30,7 @@ class Backlog:
         """Put jobs at the end of the queue."""
         for job in jobs:
             size = self.size_parameters.get(job.candidate)
-            if size and job.kind == "fit" and type(job.theta.values.get(size)) is int:
+            if size and job.kind in ("fit", "replay") and type(job.theta.values.get(size)) is int:
                 key = (job.candidate, job.fold, job.split, job.theta.key_without(size))
                 self.bundles.setdefault(key, []).append(job)
                 self.bundles[key].sort(key=lambda job: -job.theta.values[size or ""])

@@ -5,7 +5,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,6 @@ from mlsel_plugin.metrics.responses import METHODS, Array, Floats, ModelResponse
 from mlsel_plugin.models.wrappers import AverageClassifier, AverageRegressor
 from mlsel_plugin.plan.jobs import Job, Outcome
 from mlsel_plugin.plan.plan import Plan, Recipe
-from mlsel_plugin.plan.probe import Probe
 from mlsel_plugin.plan.spaces import Space
 from mlsel_plugin.stats.bootstrap import FEW_RESAMPLES, bootstrap_samples
 from mlsel_plugin.stopping import raise_if_stopped
@@ -59,25 +58,31 @@ class Fitter:
     def __init__(self, plan: Plan, resamples: bool = True) -> None:
         self.plan = plan
         self.resamples = resamples and len(plan.folding.assessed_splits) == 1
-        self.stager, self.probe = Stager(plan), Probe(plan)
+        self.stager = Stager(plan)
         self.shortcuts = Shortcuts(self.stager)
         self.takes_shortcuts = plan.shortcuts and not any(metric.scorer for metric in plan.metrics)
         self.recipes = plan.recipes | {"": Recipe(baseline_of(plan), Space.of(None))}
 
     def run(self, job: Job) -> Outcome:
+        """Fit a job's model, and score it. The two outcomes of a job with a twin each have half its time."""
         started, clock = time.time(), time.perf_counter()
         convergence_flag.unconverged = False
+        twin = job.twin and replace(job, fold=job.twin[0], split=job.twin[1], twin=None)
         try:
-            found = self._assess(job, self._fit(job))
+            scored = self._fit(job)
+            found = [self._assess(job, scored)]
+            if twin:
+                found.append(found[0] | {"responses": {}} | self._assess_held(twin, scored["twin"]))
         except Exception as error:
-            found = {"error": one_line(error), "traceback": traceback.format_exc()}
+            if twin:  # one split's held-out rows must not fail the other
+                return replace(self.run(replace(job, twin=None)), twin=self.run(twin))
+            found = [{"error": one_line(error), "traceback": traceback.format_exc()}]
         raise_if_stopped()  # the model may have caught Ctrl-C
-        return Outcome(
-            **found,
-            started=started,
-            seconds=time.perf_counter() - clock,
-            unconverged=convergence_flag.unconverged,
+        seconds, unconverged = (time.perf_counter() - clock) / len(found), convergence_flag.unconverged
+        own, *other = (
+            Outcome(**each, started=started, seconds=seconds, unconverged=unconverged) for each in found
         )
+        return replace(own, twin=other[0]) if other else own
 
     def _fit(self, job: Job) -> dict[str, _Scored]:
         chain = self.stager.chain(job.candidate, self.recipes[job.candidate], job.theta)
@@ -89,7 +94,7 @@ class Fitter:
             return {part: _Scored(answer[0][part], responses) for part, responses in answer[1].items()}
         if job.kind in ("refit", "oracle") and self.plan.final != "refit":
             return self._from_fold_models(chain, job)
-        stage = self.stager.stage(chain, (job.fold, job.split))
+        stage = self.stager.stage(chain, (job.fold, job.split), job.twin)
         last = self.stager.fit_last(chain, stage)
         model = self.stager.assemble(chain, stage, last)
         return {
@@ -99,8 +104,7 @@ class Fitter:
                 model,
                 partial(self.stager.raw, chain, stage.rows[part], stage.rows["fit"]),
             )
-            for part in ("train", "held")
-            if part in stage.rows
+            for part in stage.scored_parts
         }
 
     def _from_fold_models(self, chain: Chain, job: Job) -> dict[str, _Scored]:
@@ -123,24 +127,28 @@ class Fitter:
         return self.stager.assemble(chain, stage, self.stager.fit_last(chain, stage)), stage.rows["fit"]
 
     def _assess(self, job: Job, scored: dict[str, _Scored]) -> dict[str, Any]:
-        metric, *others = self.plan.metrics
         train, held = scored["train"], scored.get("held")
         found: dict[str, Any] = {"n_train": len(train.truth.y), "model": train.model if job.deliver else None}
         if held is None:
             train.responses["prediction"]  # a model that cannot predict must not be delivered
         else:
-            if not math.isfinite(score := held.score(metric)):
-                raise ValueError(f"The {metric.name} of the held-out rows is {score}.")
-            found["held"] = {metric.name: score} | {other.name: held.score_or_nan(other) for other in others}
-            found["n_held"] = len(held.truth.y)
-            if job.kind not in ("fit", "oracle"):
-                found["responses"] = _all_responses(held.responses)
-                if self.resamples:
-                    found["draws"] = {m.name: self._resample(held, m) for m in self.plan.metrics if m.scorer}
-            elif job.kind == "fit" and job.fold in self.probe.folds:
-                kept = self.probe.among(self.plan.folding.at(job.fold, job.split).held)
-                found["responses"] = held.responses.at(kept).known
+            found |= self._assess_held(job, held)
         return found | {"train": {each.name: train.score_or_nan(each) for each in self.plan.metrics}}
+
+    def _assess_held(self, job: Job, held: _Scored) -> dict[str, Any]:
+        metric, *others = self.plan.metrics
+        if not math.isfinite(score := held.score(metric)):
+            raise ValueError(f"The {metric.name} of the held-out rows is {score}.")
+        scores = {metric.name: score} | {other.name: held.score_or_nan(other) for other in others}
+        found: dict[str, Any] = {"held": scores, "n_held": len(held.truth.y)}
+        if job.kind not in ("fit", "oracle"):
+            found["responses"] = _all_responses(held.responses)
+            if self.resamples:
+                found["draws"] = {m.name: self._resample(held, m) for m in self.plan.metrics if m.scorer}
+        elif job.kind == "fit" and job.fold in self.plan.probe.folds:
+            kept = self.plan.probe.among(self.plan.folding.at(job.fold, job.split).held)
+            found["responses"] = held.responses.at(kept).known
+        return found
 
     def _resample(self, held: _Scored, metric: Metric) -> Floats:
         """Bootstrap a scorer that needs the model, which only this worker has."""

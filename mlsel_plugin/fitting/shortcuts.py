@@ -22,7 +22,6 @@ from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.plan.jobs import Job
 from mlsel_plugin.plan.plan import Recipe, last_step
 
-PARTS = ("train", "held")
 # Beyond these, a shortcut's rounding could differ from the plain fit's by more than 1e-9.
 WORST_CONDITION = 1e3
 LEAST_LEVERAGE_GAP = 1e-3
@@ -75,7 +74,7 @@ class Shortcuts:
         model = chain.last
         if type(model) is PolynomialRegressor and (left_out := self._leave_one_out(chain, job)):
             return left_out
-        stage = self.stager.stage(chain, (job.fold, job.split))
+        stage = self.stager.stage(chain, (job.fold, job.split), job.twin)
         responses = None
         if type(model) in (RidgePolynomialRegressor, RBFRegressor):
             responses = self._any_penalty(chain, stage)
@@ -91,7 +90,7 @@ class Shortcuts:
         if (known := self.stager.recall(key)) is None:
             model, truth = clone(chain.last), stage.truth["fit"]
             path = model.decompose(stage.features["fit"], truth.y, truth.weights)
-            known = path, {part: model.design(stage.features[part]) for part in PARTS}
+            known = path, {part: model.design(stage.features[part]) for part in stage.scored_parts}
             self.stager.keep(key, known, [path.directions, *known[1].values()])
         coef, intercept = known[0].solve(alpha)
         return {part: _predicted(design @ coef + intercept) for part, design in known[1].items()}
@@ -101,11 +100,11 @@ class Shortcuts:
         if basis is None:
             return None
         coef = linalg.solve_triangular(basis.r[:columns, :columns], basis.projected[:columns])
-        return {part: _predicted(basis.designs[part][:, :columns] @ coef) for part in PARTS}
+        return {part: _predicted(basis.designs[part][:, :columns] @ coef) for part in stage.scored_parts}
 
     def _leave_one_out(self, chain: Chain, job: Job) -> Answer | None:
         split, data = self.plan.folding.at(job.fold, job.split), self.plan.data
-        if len(split.held) > 1 or split.listed_train is not None or data.weights is not None:
+        if job.twin or len(split.held) > 1 or split.listed_train is not None or data.weights is not None:
             return None
         if chain.keys and not (
             [name for name, _ in chain.steps[:-1]] == [PREPROCESS] and self._only_scales()
@@ -156,7 +155,7 @@ class Shortcuts:
         if terms >= rows or rows * terms > min(LARGEST_SHARED_DESIGN, model.max_design_mb * 2**17):
             return None
         model.fit_basis(X, truth.y, truth.weights)
-        parts = [part for part in ("fit", *PARTS) if part in stage.features]
+        parts = ["fit", *stage.scored_parts]
         designs = {part: np.insert(model.design(stage.features[part]), 0, 1, axis=1) for part in parts}
         root = np.ones(rows) if truth.weights is None else np.sqrt(truth.weights)
         q, r = linalg.qr(designs.pop("fit") * root[:, None], mode="economic")
@@ -177,7 +176,8 @@ class Shortcuts:
         model: BaseEstimator = copy.copy(self.largest[2])
         vars(model).update({parameter: size, members: getattr(model, members)[:size]})
         return {
-            part: ModelResponses(model, partial(stage.copy_of, part), stage.truth[part]) for part in PARTS
+            part: ModelResponses(model, partial(stage.copy_of, part), stage.truth[part])
+            for part in stage.scored_parts
         }
 
 

@@ -24,7 +24,7 @@ from mlsel_plugin.plan.boosters import library, stop_early
 from mlsel_plugin.plan.jobs import Theta
 from mlsel_plugin.plan.plan import Plan, Recipe
 from mlsel_plugin.splitting.divider import Divider
-from mlsel_plugin.splitting.splits import Fold
+from mlsel_plugin.splitting.splits import Fold, InnerPlace
 
 CACHE_BYTES = 256 * 2**20
 PREPROCESS = "mlsel_preprocess"
@@ -61,7 +61,7 @@ class Chain:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """One split's rows after some leading steps. Its parts are "fit", "train", "held" and maybe "stop"."""
+    """One split's rows after some leading steps. Its parts are "fit", "stop" and the scored ones."""
 
     key: Hashable
     rows: dict[str, Rows]
@@ -69,6 +69,11 @@ class Stage:
     features: dict[str, Features]
     steps: tuple[Step, ...] = ()
     unconverged: bool = False
+
+    @property
+    def scored_parts(self) -> list[str]:
+        """The parts that a model is scored on. "twin" has the held-out rows of the job's twin."""
+        return [part for part in ("train", "held", "twin") if part in self.rows]
 
     def copy_of(self, part: str) -> Features:
         """Return a copy of one part's features, since a step may write into what it is given."""
@@ -115,16 +120,18 @@ class Stager:
             self.chains[candidate, theta.key] = Chain(candidate, recipe, theta, model, steps, keys, pairwise)
         return self.chains[candidate, theta.key]
 
-    def stage(self, chain: Chain, place: Place, depth: int | None = None) -> Stage:
+    def stage(
+        self, chain: Chain, place: Place, twin: InnerPlace | None = None, depth: int | None = None
+    ) -> Stage:
         """Return the rows after `depth` steps: by default, as the last step gets them."""
         depth = len(chain.keys) if depth is None else depth
-        key = (chain.candidate, place, chain.pairwise, depth, chain.keys[depth - 1] if depth else None)
+        key = (chain.candidate, place, twin, chain.pairwise, depth, chain.keys[depth - 1] if depth else None)
         stage: Stage | None = self.recall(key)
         if stage is None:
             if depth:
-                stage = self._advance(chain, self.stage(chain, place, depth - 1), depth - 1, key)
+                stage = self._advance(chain, self.stage(chain, place, twin, depth - 1), depth - 1, key)
             else:
-                stage = self._slice(chain, place, key)
+                stage = self._slice(chain, place, twin, key)
             self.keep(key, stage, [*stage.features.values(), *stage.rows.values(), stage.truth["fit"].y])
         convergence_flag.unconverged |= stage.unconverged
         return stage
@@ -157,10 +164,12 @@ class Stager:
         """Return the features of `rows` before any step."""
         return self.plan.data.features(rows, fitted_on if chain.pairwise else None)
 
-    def _slice(self, chain: Chain, place: Place, key: Hashable) -> Stage:
+    def _slice(self, chain: Chain, place: Place, twin: InnerPlace | None, key: Hashable) -> Stage:
         split, data = self.plan.folding.at(*place), self.plan.data
         train = split.train
         rows = {"fit": train} | ({"held": split.held} if len(split.held) else {})
+        if twin:
+            rows["twin"] = self.plan.folding.at(*twin).held
         if stopping := chain.recipe.early_stopping:
             fit, stop = Divider(data, self.plan.seed, self.plan.protocol.gap).cut(train, stopping.fraction)
             rows |= {"fit": train[fit], "stop": train[stop]}

@@ -10,8 +10,8 @@ from mlsel_plugin.fitting.conditions import Conditions
 from mlsel_plugin.fitting.fitter import Fitter
 from mlsel_plugin.plan.jobs import Job, Outcome
 from mlsel_plugin.plan.plan import Plan
-from mlsel_plugin.search.engine import Observer, Serial, drive
-from mlsel_plugin.search.procedure import mean_score, study
+from mlsel_plugin.search.engine import Serial
+from mlsel_plugin.search.procedure import gather_evidence, mean_score
 from mlsel_plugin.search.samplers import quiet_optuna
 from mlsel_plugin.splitting.protocols import draw
 from mlsel_plugin.splitting.splits import FINAL
@@ -43,7 +43,7 @@ class Worker:
             )
             fitter = Fitter(plan, resamples=False)
             with quiet_optuna():
-                evidence = drive(study(plan, Observer()), Serial(fitter.run), Observer())
+                evidence = gather_evidence(plan, Serial(fitter.run))
         except MlselError as error:
             return Outcome(error=one_line(error))
         score = {plan.metric.name: mean_score(plan, evidence.procedure)}

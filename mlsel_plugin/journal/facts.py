@@ -62,6 +62,11 @@ class Facts(BaseModel):
         """Whether nothing is left to fit."""
         return self.ending is not None and self.undelivered is None
 
+    @property
+    def old_defaults(self) -> dict[str, str]:
+        """The settings whose default was another one when the study began."""
+        return {"preset": "thorough"} if self.format == 1 else {}
+
     def to_json(self) -> dict[str, Any]:
         """Return plain values for facts.json. A fact that is not known yet has no key."""
         unknown = {name for name in ("place", "ending") if getattr(self, name) is None}

@@ -275,7 +275,7 @@ class Journal:
 
 def _pack(outcome: Outcome) -> tuple[str, bytes | None]:
     values = vars(outcome).copy()
-    del values["model"]
+    del values["model"], values["twin"]
     arrays = {part: values.pop(part) for part in ARRAYS}
     plain = json.dumps(values)
     return plain, pickle.dumps(arrays) if any(arrays.values()) else None

@@ -28,7 +28,7 @@ class Tree:
         """Return the most runs that the study can make."""
         folds, recipes = len(self.plan.folding.folds), self.plan.recipes.values()
         trials = 0 if self.detail == "fold" else sum(recipe.trials for recipe in recipes) * folds
-        return 1 + len(recipes) * (1 + folds) + trials + (self.plan.n_fits if self.detail == "fit" else 0)
+        return 1 + len(recipes) * (1 + folds) + trials + (self.plan.n_jobs if self.detail == "fit" else 0)
 
     def search_started(self, candidate: str, fold: Fold) -> list[Run]:
         """Return the fold's run, and the candidate's too if this is its first search."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlsel_plugin.fingerprints import fingerprint, label
-from mlsel_plugin.splitting.splits import FINAL, Fold
+from mlsel_plugin.splitting.splits import FINAL, Fold, InnerPlace
 
 Status = Literal["complete", "failed", "pruned"]
 
@@ -53,6 +53,9 @@ class Job:
     trial: int = 0
     theta: Theta = field(default_factory=lambda: Theta({}, {}))
     deliver: bool = False
+    common: bool = False  # θ depends on no data, so every search of the candidate proposes it
+    twin: InnerPlace | None = None  # a split with the same training rows, on which to score the model too
+    again: bool = False  # a stored outcome will not do, as it lacks the predictions or the model
 
     @property
     def key(self) -> str:
@@ -76,6 +79,8 @@ class Outcome:
     responses: dict[str, NDArray[Any]] = field(default_factory=dict)  # prediction, proba and score
     draws: dict[str, NDArray[Any]] = field(default_factory=dict)  # a scorer's bootstrap scores
     model: Any = None
+    twin: "Outcome | None" = None
+    reused: bool = False  # an earlier study made this fit
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,9 @@
 """Hold a checked study: all that the search and its workers need, and nothing about tracking."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from optuna.pruners import BasePruner
@@ -14,9 +16,13 @@ from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.metrics.built_in import Metric
 from mlsel_plugin.plan.boosters import EarlyStopping, library
 from mlsel_plugin.plan.jobs import Job
+from mlsel_plugin.plan.probe import Probe
 from mlsel_plugin.plan.spaces import Space
 from mlsel_plugin.splitting.protocols import Protocol
-from mlsel_plugin.splitting.splits import Folding
+from mlsel_plugin.splitting.sharing import Coincidences
+from mlsel_plugin.splitting.splits import FINAL, Folding
+
+TPE_START_UP = 10  # until so many trials have ended, TPE proposes at random
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +38,14 @@ class Recipe:
     fit_params: dict[str, Any] = field(default_factory=dict)
     early_stopping: EarlyStopping | None = None
     is_default: bool = False  # mlsel chose it, as the user named no candidates
+    first: tuple[dict[str, Any], ...] = ()  # θ to try before the sampler's, by Optuna's names and labels
+
+    def common_trials(self, batch: int) -> int:
+        """Return how many of the first trials have a θ that depends on no data."""
+        if self.sampler in ("grid", "random"):
+            return self.trials
+        start_up = math.ceil(TPE_START_UP / batch) * batch if self.sampler == "tpe" else 0
+        return min(self.trials, max(start_up, len(self.first)))
 
     def estimator(self, values: dict[str, Any], seed: int, threads: int) -> BaseEstimator:
         """Return the unfitted estimator for a θ. A user's own candidate keeps its parameters' names."""
@@ -70,11 +84,41 @@ class Plan:
         """Whether the candidate with the best test score is delivered."""
         return getattr(self.protocol, "select", None) == "outer"
 
+    @cached_property
+    def probe(self) -> Probe:
+        """The inner predictions that are kept."""
+        return Probe(self.data, self.folding)
+
+    @cached_property
+    def coincidences(self) -> Coincidences | None:
+        """Under shared folds, the splits that train on the same rows."""
+        return Coincidences(self.folding) if self.protocol.shares_folds else None
+
     @property
-    def n_fits(self) -> int:
-        """The number of inner fits and refits, if no θ is proposed twice or pruned."""
+    def refits_are_final_fits(self) -> bool:
+        """Whether a fit of the final search can stand for an outer refit with the same θ."""
+        return self.protocol.shares_folds and self.final == "refit"
+
+    @property
+    def n_jobs(self) -> int:
+        """The number of inner scores and refits, if no θ is proposed twice or pruned."""
         inner = sum(map(len, self.folding.inner.values()))
         return sum(recipe.trials * inner + len(self.folding.inner) for recipe in self.recipes.values())
+
+    @property
+    def n_fits(self) -> int:
+        """The number of fits that those need."""
+        return sum(self.fits_of(recipe) for recipe in self.recipes.values())
+
+    def fits_of(self, recipe: Recipe) -> int:
+        """Return the number of fits that one candidate needs, at most."""
+        inner, refits = sum(map(len, self.folding.inner.values())), len(self.folding.inner)
+        if not self.coincidences:
+            return recipe.trials * inner + refits
+        common = recipe.common_trials(self.batch)
+        if common == recipe.trials and self.refits_are_final_fits:
+            refits -= len(self.folding.inner[FINAL])
+        return common * self.coincidences.n_fits + (recipe.trials - common) * inner + refits
 
     def fits_in(self, job: Job) -> int:
         """Return how many fits a job makes."""

@@ -5,9 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from mlsel_plugin.data.dataset import Rows
-from mlsel_plugin.plan.plan import Plan
-from mlsel_plugin.splitting.splits import Fold
+from mlsel_plugin.data.dataset import Dataset, Rows
+from mlsel_plugin.splitting.splits import Fold, Folding
 
 MOST_FOLDS, MOST_INNER_SPLITS = 5, 30
 MOST_VALUES, FEWEST_ROWS = 20_000, 2000
@@ -16,8 +15,8 @@ MOST_VALUES, FEWEST_ROWS = 20_000, 2000
 class Probe:
     """A few outer folds, and a sample of the rows in whole groups."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.data, self.folding = plan.data, plan.folding
+    def __init__(self, data: Dataset, folding: Folding) -> None:
+        self.data, self.folding = data, folding
 
     @cached_property
     def folds(self) -> set[Fold]:

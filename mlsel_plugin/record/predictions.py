@@ -10,7 +10,6 @@ from mlsel_plugin.data.dataset import Dataset, Rows
 from mlsel_plugin.metrics.responses import Array
 from mlsel_plugin.plan.jobs import Evidence, Outcome
 from mlsel_plugin.plan.plan import Plan
-from mlsel_plugin.plan.probe import Probe
 from mlsel_plugin.splitting.splits import Fold
 
 SINGLE = "single_precision"  # log loss depends on it, and a table of several models widens their numbers
@@ -56,12 +55,11 @@ def _baseline(plan: Plan, evidence: Evidence) -> Iterator[Block]:
 
 
 def _inner(plan: Plan, evidence: Evidence) -> Iterator[Block]:
-    probe = Probe(plan)
     for (name, fold), search in evidence.searches.items():
         for split, fit in enumerate(search.best.fits if search.best else ()):
             if fit.responses:
                 held = plan.folding.at(fold, split).held
-                yield _place(fold, split, candidate=name), held[probe.among(held)], fit
+                yield _place(fold, split, candidate=name), held[plan.probe.among(held)], fit
 
 
 def _place(fold: Fold, split: int | None, **others: str | bool) -> dict[str, str | int | bool]:

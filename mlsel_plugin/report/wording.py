@@ -53,6 +53,8 @@ def protocol_name(protocol: dict[str, Any]) -> str:
 
     repeats = f", {protocol['repeats']} repeats" if protocol.get("repeats", 1) > 1 else ""
     test = f", {protocol['test']:.0%} test" if protocol.get("test") else ", no test rows"
+    if protocol.get("inner") == "shared":
+        return f"nested CV, {folds('outer')} shared folds{repeats}"
     if protocol["kind"] == "nested":
         unit = " folds" if isinstance(protocol["inner"], int) else ""
         return f"nested CV, {folds('outer')} x {folds('inner')}{unit}{repeats}"

@@ -13,8 +13,8 @@ from mlsel_plugin.record.making import raw_record
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.record.setup import describe
 from mlsel_plugin.record.summary import Setup
-from mlsel_plugin.search import procedure
-from mlsel_plugin.search.engine import Observer, drive
+from mlsel_plugin.search.engine import Observer
+from mlsel_plugin.search.procedure import gather_evidence
 from mlsel_plugin.search.samplers import quiet_optuna
 from mlsel_plugin.stopping import interruptible, raise_if_stopped
 
@@ -47,9 +47,8 @@ def make_fits(
     study: Study, observer: Observer | None = None, executor: ClosableExecutor | None = None
 ) -> Evidence:
     """Make all of a study's fits, and close the executor."""
-    observer = observer or Observer()
     with interruptible(), closing(executor or start_executor(study)) as running, quiet_optuna():
-        evidence = drive(procedure.study(study.plan, observer), running, observer)
+        evidence = gather_evidence(study.plan, running, observer)
         raise_if_stopped()
     return evidence
 

@@ -42,7 +42,7 @@ def recalled_settings(facts: Facts) -> dict[str, Any]:
     if "protocol" in objects:
         kind, values = objects["protocol"]
         objects["protocol"] = PROTOCOLS[kind](**values)
-    return facts.options | objects
+    return facts.old_defaults | facts.options | objects
 
 
 def _pickled_objects(study: Study) -> dict[str, str]:

@@ -44,7 +44,8 @@ class JournalObserver(Observer):
     def __init__(self, study: Study, journal: Journal, listener: ProgressListener) -> None:
         self.plan, self.journal, self.listener = study.plan, journal, listener
         self.tree = Tree(study)
-        self.done, self.total = 0, self.plan.n_fits * (1 + self.plan.permutations)
+        self.done, self.total = 0, self.plan.n_jobs * (1 + self.plan.permutations)
+        self.fits_per_job = self.plan.n_fits / self.plan.n_jobs
         self.slow_upload: tuple[float, int] | None = None  # the seconds that a run takes, and the workers
         self.seconds: dict[str, list[float]] = defaultdict(list)
 
@@ -57,10 +58,11 @@ class JournalObserver(Observer):
         raise_if_stopped()  # a sampler or a space function may have caught Ctrl-C
         if ended:
             self.journal.keep(ended)
-            self.done += sum(self._fits(job) for job, _ in ended)
+            self.done += sum(self._fits(job) for job, outcome in ended if not outcome.reused)
+            self.total -= sum(self._fits(job) for job, outcome in ended if outcome.reused)
             if self.slow_upload:
                 self._warn_of_slow_upload(ended, *self.slow_upload)
-        self.listener.fitted(self.done, self.total)
+        self.listener.fitted(round(self.done * self.fits_per_job), round(self.total * self.fits_per_job))
 
     def predictions_dropped(self, jobs: list[Job]) -> None:
         self.journal.drop_predictions(jobs)
@@ -78,7 +80,7 @@ class JournalObserver(Observer):
         self.journal.post(list(self.tree.search_ended(search)))
 
     def _fits(self, job: Job) -> int:
-        return self.plan.n_fits if job.kind == "permutation" else int(job.kind in ("fit", "refit"))
+        return self.plan.n_jobs if job.kind == "permutation" else int(job.kind in ("fit", "refit"))
 
     def _warn_of_slow_upload(self, ended: list[tuple[Job, Outcome]], run_seconds: float, slots: int) -> None:
         """Once some fits are timed, warn if uploading will take much longer than fitting."""

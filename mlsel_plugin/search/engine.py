@@ -74,7 +74,6 @@ class _Task:
 @dataclass
 class _Driver:
     executor: Executor
-    observer: Observer
     ready: deque[_Task] = field(default_factory=deque)
     waiters: dict[Job, tuple[_Task, int]] = field(default_factory=dict)
 
@@ -91,9 +90,7 @@ class _Driver:
                         return result
                     self._answer(*task.waiter, stop.value)
             if self.waiters:
-                ended = self.executor.collect(wait=not self.ready)
-                self.observer.jobs_ended(ended)
-                for job, outcome in ended:
+                for job, outcome in self.executor.collect(wait=not self.ready):
                     self._answer(*self.waiters.pop(job), outcome)
 
     def _start(self, task: _Task, wanted: Sequence[Any]) -> None:
@@ -104,8 +101,6 @@ class _Driver:
         for slot, item in enumerate(wanted):
             if not isinstance(item, Job):
                 routines.append(_Task(item, (task, slot)))
-            elif (outcome := self.observer.recall(item)) is not None:
-                self._answer(task, slot, outcome)
             else:
                 self.waiters[item] = task, slot
                 jobs.append(item)
@@ -119,6 +114,6 @@ class _Driver:
             self.ready.append(task)
 
 
-def drive(routine: Routine[T], executor: Executor, observer: Observer) -> T:
+def drive(routine: Routine[T], executor: Executor) -> T:
     """Run the routine to its end, and return its result."""
-    return _Driver(executor, observer).run(routine)
+    return _Driver(executor).run(routine)

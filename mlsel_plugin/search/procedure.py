@@ -9,12 +9,21 @@ import numpy as np
 from mlsel_plugin.errors import Halted, StudyFailed
 from mlsel_plugin.plan.jobs import Evidence, Job, Outcome, Search, Trial
 from mlsel_plugin.plan.plan import Plan
-from mlsel_plugin.search.engine import Observer, Routine
+from mlsel_plugin.search.cache import Earlier, FitCache
+from mlsel_plugin.search.engine import Executor, Observer, Routine, drive
 from mlsel_plugin.search.searcher import Searcher, losses
 from mlsel_plugin.splitting.splits import FINAL, Fold
 from mlsel_plugin.text import shorten
 
 Searches = dict[tuple[str, Fold], Search]
+
+
+def gather_evidence(
+    plan: Plan, executor: Executor, observer: Observer | None = None, earlier: Earlier | None = None
+) -> Evidence:
+    """Run the study's routine, with the cache of fits in front of the executor."""
+    observer = observer or Observer()
+    return drive(study(plan, observer), FitCache(plan, executor, observer, earlier))
 
 
 def study(plan: Plan, observer: Observer) -> Routine[Evidence]:

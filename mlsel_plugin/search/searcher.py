@@ -14,6 +14,7 @@ from mlsel_plugin.search.engine import Observer, Routine
 from mlsel_plugin.search.pruning import PrunerAdapter, SearchPruner
 from mlsel_plugin.search.rules import Contender, choose, complexity_of
 from mlsel_plugin.search.samplers import AskedStudy, make_sampler, missing_package
+from mlsel_plugin.splitting.sharing import SHARED
 from mlsel_plugin.splitting.splits import Fold
 
 STATES = {"complete": TrialState.COMPLETE, "failed": TrialState.FAIL, "pruned": TrialState.PRUNED}
@@ -35,8 +36,12 @@ class Searcher:
     def run(self) -> Routine[Search]:
         """Score trials until the budget or the space is used up, and choose one."""
         plan, recipe = self.plan, self.recipe
-        sampler = make_sampler(recipe.sampler, recipe.space, plan.seed, f"{self.candidate}/{self.fold}")
+        # With one seed for all of a candidate's searches, their θ are equal until they depend on scores.
+        key = f"{self.candidate}/{SHARED if plan.protocol.shares_folds else self.fold}"
+        sampler = make_sampler(recipe.sampler, recipe.space, plan.seed, key)
         study = AskedStudy(sampler, plan.metric.greater_is_better)
+        for point in recipe.first:
+            study.enqueue_trial(point)
         width = plan.batch
         if recipe.sampler in ("grid", "random") and plan.pruner is None:
             # These learn nothing from a round, so a wider one changes no θ and keeps more workers busy.
@@ -129,8 +134,10 @@ class Searcher:
             self.observer.predictions_dropped(self._jobs(loser))
 
     def _jobs(self, trial: Trial) -> list[Job]:
+        common = trial.number < self.recipe.common_trials(self.plan.batch)
         return [
-            Job("fit", self.candidate, self.fold, k, trial.number, trial.theta) for k in range(self.n_splits)
+            Job("fit", self.candidate, self.fold, k, trial.number, trial.theta, common=common)
+            for k in range(self.n_splits)
         ]
 
     def _value(self, trial: Trial) -> float | None:

@@ -16,6 +16,7 @@ from mlsel_plugin.fingerprints import label
 from mlsel_plugin.splitting import schemes
 from mlsel_plugin.splitting.divider import Divider
 from mlsel_plugin.splitting.schemes import Folds, Scheme
+from mlsel_plugin.splitting.sharing import SHARED, shared_inner_splits
 from mlsel_plugin.splitting.splits import FINAL, Fold, Folding, Split
 
 
@@ -38,6 +39,11 @@ class Protocol:
 
     kind: ClassVar[str]
 
+    @property
+    def shares_folds(self) -> bool:
+        """Whether the inner splits are made of the outer ones."""
+        return isinstance(inner := getattr(self, "inner", None), str) and inner == SHARED
+
     def __post_init__(self) -> None:
         for name, value in list(vars(self).items()):
             with at(f"protocol.{name}"):
@@ -59,7 +65,8 @@ class NestedCV(Protocol):
         outer: The splits for testing: a number of folds, "loo" for leave-one-out, a scikit-learn splitter, or
             a list of (training rows, test rows). Folds are shuffled, and stratified for classification. They
             keep each group whole, and with `time` they train on the past.
-        inner: The splits for choosing the hyperparameters and the candidate, in the same forms.
+        inner: The splits for choosing the hyperparameters and the candidate, in the same forms. Or
+            "shared" for the other outer folds, so that one fit serves two searches.
         repeats: How many times to draw the outer folds, each time with another shuffle.
         select: "inner" delivers the candidate with the best validation score. "outer" delivers the one with
             the best test score, which is then marked as optimistic.
@@ -174,6 +181,8 @@ def count_inner_splits(protocol: Protocol, data: Dataset, seed: int, limit: int)
     if outer is None:
         return count(inner)
     n_outer = count(outer)
+    if protocol.shares_folds:
+        return n_outer * (n_outer // _repeats(outer) - 1) // 2  # two searches share each fit
     total = 0 if n_outer == 1 else count(inner)  # those of the final search
     if _has_fixed_count(inner.scheme):
         return total + n_outer * count(inner)
@@ -200,10 +209,17 @@ def draw(protocol: Protocol, data: Dataset, seed: int) -> Folding:
 
     outer_loop, inner_loop = protocol._loops()
     outer = divide(outer_loop) if outer_loop else []
+    if outer_loop and protocol.shares_folds:
+        with at("protocol.inner"):
+            return Folding(outer, shared_inner_splits(outer, _repeats(outer_loop), divider))
     inner: dict[Fold, list[Split]] = {fold: divide(inner_loop, split) for fold, split in enumerate(outer)}
     if len(outer) != 1:
         inner[FINAL] = divide(inner_loop)
-    return Folding(outer, inner, inner_loop.repeats * getattr(inner_loop.scheme, "n_repeats", 1))
+    return Folding(outer, inner, _repeats(inner_loop))
+
+
+def _repeats(loop: Loop) -> int:
+    return loop.repeats * int(getattr(loop.scheme, "n_repeats", 1))
 
 
 def _divider(protocol: Protocol, data: Dataset, seed: int) -> Divider:
@@ -219,6 +235,10 @@ def _has_fixed_count(scheme: Scheme) -> bool:
     )
 
 
+def _inner(value: object) -> object:
+    return value if isinstance(value, str) and value == SHARED else schemes.folds(value)
+
+
 def _select(value: object) -> object:
     if value not in ("inner", "outer"):
         raise MlselError(f'{value!r} is not a loop. Give "inner" or "outer".')
@@ -227,7 +247,7 @@ def _select(value: object) -> object:
 
 _CHECKS: dict[str, Callable[[object], object]] = {
     "outer": schemes.folds,
-    "inner": schemes.folds,
+    "inner": _inner,
     "folds": schemes.folds,
     "validation": schemes.fraction,
     "test": schemes.fraction,

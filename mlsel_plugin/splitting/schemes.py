@@ -44,7 +44,8 @@ def folds(value: object) -> Folds:
     elif isinstance(value, Iterable):
         return list(value) if isinstance(value, Sized) else _generated_splits(value)
     raise MlselError(
-        f'{value!r} cannot split rows. Give a number of folds, "loo" or a scikit-learn splitter.'
+        f'{value!r} cannot split rows. Give a number of folds, "loo" or a scikit-learn splitter. The inner '
+        'loop also takes "shared".'
     )
 
 

@@ -11,6 +11,7 @@ from mlsel_plugin.data.digests import digest
 
 FINAL = "final"
 Fold = int | str  # an outer split's number, or FINAL
+InnerPlace = tuple[Fold, int]  # a fold, and the number of one of its inner splits
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,105 @@
+"""The cache of fits. It stands in front of an executor, which gets only the fits that no one has made yet."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from cachetools import LRUCache
+
+from mlsel_plugin.plan.jobs import Job, Outcome
+from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.search.engine import Executor, Observer
+from mlsel_plugin.splitting.splits import FINAL, InnerPlace
+
+MOST_BYTES, BYTES_OF_SCORES = 128 * 2**20, 2000
+# A candidate, a θ, and the split that stands for all with the same rows: in one study, a fit's content.
+Key = tuple[str, str, InnerPlace]
+Earlier = Callable[[Job], Outcome | None]
+
+
+class FitCache:
+    """Answers a job from the journal, from an earlier study, or from an equal fit of another search.
+
+    A search gets only what it asks for, so no θ and no score passes from one search to another.
+    """
+
+    def __init__(
+        self, plan: Plan, executor: Executor, observer: Observer, earlier: Earlier | None = None
+    ) -> None:
+        self.plan, self.executor, self.observer, self.earlier = plan, executor, observer, earlier
+        self.known: LRUCache[Key, Outcome] = LRUCache(MOST_BYTES, getsizeof=_size)
+        self.waiting: dict[Key, list[Job]] = {}
+        self.running: dict[Job, list[Key]] = {}
+        self.recalled: list[tuple[Job, Outcome]] = []  # the observer has these already
+        self.answered: list[tuple[Job, Outcome]] = []
+
+    def submit(self, jobs: Sequence[Job]) -> None:
+        """Answer the jobs that are known, and queue a fit for the others unless an equal one is running."""
+        fits = []
+        for job in jobs:
+            if not job.again and (outcome := self.observer.recall(job)) is not None:
+                self.recalled.append((job, outcome))
+            elif not job.again and self.earlier and (outcome := self.earlier(job)) is not None:
+                self.answered.append((job, outcome))
+            elif (key := self._key(job)) is None:
+                fits.append(job)
+            elif key in self.known:
+                self._answer(job, replace(self.known[key], started=time.time()))
+            elif key in self.waiting:
+                self.waiting[key].append(job)
+            else:
+                fits.append(self._start(job, key))
+        self.executor.submit(fits)
+
+    def collect(self, wait: bool) -> list[tuple[Job, Outcome]]:
+        """Return the jobs that have been answered since the last call, and tell the observer of new ones."""
+        for job, outcome in self.executor.collect(wait and not (self.recalled or self.answered)):
+            if job in self.running:
+                self._spread(self.running.pop(job), outcome)
+            else:
+                self.answered.append((job, outcome))
+        self.observer.jobs_ended(self.answered)
+        ended, self.recalled, self.answered = self.recalled + self.answered, [], []
+        return ended
+
+    def _key(self, job: Job) -> Key | None:
+        """Return the content of a job that another search may have too."""
+        if not (shared := self.plan.coincidences):
+            return None
+        if job.kind == "fit" and job.split is not None:
+            return job.candidate, job.theta.key, shared.original[job.fold, job.split]
+        if job.kind in ("refit", "oracle") and self.plan.refits_are_final_fits and isinstance(job.fold, int):
+            place = shared.original.get((FINAL, job.fold))  # the final search has only the first repeat
+            return place and (job.candidate, job.theta.key, place)
+        return None
+
+    def _start(self, job: Job, key: Key) -> Job:
+        """Return the fit that answers a job. It is the same whichever search asks first."""
+        assert self.plan.coincidences
+        (fold, split), twin, keys = key[2], None, [key]
+        if job.common and (pair := self.plan.coincidences.twins.get(key[2])):
+            both = [(job.candidate, job.theta.key, place) for place in pair]
+            if not any(each in self.waiting for each in both):
+                (fold, split), twin, keys = *pair, both
+        kind = "replay" if fold == FINAL else "fit"  # an outer refit needs the predictions
+        fit = Job(kind, job.candidate, fold, split, job.trial, job.theta, twin=twin)  # type: ignore[arg-type]
+        self.running[fit] = keys
+        self.waiting |= {each: [job] if each == key else [] for each in keys}
+        return fit
+
+    def _spread(self, keys: list[Key], outcome: Outcome) -> None:
+        """Hand a fit's outcome, and its twin's, to all that wait for them."""
+        for key, own in zip(keys, (replace(outcome, twin=None), outcome.twin or outcome), strict=False):
+            if not own.lost and _size(own) <= MOST_BYTES:
+                self.known[key] = own
+            for job in self.waiting.pop(key):
+                self._answer(job, own)
+
+    def _answer(self, job: Job, outcome: Outcome) -> None:
+        """Give a job its own copy of an outcome, with the predictions that its kind keeps."""
+        keeps = job.kind == "refit" or (job.kind == "fit" and job.fold in self.plan.probe.folds)
+        self.answered.append((job, replace(outcome, responses=dict(outcome.responses) if keeps else {})))
+
+
+def _size(outcome: Outcome) -> int:
+    return BYTES_OF_SCORES + sum(values.nbytes for values in outcome.responses.values())
