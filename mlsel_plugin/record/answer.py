@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.splitting.splits import Fold
 from mlsel_plugin.stats.comparisons import Comparison
+
+Label = bool | int | float | str | None
 
 
 class Part(BaseModel):
@@ -65,11 +67,15 @@ class CandidateResult(Part):
 
 
 class Baseline(Part):
-    """A model that ignores the features. `skill` is the share of its error that the procedure removes."""
+    """The model to beat. `skill` is the share of its error that the procedure removes.
+
+    `name` describes the user's own baseline. It is None for the usual one, which ignores the features.
+    """
 
     estimate: Estimate
     skill: float | None
     comparison: Comparison | None
+    name: str | None = None
 
 
 class Optimism(Part):
@@ -112,6 +118,32 @@ class Permutation(Part):
     scores: list[float | None]
 
 
+class Subgroup(Part):
+    """The metric over one subgroup's held-out rows, and its 95% interval. `group` is None for the gaps.
+
+    `others` is the mean score of the column's other subgroups. `p_holm` tests whether this one is worse than
+    that, and allows for all that were tested. A subgroup that is too small to test has neither.
+    """
+
+    group: Label
+    rows: int
+    value: float | None
+    low: float | None
+    high: float | None
+    others: float | None = None
+    p_holm: float | None = None
+    clearly_worse: bool = False
+
+
+class Importance(Part):
+    """How much worse the test score gets when one column is shuffled, and the 95% interval of that."""
+
+    feature: Label
+    value: float | None
+    low: float | None
+    high: float | None
+
+
 class Conclusions(Part):
     """All that follows from a record."""
 
@@ -132,6 +164,8 @@ class Conclusions(Part):
     oracle: Oracle | None
     permutation: Permutation | None
     warnings: list[Finding]
+    subgroups: dict[str, list[Subgroup]] = Field(default_factory=dict)  # by declared column
+    importance: list[Importance] | None = None  # the most important first
 
     @property
     def prefix(self) -> str:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mlsel_plugin.data.leaks import Finding
-from mlsel_plugin.record.answer import Conclusions, Part
+from mlsel_plugin.record.answer import Conclusions, Label, Part
 from mlsel_plugin.record.sums import Sums
 from mlsel_plugin.splitting.splits import Fold
 
@@ -22,6 +22,7 @@ class DataNote(Part):
     classes: list[Any] | None
     positive: Any
     dropped: list[int]
+    subgroups: tuple[str, ...] = ()
 
 
 class MetricNote(Part):
@@ -43,6 +44,15 @@ class CandidateNote(Part):
     complexity: list[str]
     preprocess: str
     early_stopping: dict[str, Any] | None
+    fingerprint: str
+    features: list[Label] | None = None  # its own columns, if it does not use them all
+
+
+class BaselineNote(Part):
+    """The user's own baseline: a column of predictions, or else an estimator."""
+
+    name: str
+    column: str | None
     fingerprint: str
 
 
@@ -68,6 +78,7 @@ class Setup(Part):
     inner_repeats: int
     assumptions: list[str]
     versions: dict[str, str]
+    baseline: BaselineNote | None = None
 
 
 class Assessment(Part):
@@ -91,6 +102,8 @@ class Assessment(Part):
     """For each split that holds out a single group, its label."""
     at_bound: list[str]
     """The delivered θ's parameters that are at a limit of the model itself."""
+    baseline_error: str | None = None
+    """Why the user's own baseline has no scores."""
 
 
 class RawSummary(Part):
