@@ -11,12 +11,13 @@ import requests
 from mlsel_plugin.cli.common import say
 from mlsel_plugin.compat import quiet_server_options
 from mlsel_plugin.errors import MlselError, StudyFailed
+from mlsel_plugin.layout.links import STUDIES, STUDIES_VIEW
+from mlsel_plugin.layout.place import LOCAL_HOST as HOST
 from mlsel_plugin.layout.place import link
-from mlsel_plugin.layout.views import STUDIES_VIEW, TAG
+from mlsel_plugin.layout.views import TAG
+from mlsel_plugin.state import remember_ui_port, ui_port
 from mlsel_plugin.stopping import interruptible
-from mlsel_plugin.tracking.reading import STUDIES, Store
-
-HOST = "127.0.0.1"
+from mlsel_plugin.tracking.reading import Store
 
 
 def studies_link(store: Store) -> str:
@@ -27,8 +28,9 @@ def studies_link(store: Store) -> str:
     return link(experiment, searchFilter=STUDIES)
 
 
-def serve(uri: str, port: int, fragment: str) -> None:
-    """Run the server until Ctrl-C, and print the link once it answers."""
+def serve(uri: str, port: int | None, fragment: str) -> None:
+    """Run the server until Ctrl-C, and print the link once it answers. Later links use the same port."""
+    port = port or ui_port(uri)
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:
@@ -47,6 +49,7 @@ def serve(uri: str, port: int, fragment: str) -> None:
             while server.poll() is None and not _is_up(port):
                 time.sleep(0.2)
             if server.poll() is None:
+                remember_ui_port(uri, port)
                 say(f"Open http://{HOST}:{port}/{fragment}\nCtrl-C stops the UI.")
             if server.wait():
                 raise StudyFailed("MLflow's server stopped. Its messages are above.")

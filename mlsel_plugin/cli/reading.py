@@ -3,12 +3,16 @@
 import sys
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from mlsel_plugin.cli.common import json_option, run_argument, say, say_json, store_option, writing
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.text import number, shorten
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
 
 
 @click.command("list")
@@ -28,7 +32,9 @@ def list_studies(experiment: str | None, limit: int, tracking_uri: str | None, a
     for run in store.studies(experiment, limit) if store.exists() else ():
         study, journal = overview(run, store.uri), journals.get(run.data.tags.get("mlsel.journal", ""))
         remedy = None
-        if journal and not journal.is_held():
+        if study["status"] == "DELETED":
+            remedy = "delete"
+        elif journal and not journal.is_held():
             try:
                 remedy = "sync" if journal.facts.is_complete else "resume"
             except MlselError as error:
@@ -58,21 +64,47 @@ def list_studies(experiment: str | None, limit: int, tracking_uri: str | None, a
 @click.option(
     "--compare", "metric", metavar="METRIC", help="Print the test of each pair of candidates instead."
 )
+@click.option(
+    "--table", type=click.Choice(["csv", "markdown", "latex"]), help="Print a table for a paper instead."
+)
+@click.option(
+    "--of",
+    metavar="NAME",
+    help="Which table: candidates (the default), differences, subgroups or importance.",
+)
 @store_option
 @json_option
-def show(run_id: str, html: Path | None, metric: str | None, tracking_uri: str | None, as_json: bool) -> None:
+def show(
+    run_id: str,
+    html: Path | None,
+    metric: str | None,
+    table: str | None,
+    of: str | None,
+    tracking_uri: str | None,
+    as_json: bool,
+) -> None:
     """Print a study's result. RUN is its run id, or the start of it."""
     from mlsel_plugin.api.calls import load
     from mlsel_plugin.cli.screens import show_comparisons, show_result
+    from mlsel_plugin.report import paper
+    from mlsel_plugin.tracking.reading import Store
 
-    result = load(run_id, tracking_uri=tracking_uri)
+    if table and (as_json or metric):
+        raise MlselError("--table prints the table alone. Leave out --json and --compare.")
+    if of and not table:
+        raise MlselError("--of names a table. Also give its form: --table csv, markdown or latex.")
+    run = Store(tracking_uri).study_run(run_id)
+    result = load(run.info.run_id, tracking_uri=tracking_uri)
+    _tell_if_deleted(run, bool(as_json or table))
     if html:
         from mlsel_plugin.report.page import render
 
         page = render(result._record)
         with writing(html):
             html.write_text(page, encoding="utf-8")
-    if metric is None:
+    if table:
+        click.echo(paper.table(result._record.summary, table, of or "candidates"), nl=False)
+    elif metric is None:
         show_result(result, as_json)
     else:
         show_comparisons(result.compare(metric), as_json)
@@ -94,6 +126,8 @@ def compare(run_ids: tuple[str, ...], metric: str | None, tracking_uri: str | No
     logged = find_studies(run_ids, tracking_uri)
     records = {run_id: reopened(each.record) for run_id, each in logged.items()}
     paired, unpaired = compare_studies(records, metric)
+    for each in logged.values():
+        _tell_if_deleted(each.run, as_json)
     if as_json:
         say_json({
             "studies": [overview(each.run, each.store.uri) for each in logged.values()],
@@ -130,3 +164,10 @@ def delete(run_id: str, yes: bool, tracking_uri: str | None, as_json: bool) -> N
         say_json({"run_id": study.place.study, "deleted": deleted})
     else:
         say(f"Deleted {study.place.study}: {deleted:,} runs.")
+
+
+def _tell_if_deleted(run: "Run", on_stderr: bool) -> None:
+    from mlsel_plugin.tracking.deleted import deleted_message, is_deleted
+
+    if is_deleted(run):
+        click.echo(f"{deleted_message(run.info.run_id)}\n", err=on_stderr)

@@ -1,54 +1,89 @@
-"""The study run's description, in Markdown."""
+"""The description of a study's own run: while it runs, once it is stopped, and at its end."""
 
 import re
+from datetime import UTC, datetime
 
-from mlsel_plugin.layout.place import Place, link
-from mlsel_plugin.layout.runs import LONGEST_TAG
-from mlsel_plugin.layout.views import CANDIDATES_CHARTED, STUDIES_VIEW, trials_filter, view_key
+from mlsel_plugin.layout.links import Links
+from mlsel_plugin.layout.markdown import DESCRIPTION, anchor, anchors, labelled, paragraphs, table
+from mlsel_plugin.layout.markdown import markdown_text as markdown_text
+from mlsel_plugin.layout.place import link
+from mlsel_plugin.layout.runs import RESULT_TAG, key_of
+from mlsel_plugin.record.answer import Conclusions
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.report import wording
-from mlsel_plugin.text import printable, shorten
+from mlsel_plugin.text import count
+
+MOST_WARNINGS = 10
+RUNNING, STOPPED = "**Running.**", "**Stopped.**"
+IF_KILLED = "If that time stands still, the study was killed."
 
 
-def describe(record: Record, place: Place, has_report: bool) -> str:
-    """Return the answer, the links, the warnings and the table of candidates."""
-    found, has_trials = record.conclusions, record.setup.settings["detail"] != "fold"
-    links = {
-        "Report": has_report and link(place.experiment, place.study, "/artifacts/report.html"),
-        "All studies": link(place.experiment, viewStateShareKey=STUDIES_VIEW),
-        "Candidates": link(place.experiment, viewStateShareKey=view_key(place.study, "candidates")),
-        "Folds": link(place.experiment, viewStateShareKey=view_key(place.study, "folds")),
-    }
-    header, *rows = ([markdown_text(cell, 120) for cell in row] for row in wording.candidate_table(found))
-    if has_trials:
-        header.append("Trials")
-        for number, (row, name) in enumerate(zip(rows, found.candidates, strict=True)):
-            view = view_key(place.study, number)
-            chart = link(place.trials_experiment, viewStateShareKey=view, compareRunsMode="CHART")
-            # A filter outlives a saved view, which makes way for those of newer studies.
-            runs = link(place.trials_experiment, searchFilter=trials_filter(record, place, name))
-            row.append(
-                f"[chart]({chart}), [runs]({runs})" if number < CANDIDATES_CHARTED else f"[runs]({runs})"
-            )
-    answer = wording.answer(record.summary)
-    if found.warnings:  # the page shows only the first few lines until it is asked for more
-        answer.insert(2, ("Warnings", ", ".join(dict.fromkeys(warning.code for warning in found.warnings))))
-    lines = [f"**{markdown_text(label)}** {markdown_text(text)}  " for label, text in answer]
-    lines += ["", wording.meaning(record.summary), ""]
-    lines += [" · ".join(f"[{name}]({target})" for name, target in links.items() if target), ""]
-    lines += [
+def describe(record: Record, links: Links, has_report: bool, to_deliver: str | None = None) -> str:
+    """Return the answer, the links, the warnings and the table of candidates.
+
+    `to_deliver` is the command that repeats the last fit, if that gave no model.
+    """
+    found, place, answer = record.conclusions, links.place, wording.answer(record.summary)
+    report = link(place.experiment, place.study, "/artifacts/report.html") if has_report else None
+    codes = ", ".join(dict.fromkeys(warning.code for warning in found.warnings))
+    # MLflow shows only the first few lines until it is asked for more.
+    first = [labelled([*answer[:2], *([("Warnings", codes)] if codes else [])])]
+    if to_deliver:
+        first.append(f"**No model** The last fit failed. To repeat it: `{to_deliver}`")
+    warnings = [
         f"- **Warning** `{warning.code}` {markdown_text(warning.message, 300)}"
-        for warning in found.warnings[:10]
+        for warning in found.warnings[:MOST_WARNINGS]
     ]
-    lines += ["", *(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)), ""]
-    lines += [f"{markdown_text(verdict)}  " for verdict in wording.verdicts(found)]
-    text = "\n".join(lines)
-    return text if len(text) <= LONGEST_TAG else text[: LONGEST_TAG - 10].rpartition("\n")[0] + "\n\n…"
-
-
-def markdown_text(text: str, length: int = 400) -> str:
-    """Escape text with entities, which every Markdown dialect shows as they are. "www." would be a link."""
-    plain = shorten(" ".join(printable(text).split()), length)
-    return re.sub(
-        r"[\\`*\[\]<>|&#~!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.", lambda m: f"&#{ord(m[0])};", plain
+    if len(found.warnings) > MOST_WARNINGS:
+        warnings.append(f"- `mlsel show` prints all {len(found.warnings):,} warnings.")
+    return paragraphs(
+        "  \n".join([*first, anchors({"Report": report} | _tables(links))]),
+        labelled(answer[2:]),
+        wording.meaning(record.summary),
+        "\n".join(warnings),
+        _candidates(found, links),
+        "\n".join(f"- {markdown_text(verdict)}" for verdict in wording.verdicts(found)),
     )
+
+
+def running(links: Links, done: int, total: int, to_resume: str) -> dict[str, str]:
+    """Return the tags of a study that is running."""
+    progress = f"{done:,} of {count(total, 'fit')}"
+    lines = [
+        f"{RUNNING} {progress} at {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC. {IF_KILLED}",
+        f"To resume it, run this where it was started: `{to_resume}`",
+        anchors(_tables(links)),
+    ]
+    return {RESULT_TAG: f"running: {progress}", DESCRIPTION: "  \n".join(lines)}
+
+
+def stopped(tags: dict[str, str]) -> dict[str, str]:
+    """Return what to change in the tags of a running study, once it is stopped."""
+    changes = {RESULT_TAG: re.sub("^running", "stopped", tags.get(RESULT_TAG, "running"))}
+    if tags.get(DESCRIPTION, "").startswith(RUNNING):
+        changes[DESCRIPTION] = tags[DESCRIPTION].replace(RUNNING, STOPPED).replace(f" {IF_KILLED}", "")
+    return changes
+
+
+def failed(links: Links, error: str) -> dict[str, str]:
+    """Return the tags of a study that has failed."""
+    advice = "It cannot be resumed. Mend the cause, and run a new study."
+    text = paragraphs(f"**Failed.** {markdown_text(error, 1000)}", advice, anchors(_tables(links)))
+    return {RESULT_TAG: "failed", DESCRIPTION: text}
+
+
+def _tables(links: Links) -> dict[str, str | None]:
+    return {"All studies": links.to(links.studies())} | links.to_tables()
+
+
+def _candidates(found: Conclusions, links: Links) -> str:
+    header, *rows = wording.candidate_table(found)
+    has_trials, cells = "trial" in links.levels, []
+    for name, (_, *numbers, theta) in zip(found.candidates, rows, strict=True):
+        own = [anchor(name, links.to_run("candidate", key_of(name)))]
+        own += [markdown_text(number).replace(" ", "\xa0") for number in numbers]
+        own.append(markdown_text(theta, 200))
+        if has_trials:
+            own.append(anchors({"chart": links.to_chart(name), "runs": links.to(links.charted(name))}))
+        cells.append(own)
+    return table([*map(markdown_text, header), *(["Trials"] if has_trials else [])], cells)

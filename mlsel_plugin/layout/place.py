@@ -3,18 +3,20 @@
 import hashlib
 import heapq
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode
 
 from mlsel_plugin.layout.runs import STUDY_KEY, Run
+from mlsel_plugin.state import ui_port
 from mlsel_plugin.text import without_secrets
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient, entities
 
-LOCAL_UI = "http://127.0.0.1:5000"
+LOCAL_HOST = "127.0.0.1"
 MOST_EXPERIMENTS = 100  # in one search, on Databricks
 ACTIVE_ONLY = 1  # MLflow's ViewType.ACTIVE_ONLY
 DEEP_LEVELS = ("trial", "fit")
@@ -98,22 +100,32 @@ def link(experiment: str, run_id: str | None = None, page: str = "", **query: st
 
 def url(uri: str, fragment: str) -> str:
     """Return the full address of a `link` in this store."""
+    return addresses(uri)(fragment)
+
+
+def addresses(uri: str) -> Callable[[str], str]:
+    """Return a function that turns a `link` into its full address in this store."""
     if not is_hosted(uri):
-        return f"{without_secrets(uri).rstrip('/') if is_served(uri) else LOCAL_UI}/{fragment}"
-    path, _, query = fragment.removeprefix("#/").partition("?")
+        start = without_secrets(uri).rstrip("/") if is_served(uri) else f"http://{LOCAL_HOST}:{ui_port(uri)}"
+        return lambda fragment: f"{start}/{fragment}"
     if uri.startswith("azureml"):
-        return _azure_url(uri, path)
+        return partial(_azure_url, uri)
     from mlflow.utils.databricks_utils import get_databricks_host_creds, get_workspace_url
 
     # Inside a notebook, the credentials name an internal host that no browser can open.
     own = get_workspace_url() if uri == "databricks" else None
     host = own or get_databricks_host_creds(uri).host
-    return f"{without_secrets(host).rstrip('/')}/ml/{path.removesuffix('/runs')}?{query}"
+    return partial(_databricks_url, without_secrets(host).rstrip("/"))
 
 
-def _azure_url(uri: str, path: str) -> str:
+def _databricks_url(host: str, fragment: str) -> str:
+    path, _, query = fragment.removeprefix("#/").partition("?")
+    return f"{host}/ml/{path.removesuffix('/runs')}?{query}"
+
+
+def _azure_url(uri: str, fragment: str) -> str:
     """Return the page of a run or an experiment in Azure ML studio, which has no filters or views."""
-    _, experiment, _, *run = path.split("/")
+    _, _, experiment, _, *run = fragment.partition("?")[0].split("/")
     page = f"runs/{run[0]}" if run else f"experiments/id/{experiment}"
     workspace = re.search(r"/subscriptions/[^?]*", uri)
     return f"https://ml.azure.com/{page}" + (f"?wsid={workspace[0].rstrip('/')}" if workspace else "")

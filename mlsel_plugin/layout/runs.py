@@ -3,7 +3,6 @@
 import hashlib
 import math
 import re
-import time
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, TypedDict
@@ -12,6 +11,7 @@ from urllib.parse import quote
 from mlsel_plugin.text import shorten
 
 STUDY_KEY = "/"
+RESULT_TAG = "mlsel.result"
 CLOSED = ("FINISHED", "FAILED")
 LONGEST_NAME, LONGEST_PARAM, LONGEST_TAG = 250, 6000, 8000
 
@@ -54,11 +54,6 @@ def make_run(
     )
 
 
-def killed(run: Run) -> Run:
-    """Return the run, ended now with the status KILLED."""
-    return run | {"status": "KILLED", "end": int(time.time() * 1000)}
-
-
 def parent_of(key: str) -> str:
     """Return the key of the run's parent."""
     return key.rpartition("/")[0] or STUDY_KEY
@@ -72,6 +67,13 @@ def key_of(candidate: str, fold: object = None, trial: int | None = None, split:
     return f"/{_path_name(candidate)}{''.join(steps)}"
 
 
+def candidate_mark(candidate: str) -> tuple[str, str]:
+    """Return the `mlsel.` tag and the value that find a candidate's runs. A filter cannot hold every name."""
+    if re.fullmatch(r"[\w.\-]+( [\w.\-]+)*", candidate) and len(candidate) <= 100:
+        return "candidate", candidate
+    return "candidate_id", _short_hash(candidate)
+
+
 @lru_cache(1024)
 def _path_name(candidate: str) -> str:
     """Return the name in a form that is safe inside MLflow's filters, which cannot escape a quote."""
@@ -80,10 +82,10 @@ def _path_name(candidate: str) -> str:
 
 
 @lru_cache(4096)
-def clean_key(key: str) -> str:
+def clean_key(key: str, length: int = LONGEST_NAME) -> str:
     """Return a key that MLflow accepts. A changed key gets a short hash, so that two keys stay distinct."""
     safe = re.sub(r"[^\w.\- ]|^\.+", "_", key)
-    return key if safe == key and 0 < len(key) <= LONGEST_NAME else f"{safe[:240]}_{_short_hash(key)[:4]}"
+    return key if safe == key and 0 < len(key) <= length else f"{safe[: length - 10]}_{_short_hash(key)[:4]}"
 
 
 def clean_text(text: str, length: int) -> str:

@@ -1,28 +1,52 @@
 """Turn trials, searches and conclusions into the runs of a study's tree."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
 from mlsel_plugin.config.planning import Study
-from mlsel_plugin.layout.runs import STUDY_KEY, Run, clean_key, clean_params, clean_tags, key_of, make_run
+from mlsel_plugin.layout import description
+from mlsel_plugin.layout.axes import Axes
+from mlsel_plugin.layout.links import Links
+from mlsel_plugin.layout.markdown import DESCRIPTION
+from mlsel_plugin.layout.place import Place
+from mlsel_plugin.layout.runs import (
+    RESULT_TAG,
+    STUDY_KEY,
+    Run,
+    candidate_mark,
+    clean_key,
+    clean_params,
+    clean_tags,
+    key_of,
+    make_run,
+)
+from mlsel_plugin.layout.subpages import describe_candidate, describe_fold
 from mlsel_plugin.plan.jobs import Outcome, Search, Trial
 from mlsel_plugin.record.answer import CandidateResult, Conclusions, Estimate
-from mlsel_plugin.record.summary import Setup
+from mlsel_plugin.report import wording
 from mlsel_plugin.splitting.naming import held_group
 from mlsel_plugin.splitting.splits import Fold
-from mlsel_plugin.text import discreet
+from mlsel_plugin.text import assignments, discreet, number
 
 LONGEST_TRACEBACK = 7000
 
 
 class Tree:
-    """Makes a study's runs as its searches go on, and keeps those that are still open."""
+    """Makes a study's runs as its searches go on, and keeps those that are still open.
 
-    def __init__(self, study: Study) -> None:
+    Searches take turns on the workers, so a run lasts as long as its own fits took, and not by the clock.
+    """
+
+    def __init__(self, study: Study, place: Place) -> None:
         self.plan, self.detail, self.log_rows = study.plan, study.settings.detail, study.settings.log_rows
+        self.links = Links(study.plan, place, self.detail)
+        self.axes = {name: Axes(recipe.space) for name, recipe in self.plan.recipes.items()}
         self.open: dict[str, Run] = {}
+        self.seconds: dict[str, float] = defaultdict(float)  # in fits, for each candidate and fold
 
     def size(self) -> int:
         """Return the most runs that the study can make."""
@@ -38,23 +62,27 @@ class Tree:
             and (group := held_group(self.plan.data, self.plan.folding.at(fold, None))) is not None
         ):
             fold_name += f" ({group})"
-        runs = [
-            make_run(key_of(candidate, at), name, "RUNNING", (time.time(), None), _tags(level, candidate, at))
-            for level, name, at in (("candidate", candidate, None), ("fold", fold_name, fold))
-            if key_of(candidate, at) not in self.open
-        ]
+        runs = []
+        if key_of(candidate) not in self.open:
+            tags = _tags("candidate", candidate, None) | {
+                DESCRIPTION: describe_candidate(self.links, candidate)
+            }
+            runs.append(make_run(key_of(candidate), candidate, "RUNNING", (time.time(), None), tags))
+        if (key := key_of(candidate, fold)) not in self.open:
+            tags = _tags("fold", candidate, fold) | {DESCRIPTION: describe_fold(self.links, candidate, fold)}
+            runs.append(make_run(key, fold_name, "RUNNING", (time.time(), None), tags))
         self.open |= {run["key"]: run for run in runs}
         return runs
 
     def trial_ended(self, candidate: str, fold: Fold, trial: Trial) -> Iterator[Run]:
+        """Yield the runs of a trial and of its fits."""
+        fits = trial.fits if trial.duplicate_of is None else ()
+        seconds = self._count(candidate, fold, fits)
         if self.detail == "fold":
             return
-        fits = trial.fits if trial.duplicate_of is None else ()
-        params, now = clean_params(trial.theta.plain), time.time()
-        span = (
-            min((f.started for f in fits), default=now),
-            max((f.started + f.seconds for f in fits), default=now),
-        )
+        params, start = clean_params(trial.theta.plain), min((f.started for f in fits), default=time.time())
+        is_charted = fold == self.plan.folding.delivering
+        charted = params | self.axes[candidate].extra_params(trial.theta.plain) if is_charted else params
         trace = next((fit.traceback for fit in fits if fit.traceback), None)
         own = {
             "mlsel.trial": trial.number,
@@ -64,9 +92,8 @@ class Tree:
         tags = _tags("trial", candidate, fold) | clean_tags(own) | self._error_tags(trial.error, trace)
         status = "FAILED" if trial.status == "failed" else "FINISHED"
         scores = prefixed(train=trial.train, val=trial.validation)
-        yield make_run(
-            key_of(candidate, fold, trial.number), f"trial {trial.number}", status, span, tags, params, scores
-        )
+        key, span = key_of(candidate, fold, trial.number), (start, start + seconds)
+        yield make_run(key, f"trial {trial.number}", status, span, tags, charted, scores)
         if self.detail == "fit":
             tags = _tags("fit", candidate, fold)
             for split, fit in enumerate(fits):
@@ -75,6 +102,7 @@ class Tree:
                 )
 
     def search_ended(self, search: Search) -> Iterator[Run]:
+        """Yield the run of the refit, and that of the fold with its end."""
         key, chosen, refit = key_of(search.candidate, search.fold), search.chosen, search.refit or Outcome()
         params = clean_params(chosen.theta.plain if chosen else {})
         if search.refit and self.detail == "fit":
@@ -82,7 +110,10 @@ class Tree:
                 f"{key}/refit", "refit", refit, "test", _tags("fit", search.candidate, search.fold), params
             )
         scores = prefixed(train=refit.train, val=chosen.validation if chosen else {}, test=refit.held)
+        self._count(search.candidate, search.fold, [refit])
         tags = clean_tags({"mlsel.chosen_trial": chosen and chosen.number})
+        tags |= _theta_tag(chosen.theta.plain if chosen else None)
+        tags[DESCRIPTION] = describe_fold(self.links, search.candidate, search.fold, search)
         run = self._close(
             key, search.error, tags | self._error_tags(search.error, refit.traceback), params, scores
         )
@@ -96,17 +127,34 @@ class Tree:
         yield run
 
     def concluded(self, found: Conclusions) -> Iterator[Run]:
+        """Yield the runs of the candidates, with their ends."""
         for name, own in found.candidates.items():
             tags = clean_tags(
                 {"mlsel.selected": str(name == found.selected.candidate).lower(), "mlsel.error": own.error}
             )
+            tags |= _theta_tag(own.params) | {DESCRIPTION: describe_candidate(self.links, name, own)}
             failure = None if own.estimate else "no estimate"
             yield self._close(
                 key_of(name), failure, tags, clean_params(own.params or {}), candidate_metrics(found, own)
             )
 
     def failed(self) -> list[Run]:
+        """Return the open runs, ended as FAILED."""
         return [self._close(key, "the study failed", {}, {}, {}) for key in list(self.open)]
+
+    def killed(self) -> list[Run]:
+        """Return the open runs, ended as KILLED."""
+        return [
+            run | {"status": "KILLED", "end": run["start"] + int(self.seconds[key] * 1000)}
+            for key, run in self.open.items()
+        ]
+
+    def _count(self, candidate: str, fold: Fold, fits: Sequence[Outcome]) -> float:
+        """Add the time of these fits to their fold and candidate, and return it."""
+        seconds = sum(fit.seconds for fit in fits)
+        self.seconds[key_of(candidate)] += seconds
+        self.seconds[key_of(candidate, fold)] += seconds
+        return seconds
 
     def _close(
         self,
@@ -117,7 +165,8 @@ class Tree:
         scores: Mapping[str, float | None],
     ) -> Run:
         run = self.open.pop(key)
-        span, status = (run["start"] / 1000, time.time()), "FAILED" if error else "FINISHED"
+        start, status = run["start"] / 1000, "FAILED" if error else "FINISHED"
+        span, scores = (start, start + self.seconds[key]), {**scores, "seconds": self.seconds[key]}
         return make_run(key, run["name"], status, span, run["tags"] | tags, params, scores)
 
     def _fit(
@@ -163,24 +212,6 @@ def candidate_metrics(found: Conclusions, own: CandidateResult) -> dict[str, flo
     )
 
 
-def study_settings(setup: Setup) -> dict[str, str]:
-    """Return the params that the study's run has from its start."""
-    protocol = {"protocol" if key == "kind" else key: value for key, value in setup.protocol.items()}
-    data = {
-        "data": setup.data.name,
-        "rows": setup.data.rows,
-        "features": setup.data.features,
-    } | setup.data.roles
-    budgets = {note.trials for note in setup.candidates.values()}
-    search = {
-        "metric": setup.metrics[0].name,
-        "candidates": ", ".join(setup.candidates),
-        "trials": max(budgets),
-        "sampler": ", ".join(sorted({note.sampler for note in setup.candidates.values()})),
-    }
-    return clean_params(protocol | setup.settings | data | search, "mlsel.")
-
-
 def study_metrics(found: Conclusions) -> dict[str, float | None]:
     """Return the metrics of the study's run."""
     metric = found.metric
@@ -204,9 +235,21 @@ def study_tags(found: Conclusions) -> dict[str, str | None]:
     }
 
 
+def result_line(found: Conclusions) -> str:
+    """Return the estimate in few enough words for a tag, which is on the first screen of the study's page."""
+    estimate, name = found.estimate, wording.metric_name(found.metric)
+    value = number(estimate.pooled if estimate.value is None else estimate.value)
+    text = f"{name} {value}" if found.tested else f"validation {name} {value}"
+    text += "" if estimate.low is None else f" ({wording.interval(estimate)})"
+    return f"optimistic {text}" if estimate.optimistic else text
+
+
 def study_ended(found: Conclusions) -> Run:
     """Return the study's own run, finished."""
-    tags = study_tags(found) | {"mlsel.contenders": ", ".join(found.contenders)}
+    tags = study_tags(found) | {
+        RESULT_TAG: result_line(found),
+        "mlsel.contenders": ", ".join(found.contenders),
+    }
     params = clean_params(found.selected.params | {"candidate": found.selected.candidate}, "selected.")
     run = make_run(
         STUDY_KEY, found.name, "FINISHED", (0, time.time()), clean_tags(tags), params, study_metrics(found)
@@ -219,10 +262,21 @@ def study_ended(found: Conclusions) -> Run:
     return run
 
 
-def study_failed(name: str, error: str) -> Run:
+def study_failed(name: str, error: str, links: Links) -> Run:
     """Return the study's own run, failed."""
-    return make_run(STUDY_KEY, name, "FAILED", (0, time.time()), clean_tags({"mlsel.error": error}))
+    tags = clean_tags({"mlsel.error": error}) | description.failed(links, error)
+    return make_run(STUDY_KEY, name, "FAILED", (0, time.time()), tags)
 
 
+def _theta_tag(theta: Mapping[str, Any] | None) -> dict[str, str]:
+    """Return θ as one tag, so that a table of different candidates can show it in one column."""
+    return clean_tags({"mlsel.theta": assignments(theta) if theta else None})
+
+
+@lru_cache(1024)
 def _tags(level: str, candidate: str, fold: Fold | None) -> dict[str, str]:
-    return clean_tags({"mlsel.level": level, "mlsel.candidate": candidate, "mlsel.fold": fold})
+    """Return the tags that place a run. Many runs share the result, so it must not be changed."""
+    mark, value = candidate_mark(candidate)
+    return clean_tags(
+        {"mlsel.level": level, "mlsel.candidate": candidate, "mlsel.fold": fold, f"mlsel.{mark}": value}
+    )

@@ -1,139 +1,126 @@
-"""Saved views of MLflow's run table. Their format is MLflow's own, and a browser test guards it."""
+"""Saved views of MLflow's run table. Their format is MLflow's own, and the browser tests guard it."""
 
 import json
 import re
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from mlflow import MlflowClient
-
-from mlsel_plugin.layout.place import Place, of_study
-from mlsel_plugin.layout.runs import clean_key, key_of
+from mlsel_plugin.layout.axes import Axes, names_in
+from mlsel_plugin.layout.links import BY_NAME as BY_NAME
+from mlsel_plugin.layout.links import Links, Listing
+from mlsel_plugin.layout.runs import RESULT_TAG, clean_key
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.text import shorten
 
 TAG = "mlflow.sharedViewState."
-OURS = "mlsel-"
-STUDIES_VIEW = f"{OURS}studies"
-STUDIES_KEPT, CANDIDATES_CHARTED, MOST_AXES = 10, 10, 8
-BY_NAME = "tags.`mlflow.runName`"  # in any order but the default one, runs are not folded under their parents
-TRIALS_SECTION = {"uuid": "trials", "name": "Trials", "display": True, "isReordered": False, "columns": 1}
-View = tuple[str, str, dict[str, Any]]  # the experiment, the key and the content
+LONGEST_VIEW = 5000  # an experiment's tag on MLflow 2
+RUNS_LOADED = 100  # by MLflow's table and its charts, until "Load more" is clicked
+WIDE_COLUMNS = {f"tags.`{name}`" for name in (RESULT_TAG, "mlsel.theta", "mlsel.key")}
+View = tuple[str, str, dict[str, Any]]  # the experiment, the key, and the name with the state as JSON
+Thetas = Sequence[Mapping[str, Any]]
 
 
-def view_key(study: str, what: object) -> str:
-    """Return the key of one of a study's views."""
-    return f"{OURS}{study[:12]}-{what}"
-
-
-def trials_filter(record: Record, place: Place, candidate: str) -> str:
-    """Return a filter for the trials of the search that chose the candidate's delivered θ."""
-    fold = record.summary.searches[-1].fold
-    prefix = key_of(candidate, fold).replace("%", "_")  # in LIKE, % is any text and _ is any one character
-    return f"{of_study(place.study, 'trial')} AND tags.`mlsel.key` LIKE '{prefix}/%'"
-
-
-def views_of(record: Record, place: Place) -> Iterator[View]:
-    """Yield the views of a study."""
-    found, study = record.conclusions, place.study
-    title = f"{shorten(found.name, 30)} {study[:6]}"
-    train, val, score = (f"{prefix}_{found.metric}" for prefix in ("train", "val", found.prefix))
-    estimate = _columns("metrics", score, f"{score}_low", f"{score}_high")
-
-    def view(name: str, condition: str, columns: list[str], **more: Any) -> dict[str, Any]:
-        state = {"searchFilter": condition, "selectedColumns": columns, "runsHiddenMode": "SHOW_ALL"} | more
-        return {"name": f"mlsel: {name}", "createdAt": int(time.time() * 1000), "state": json.dumps(state)}
-
-    def best_first(metric: str) -> dict[str, Any]:
-        return {"orderByKey": _columns("metrics", metric)[0], "orderByAsc": not found.greater_is_better}
-
-    about = _columns("params", "selected.candidate", "mlsel.protocol", "mlsel.data") + _columns(
-        "tags", "mlsel.warnings"
+def views_of(links: Links, name: str, record: Record | None = None) -> Iterator[View]:
+    """Yield the views of a study. Only its record tells the θ of a space that is a function."""
+    plan, title = links.plan, f"{shorten(name, 30)} {links.place.study[:6]}"
+    axes = {candidate: Axes(recipe.space) for candidate, recipe in plan.recipes.items()}
+    thetas = {
+        candidate: _tried(record, candidate, links) if record and own.is_function else own.examples
+        for candidate, own in axes.items()
+    }
+    theta = _columns("params", *names_in([each for own in thetas.values() for each in own]))
+    score, val, train = links.score(), links.score("val"), links.score("train")
+    estimate = _columns("metrics", *(f"{links.score()}{end}" for end in ("", "_low", "_high")))
+    scores = _columns("metrics", *dict.fromkeys([score, val, train]))
+    about = _columns("params", "selected.candidate", "mlsel.protocol", "mlsel.data")
+    yield _view(
+        "studies", links.studies(), [*_columns("tags", RESULT_TAG, "mlsel.warnings"), *about, *estimate]
     )
-    yield place.experiment, STUDIES_VIEW, view("studies", "tags.`mlsel.level` = 'study'", estimate + about)
-    columns = estimate + _columns("metrics", "wins") + _columns("tags", "mlsel.selected")
-    content = view(f"{title} candidates", of_study(study, "candidate"), columns, **best_first(score))
-    yield place.experiment, view_key(study, "candidates"), content
-    theta = _columns("params", *list(found.selected.params)[:MOST_AXES])
-    columns = _columns("metrics", *dict.fromkeys([train, val, score])) + theta
-    content = view(f"{title} folds", of_study(study, "fold"), columns, orderByKey=BY_NAME, orderByAsc=True)
-    yield place.experiment, view_key(study, "folds"), content
-    if record.setup.settings["detail"] == "fold":
-        return
-    for number, (name, own) in enumerate(list(found.candidates.items())[:CANDIDATES_CHARTED]):
-        params = list(own.params or {})[:MOST_AXES]
-        chart = {
-            "uuid": "trials", "type": "PARALLEL", "metricSectionId": "trials", "deleted": False,
-            "isGenerated": False, "selectedParams": list(map(clean_key, params)),
-            "selectedMetrics": [clean_key(val)],
-        }  # fmt: skip
-        content = view(
-            f"{title} {shorten(name, 30)} trials",
-            trials_filter(record, place, name),
-            _columns("metrics", train, val) + _columns("params", *params),
-            compareRunSections=[TRIALS_SECTION],
-            compareRunCharts=[chart],
-            **best_first(val),
-        )
-        yield place.trials_experiment, view_key(study, number), content
+    chosen, where = _columns("tags", "mlsel.theta"), _columns("tags", "mlsel.candidate", "mlsel.fold")
+    columns = {
+        "candidate": [*estimate, *chosen, "metrics.`wins`", "tags.`mlsel.selected`", *theta],
+        "fold": [*scores, *chosen, *theta],
+        "trial": [*where, *_columns("metrics", val, train), *theta, "tags.`mlsel.status`"],
+        "fit": [*where, *scores, *theta, "tags.`mlsel.key`"],
+    }
+    for level in links.levels:
+        yield _view(f"{title} {level}s", links.level(level), columns[level])
+    if "trial" in links.levels:
+        for candidate, own in thetas.items():
+            shown = _columns("metrics", val, train) + _columns("params", *names_in(own))
+            chart = _chart(*axes[candidate].choose(own), [train, val], plan.recipes[candidate].trials)
+            yield _view(f"{title} {shorten(candidate, 30)} trials", links.charted(candidate), shown, **chart)
 
 
-def save_views(client: MlflowClient, place: Place, views: Sequence[View]) -> None:
-    """Save a study's views as tags of its experiments."""
-    for experiment in place.experiments:
-        tags = client.get_experiment(experiment).tags
-        for home, key, content in views:
-            if home == experiment:
-                if key == STUDIES_VIEW and TAG + key in tags:
-                    content = _with_earlier_scores(content, tags[TAG + key])
-                client.set_experiment_tag(experiment, TAG + key, json.dumps(content))
+def as_tag(content: Mapping[str, Any], created: int, before: str = "") -> str:
+    """Return the tag that holds a view. It also gets the metric columns of the view `before`.
+
+    Newer pages read the state from its own field, and older ones from the top level, so it is there twice.
+    The last columns are left out if the tag would be too long. MLflow's Columns menu still has them.
+    """
+    state = json.loads(content["state"])
+    earlier = re.findall(r"metrics\.`[\w.\- ]+`", json.dumps(_parsed(before), ensure_ascii=False))
+    columns = list(dict.fromkeys([*state["selectedColumns"], *earlier]))
+    while True:
+        state["selectedColumns"] = columns
+        newer = state | {"columnOrder": columns, "columnWidths": {c: _width(c) for c in columns}}
+        text = _json(state | {"name": content["name"], "createdAt": created, "state": _json(newer)})
+        if len(text) <= LONGEST_VIEW or not columns:
+            return text
+        columns = columns[:-1]
 
 
-def remove_old_views(client: MlflowClient, place: Place) -> None:
-    """Remove the views of all but the newest studies in this study's experiments."""
-    for experiment in place.experiments:
-        dated = {
-            key: _created(value)
-            for key, value in client.get_experiment(experiment).tags.items()
-            if _study_of(key) not in (None, place.study[:12])
-        }
-        newest_first = dict.fromkeys(
-            _study_of(key) for key in sorted(dated, key=dated.__getitem__, reverse=True)
-        )
-        for study in list(newest_first)[STUDIES_KEPT - 1 :]:
-            remove_views(client, experiment, str(study))
+def _view(name: str, runs: Listing, columns: list[str], **more: object) -> View:
+    state = {
+        "searchFilter": runs.condition,
+        "orderByKey": runs.order,
+        "orderByAsc": runs.ascending,
+        "selectedColumns": columns,
+        "runsHiddenMode": "SHOW_ALL",
+    }
+    return runs.experiment, str(runs.view), {"name": f"mlsel: {name}", "state": _json(state | more)}
 
 
-def remove_views(client: MlflowClient, experiment: str, study: str) -> None:
-    """Remove one study's views from an experiment."""
-    for key in client.get_experiment(experiment).tags:
-        if _study_of(key) == study[:12]:
-            client.delete_experiment_tag(experiment, key)
+def _chart(params: list[str], left_out: list[str], scores: list[str], trials: int) -> dict[str, object]:
+    """Return the state of a chart of parallel coordinates. Its heading says what it does not show."""
+    heading = "Trials"
+    if trials > RUNS_LOADED:
+        heading += f': the best {RUNS_LOADED}, until you click "Load more" at the end of the list'
+    if left_out:
+        heading += f". No axis for {shorten(', '.join(left_out), 120)}: see the table"
+    section = {"uuid": "trials", "name": heading, "display": True, "isReordered": False, "columns": 1}
+    chart = {
+        "uuid": "trials", "type": "PARALLEL", "metricSectionId": "trials", "deleted": False,
+        "isGenerated": False, "selectedParams": params,
+        "selectedMetrics": scores[-1:] if params else scores,  # a line needs two axes
+    }  # fmt: skip
+    return {"compareRunSections": [section], "compareRunCharts": [chart]}
+
+
+def _tried(record: Record, candidate: str, links: Links) -> Thetas:
+    """Return the θ of the complete trials in a candidate's chart."""
+    trials, fold = record.trials, links.plan.folding.delivering
+    is_own = (trials["candidate"] == candidate) & (trials["fold"] == fold) & (trials["status"] == "complete")
+    return list(trials["params"][is_own])
 
 
 def _columns(kind: str, *names: str) -> list[str]:
     return [f"{kind}.`{clean_key(name)}`" for name in names]
 
 
-def _study_of(tag: str) -> str | None:
-    """Return the start of the id of the study that a view belongs to, or None for any other tag."""
-    found = re.fullmatch(rf"{re.escape(TAG + OURS)}(.{{12}})-\w+", tag)
-    return found[1] if found else None
+def _width(column: str) -> int:
+    """Return a width in pixels at which the column's name can be read, and a param's number with its exponent."""
+    kind, _, name = column.partition(".")
+    least = 280 if column in WIDE_COLUMNS else 175 if kind == "params" else 100
+    return max(least, min(280, 30 + 7 * len(name)))
 
 
-def _created(value: str) -> int:
-    return int(json.loads(value).get("createdAt", 0))
+def _parsed(tag: str) -> object:
+    try:
+        return json.loads(json.loads(tag)["state"])
+    except (ValueError, LookupError, TypeError):  # there is no such view, or a user has saved over it
+        return None
 
 
-def _with_earlier_scores(content: dict[str, Any], before: str) -> dict[str, Any]:
-    """Return the view with the metric columns that it had before, since studies differ in their metric."""
-    state = json.loads(content["state"])
-    earlier = [
-        column
-        for column in re.findall(r"metrics\.`[\w.\- ]+`", before)
-        if column not in state["selectedColumns"]
-    ]
-    return content | {
-        "state": json.dumps(state | {"selectedColumns": state["selectedColumns"] + earlier[:9]})
-    }
+def _json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))

@@ -43,11 +43,15 @@ class JournalObserver(Observer):
 
     def __init__(self, study: Study, journal: Journal, listener: ProgressListener) -> None:
         self.plan, self.journal, self.listener = study.plan, journal, listener
-        self.tree = Tree(study)
+        self.tree = Tree(study, journal.place)
         self.done, self.total = 0, self.plan.n_jobs * (1 + self.plan.permutations)
         self.fits_per_job = self.plan.n_fits / self.plan.n_jobs
         self.slow_upload: tuple[float, int] | None = None  # the seconds that a run takes, and the workers
         self.seconds: dict[str, list[float]] = defaultdict(list)
+
+    def fits_left(self) -> int:
+        """Return the most fits that are still to be made."""
+        return round((self.total - self.done) * self.fits_per_job)
 
     def recall(self, job: Job) -> Outcome | None:
         if (outcome := self.journal.recall(job)) is not None:

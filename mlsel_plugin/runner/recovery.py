@@ -14,10 +14,13 @@ def find_journal(run_id: str, tracking_uri: str | None) -> Journal | None:
     journals = list(Journal.all())
     found = [each for each in journals if len(run_id) >= 6 and (each.run_id or "").startswith(run_id)]
     if len(found) != 1:
+        from mlsel_plugin.tracking.deleted import deleted_message, is_deleted
         from mlsel_plugin.tracking.opening import place_of
         from mlsel_plugin.tracking.reading import Store
 
         run = Store(tracking_uri).study_run(run_id)
+        if is_deleted(run):
+            raise MlselError(deleted_message(run.info.run_id))
         found = [each for each in journals if each.token == run.data.tags.get("mlsel.journal")]
         if not found:
             if run.info.status == "FINISHED" or "mlsel.error" in run.data.tags:
@@ -38,6 +41,7 @@ def sync(journal: Journal, tracking_uri: str | None, note: Note, progress: Calla
     """Upload what the journal holds, and return the store's URI."""
     from mlsel_plugin.runner.tracked import reconnect
     from mlsel_plugin.tracking.connection import explained, quiet_mlflow
+    from mlsel_plugin.tracking.deleted import refuse_deleted
     from mlsel_plugin.tracking.failures import patience, retry
     from mlsel_plugin.tracking.opening import place_of
     from mlsel_plugin.tracking.publishing import publish
@@ -55,10 +59,7 @@ def sync(journal: Journal, tracking_uri: str | None, note: Note, progress: Calla
             journal.note(place=place_of(own[0]))
         uploader = Uploader(client, journal, note, is_new=False)
         with explained(uri):
-            if retry(lambda: client.get_run(uploader.place.study), 2).info.lifecycle_stage != "active":
-                raise MlselError(
-                    f"It is deleted. Restore it, or drop its journal: mlsel delete {journal.run_id}"
-                )
+            retry(lambda: refuse_deleted(client, uploader.place), 2)
             if journal.facts.ending:
                 publish(uploader, progress)
             else:

@@ -16,7 +16,7 @@ from mlsel_plugin.execution.executors import ClosableExecutor
 from mlsel_plugin.journal.facts import Ending
 from mlsel_plugin.journal.journal import Journal
 from mlsel_plugin.layout.place import link, url
-from mlsel_plugin.layout.runs import STUDY_KEY, key_of, killed
+from mlsel_plugin.layout.runs import STUDY_KEY, key_of
 from mlsel_plugin.layout.tree import study_failed
 from mlsel_plugin.logs import log_failure
 from mlsel_plugin.record.record import Record
@@ -29,8 +29,10 @@ from mlsel_plugin.runner.workspaces import active_workspace, in_workspace
 from mlsel_plugin.splitting.splits import FINAL, Fold
 from mlsel_plugin.text import without_secrets
 from mlsel_plugin.tracking.connection import connect, explained, resolve_uri, storable
+from mlsel_plugin.tracking.deleted import refuse_deleted
 from mlsel_plugin.tracking.failures import is_refusal, patience, reason, retry
-from mlsel_plugin.tracking.finishing import stage_artifacts
+from mlsel_plugin.tracking.finishing import how_to_resume, stage_artifacts
+from mlsel_plugin.tracking.live_page import LivePage, with_views
 from mlsel_plugin.tracking.opening import log_setup, open_study
 from mlsel_plugin.tracking.publishing import publish
 from mlsel_plugin.tracking.reopening import reopen
@@ -77,7 +79,9 @@ def run_tracked(
             with explained(str(client.tracking_uri)):
                 if is_new:
                     _open_run(client, study, origin, journal, listener)
-                elif (candidate := journal.facts.undelivered) is not None:
+                else:
+                    retry(lambda: refuse_deleted(client, journal.place), OPENING_SECONDS)
+                if (candidate := journal.facts.undelivered) is not None:
                     _reopen(
                         client,
                         journal,
@@ -165,9 +169,9 @@ class _Attempt:
                 self._fail(observer, error)
                 raise
             with suppress(Halted):
-                journal.post([killed(run) for run in observer.tree.open.values()])
+                journal.post(observer.tree.killed())
             self.uploader.abandon()
-            self.listener.note(f"Stopped. To go on: {self._how_to_resume()}")
+            self.listener.note(f"Stopped. To go on: {how_to_resume(journal)}")
             raise
 
     def _finish(self, observer: JournalObserver) -> Finished:
@@ -186,36 +190,34 @@ class _Attempt:
         record = replace(done.record, summary=summary)
         journal.post(list(observer.tree.concluded(record.conclusions)))
         self.listener.concluded(record)
-        stage_artifacts(journal, study, evidence, record, self.listener.note)
+        stage_artifacts(journal, study, evidence, record, observer.tree.links, self.listener.note)
         model_uri, uploaded = self._publish()
         last = evidence.searches[evidence.delivered, study.plan.folding.delivering]
         if evidence.model is None:
             self.listener.note(
                 f'There is no model, as "{last.candidate}" could not be fitted on all rows: {last.error} '
                 "The estimate stands. To repeat that fit alone, perhaps with a higher fit_timeout: "
-                f"{self._how_to_resume()}"
+                f"{how_to_resume(journal)}"
             )
         assert last.chosen is not None
         params = last.chosen.theta.values
         model = None if evidence.model is None else deliver(evidence.model, study.plan.data, summary)
         return Finished(record, place.study, uri, address, model, params, model_uri, uploaded)
 
-    def _how_to_resume(self) -> str:
-        run_id = self.uploader.place.study
-        if self.uploader.journal.facts.origin:
-            return f"mlsel resume {run_id}"
-        return f"mlsel.resume({run_id!r}, X, y, candidates=...)"
-
     def _announce(self, observer: JournalObserver) -> None:
-        """Mark the study run as running, log its settings, and time those requests."""
+        """Mark the study run as running, log its settings and time those requests, and set up its page."""
         client, place = self.uploader.client, self.uploader.place
         if not self.uploader.is_new:
             client.update_run(place.study, "RUNNING")
         started = time.perf_counter()
-        log_setup(client, place, self.setup)
-        run_seconds = (time.perf_counter() - started) / 2 * REQUESTS_PER_RUN
+        log_setup(client, place, self.study, self.setup)
+        run_seconds = (time.perf_counter() - started) / 3 * REQUESTS_PER_RUN
         if isinstance(self.uploader.writer, ClientWriter):
             observer.slow_upload = run_seconds, self.executor.slots
+        observer.tree.links = links = with_views(client, observer.tree.links, self.study.name)
+        page = LivePage(client, links, observer.fits_left, how_to_resume(self.uploader.journal))
+        page.write()
+        self.uploader.page = page
 
     def _publish(self) -> tuple[str | None, bool]:
         """Upload what is left. Return the model's URI, and whether MLflow has the whole study."""
@@ -234,7 +236,6 @@ class _Attempt:
         journal = self.uploader.journal
         message = without_secrets(str(error)) if self.study.settings.log_rows else "The study failed."
         journal.post(observer.tree.failed())
-        journal.note(
-            ending=Ending(run=study_failed(self.study.name, message), register=None), undelivered=None
-        )
+        run = study_failed(self.study.name, message, observer.tree.links)
+        journal.note(ending=Ending(run=run, register=None), undelivered=None)
         self._publish()

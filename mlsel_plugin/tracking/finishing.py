@@ -10,7 +10,10 @@ from mlsel_plugin.errors import one_line
 from mlsel_plugin.journal.facts import Ending
 from mlsel_plugin.journal.journal import Journal, on_disk
 from mlsel_plugin.layout.description import describe
-from mlsel_plugin.layout.runs import clean_tags
+from mlsel_plugin.layout.links import Links
+from mlsel_plugin.layout.markdown import DESCRIPTION
+from mlsel_plugin.layout.params import asked_params
+from mlsel_plugin.layout.place import is_hosted
 from mlsel_plugin.layout.tree import study_ended
 from mlsel_plugin.layout.views import views_of
 from mlsel_plugin.logs import log_failure
@@ -25,9 +28,11 @@ MOST_TRIALS_SHOWN = 5000
 Note = Callable[[str], None]
 
 
-def stage_artifacts(journal: Journal, study: Study, evidence: Evidence, record: Record, note: Note) -> None:
+def stage_artifacts(
+    journal: Journal, study: Study, evidence: Evidence, record: Record, links: Links, note: Note
+) -> None:
     """Write the study's artifacts and model into the journal's folder, and note what is left to upload."""
-    settings, place = study.settings, journal.place
+    settings = study.settings
     artifacts, model, shared = journal.folder / "artifacts", journal.folder / "model", record.shared()
 
     def write_report() -> None:
@@ -66,12 +71,23 @@ def stage_artifacts(journal: Journal, study: Study, evidence: Evidence, record: 
         has_report = settings.report and attempt("The report", write_report)
         has_model = settings.log_model and evidence.model is not None and attempt("The model", write_model)
     run = study_ended(record.conclusions)
-    run["tags"] |= clean_tags({"mlflow.note.content": describe(record, place, has_report)})
-    name = registered_name(study)
+    to_deliver = how_to_resume(journal) if evidence.model is None else None
+    run["tags"][DESCRIPTION] = describe(record, links, has_report, to_deliver)
+    run["params"] |= asked_params(study.plan, evidence)
+    saved = list(views_of(links, study.name)) if links.has_views else []
+    views = [] if is_hosted(journal.facts.uri) else views_of(links, study.name, record)
+    unsaved = [view for view in views if view not in saved]
     journal.note(
-        ending=Ending(run=run, views=list(views_of(record, place)), model=has_model, register=name),
+        ending=Ending(run=run, views=unsaved, model=has_model, register=registered_name(study)),
         undelivered=evidence.delivered if evidence.model is None else None,
     )
+
+
+def how_to_resume(journal: Journal) -> str:
+    """Return the command or the call that resumes a study."""
+    if journal.facts.origin:
+        return f"mlsel resume {journal.run_id}"
+    return f"mlsel.resume({journal.run_id!r}, X, y, candidates=...)"
 
 
 def local_record(journal: Journal) -> Record:

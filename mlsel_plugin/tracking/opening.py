@@ -18,9 +18,9 @@ from mlsel_plugin.config.planning import Study
 from mlsel_plugin.config.studyfile import Origin
 from mlsel_plugin.data.digests import digest
 from mlsel_plugin.errors import MlselError
+from mlsel_plugin.layout.params import study_params
 from mlsel_plugin.layout.place import Place, search, tagged
 from mlsel_plugin.layout.runs import LONGEST_NAME, STUDY_KEY, clean_tags, clean_text, make_run
-from mlsel_plugin.layout.tree import study_settings
 from mlsel_plugin.record.summary import FORMAT, Setup
 from mlsel_plugin.text import without_secrets
 from mlsel_plugin.tracking.artifacts import repository_at
@@ -93,11 +93,11 @@ def place_of(run: Run) -> Place:
     )
 
 
-def log_setup(client: MlflowClient, place: Place, setup: Setup) -> None:
-    """Log the study's settings, digests and data set on its run."""
-    tags = {f"mlsel.digest.{name}": setup.digests[name] for name in ("features", "target", "splits")}
-    run = make_run(STUDY_KEY, "", "RUNNING", (0, None), clean_tags(tags | place.tags), study_settings(setup))
-    fill(client, place.study, run)
+def log_setup(client: MlflowClient, place: Place, study: Study, setup: Setup) -> None:
+    """Log the study's settings and data set on its run. A resumed study keeps the params that it has."""
+    logged = client.get_run(place.study).data.params
+    params = {key: value for key, value in study_params(study, setup).items() if key not in logged}
+    fill(client, place.study, make_run(STUDY_KEY, "", "RUNNING", (0, None), clean_tags(place.tags), params))
     data = Dataset(
         clean_text(setup.data.name, LONGEST_NAME),
         digest([[setup.digests["features"], setup.digests["target"]]]),

@@ -4,26 +4,24 @@ The extras are the model, its registration and the views. One that the store can
 Every step is safe to repeat, so after an outage `mlsel sync` simply starts again.
 """
 
-import re
 import shutil
 from collections.abc import Callable
 from typing import TypeVar
 
 from mlsel_plugin.errors import Halted
 from mlsel_plugin.journal.journal import home, on_disk
-from mlsel_plugin.layout import views
-from mlsel_plugin.layout.place import is_hosted, url
 from mlsel_plugin.layout.runs import Run, clean_tags
+from mlsel_plugin.layout.views import View
 from mlsel_plugin.logs import log_failure
 from mlsel_plugin.tracking import model_upload, registry
 from mlsel_plugin.tracking.artifacts import RECEIPTS, upload_folder
 from mlsel_plugin.tracking.failures import cannot_do, is_outage, patience, reason, retry
 from mlsel_plugin.tracking.finishing import local_record
+from mlsel_plugin.tracking.saved_views import save_views
 from mlsel_plugin.tracking.uploader import Uploader
 from mlsel_plugin.tracking.writers import fill
 
 T = TypeVar("T")
-DESCRIPTION = "mlflow.note.content"
 
 
 def publish(uploader: Uploader, progress: Callable[[int], None]) -> str | None:
@@ -31,10 +29,11 @@ def publish(uploader: Uploader, progress: Callable[[int], None]) -> str | None:
 
     The journal of a study whose last fit failed stays, so that resuming can repeat that fit.
     """
-    journal, publisher = uploader.journal, _Publisher(uploader)
+    journal = uploader.journal
     facts, ending = journal.facts, journal.facts.ending
     assert ending is not None
     uploader.drain(patience(), progress)
+    publisher = _Publisher(uploader)
     publisher.send_record(ending.run | {"metrics": []} if facts.estimate_logged else ending.run)
     model_uri = publisher.send_model(ending.run) if ending.model else None
     if model_uri and ending.register_as:
@@ -53,12 +52,13 @@ class _Publisher:
     def __init__(self, uploader: Uploader) -> None:
         self.client, self.place, self.journal = uploader.client, uploader.place, uploader.journal
         self.receipts, self.tell = self.journal.folder / RECEIPTS, uploader.note
+        self.writer = uploader.writer
         self.notes: list[str] = []
 
     def send_record(self, run: Run) -> None:
         """Send the study's metrics, artifacts and status."""
         client, study = self.client, self.place.study
-        _required(fill, client, study, _with_true_links(run, str(client.tracking_uri)))
+        _required(fill, client, study, self.writer.resolved(run))
         if run["status"] == "FINISHED":
             location = _required(client.get_run, study).info.artifact_uri
             _required(upload_folder, client, self.journal.folder / "artifacts", location, self.receipts)
@@ -88,11 +88,9 @@ class _Publisher:
         ):
             self._tag("mlsel.registered", version)
 
-    def send_views(self, own: list[views.View]) -> None:
-        """Save the study's views, and remove those of old studies where the store can do that."""
-        if own:
-            self._extra("The views could not be saved", views.save_views, self.client, self.place, own)
-            self._extra(None, views.remove_old_views, self.client, self.place)
+    def send_views(self, views: list[View]) -> None:
+        """Save the views that could not be saved, or were not known, before the first fit."""
+        self._extra("The views could not be saved", save_views, self.client, views)
 
     def _extra(self, failure: str | None, step: Callable[..., T], *arguments: object) -> T | None:
         """Return the step's result. If it fails, note the `failure` and return None. An outage is raised."""
@@ -117,11 +115,3 @@ class _Publisher:
 def _required(step: Callable[..., T], *arguments: object) -> T:
     """Return the result of a step that the study cannot do without, trying again through an outage."""
     return retry(lambda: step(*arguments), patience())
-
-
-def _with_true_links(run: Run, uri: str) -> Run:
-    """Return the run with full addresses in its description, where the store's pages are not MLflow's."""
-    if not is_hosted(uri) or DESCRIPTION not in run["tags"]:
-        return run
-    text = re.sub(r"(?<=\]\()#/[^)]*", lambda found: url(uri, found[0]), run["tags"][DESCRIPTION])
-    return run | {"tags": run["tags"] | clean_tags({DESCRIPTION: text})}

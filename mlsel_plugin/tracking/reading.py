@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -14,18 +14,19 @@ from mlflow.entities import Experiment, Run, ViewType
 from mlflow.exceptions import MlflowException
 
 from mlsel_plugin.errors import MlselError
-from mlsel_plugin.layout.place import link, of_study, search, tagged, url
+from mlsel_plugin.layout.links import STUDIES
+from mlsel_plugin.layout.place import link, of_study, search, url
 from mlsel_plugin.layout.runs import clean_key
-from mlsel_plugin.layout.views import remove_views
 from mlsel_plugin.record.record import SUMMARY_FILE, Record, check_format
 from mlsel_plugin.tracking.artifacts import RECORD_FOLDER, repository_at
 from mlsel_plugin.tracking.connection import NoStore, connect, explained, quiet_mlflow, resolve_uri, storable
+from mlsel_plugin.tracking.deleted import CLEARED_TAG, deleted_message, has_leftovers, is_deleted
 from mlsel_plugin.tracking.failures import if_possible, is_absent, retry
 from mlsel_plugin.tracking.opening import place_of
 from mlsel_plugin.tracking.registry import is_registered
+from mlsel_plugin.tracking.saved_views import remove_views
 
 T = TypeVar("T")
-STUDIES = tagged(level="study")
 RUN_ID = r"[0-9a-f][0-9a-f-]{5,35}"  # or its start. Azure ML's ids have dashes.
 AZURE_JOB = r"[\w-]{6,255}"  # the run of an Azure ML job has the job's name as its id
 
@@ -55,28 +56,36 @@ class Store:
             return retry(lambda: question(*arguments), 2)
 
     def studies(self, experiment: str | None = None, limit: int | None = None) -> list[Run]:
-        """Return the studies' own runs, newest first."""
+        """Return the studies' own runs, newest first. A deleted one counts while it has other runs left."""
 
-        def find() -> list[Run]:
-            experiments: list[Experiment] = []
-            token = None
-            while True:
-                experiments += (page := self.client.search_experiments(page_token=token))
-                if not (token := page.token):
-                    break
-            ids = [each.experiment_id for each in experiments if experiment in (None, each.name)]
-            if experiment and not ids:
-                raise MlselError(f'There is no experiment "{experiment}". Leave it out to see every study.')
-            return list(islice(search(self.client, ids, STUDIES), limit))
+        def is_there(run: Run) -> bool:
+            return not is_deleted(run) or has_leftovers(self.client, run, place_of(run))
 
-        return self.ask(find)
+        return self.ask(lambda: list(islice(filter(is_there, self._all_studies(experiment)), limit)))
+
+    def _all_studies(self, experiment: str | None = None) -> Iterator[Run]:
+        experiments: list[Experiment] = []
+        token = None
+        while True:
+            experiments += (page := self.client.search_experiments(page_token=token))
+            if not (token := page.token):
+                break
+        ids = [each.experiment_id for each in experiments if experiment in (None, each.name)]
+        if experiment and not ids:
+            raise MlselError(f'There is no experiment "{experiment}". Leave it out to see every study.')
+        return search(self.client, ids, STUDIES, ViewType.ALL)
 
     def study_run(self, run_id: str) -> Run:
         """Return the run of the study with this id, or whose id starts with it."""
         if not re.fullmatch(AZURE_JOB if self.uri.startswith("azureml") else RUN_ID, run_id):
             raise MlselError(f'"{run_id}" is not a run id. `mlsel list` shows the studies.')
         if len(run_id.replace("-", "")) < 32:
-            found = [run for run in self.studies() if run.info.run_id.startswith(run_id)]
+            found = [
+                run
+                for run in self.ask(lambda: list(self._all_studies()))
+                if run.info.run_id.startswith(run_id)
+            ]
+            found = [run for run in found if not is_deleted(run)] or found
         else:
             found = self.ask(self._runs_with_id, run_id)
         if len(found) != 1:
@@ -122,6 +131,8 @@ class LoggedStudy:
     def record(self) -> Record:
         """The study's record. A study that has not finished has none, and raises."""
         if self.file(SUMMARY_FILE) is None:
+            if is_deleted(self.run):
+                raise MlselError(deleted_message(self.place.study))
             status, error = self.run.info.status, self.run.data.tags.get("mlsel.error")
             if status == "FINISHED":
                 raise MlselError(
@@ -155,6 +166,9 @@ class LoggedStudy:
             self.store.ask(if_possible, self._delete_model)
             for experiment in self.place.experiments:
                 self.store.ask(if_possible, remove_views, client, experiment, study)
+        if is_deleted(self.run):
+            return len(children)
+        self.store.ask(if_possible, client.set_tag, study, CLEARED_TAG, "true")
         self.store.ask(client.delete_run, study)
         return len(children) + 1
 
@@ -192,7 +206,7 @@ def overview(run: Run, uri: str) -> dict[str, Any]:
     return {
         "run_id": run.info.run_id,
         "name": run.info.run_name,
-        "status": run.info.status,
+        "status": "DELETED" if is_deleted(run) else run.info.status,
         "start_time": run.info.start_time,
         "user": run.data.tags.get("mlflow.user"),
         "metric": metric,

@@ -10,11 +10,14 @@ from functools import cached_property
 from mlflow import MlflowClient
 
 from mlsel_plugin.journal.journal import Journal
+from mlsel_plugin.layout.description import stopped
 from mlsel_plugin.layout.place import of_study, search
+from mlsel_plugin.layout.runs import STUDY_KEY, make_run
 from mlsel_plugin.logs import log_failure
 from mlsel_plugin.tracking.connection import TIMEOUT, environment
 from mlsel_plugin.tracking.failures import if_possible, reason, retry
-from mlsel_plugin.tracking.writers import RouteWriter, Writer, best_writer
+from mlsel_plugin.tracking.live_page import LivePage
+from mlsel_plugin.tracking.writers import RouteWriter, Writer, best_writer, fill
 
 PAUSE_SECONDS = 0.3
 STOP_SECONDS, LAST_CALL_SECONDS = 5, 1.5
@@ -29,6 +32,7 @@ class Uploader:
         self.client, self.journal, self.note = client, journal, note
         self.place = journal.place
         self.is_new = is_new
+        self.page: LivePage | None = None
         self.stopping = threading.Event()
         self.thread = threading.Thread(
             target=contextvars.copy_context().run, args=(self._keep_uploading,), daemon=True
@@ -46,6 +50,8 @@ class Uploader:
 
     def step(self) -> int:
         """Write some runs, and return how many."""
+        if self.page:
+            self.page.refresh()
         writer = self.writer
         if not self.unsent:
             self.position, self.unsent = self.journal.next_runs(writer.batch)
@@ -87,7 +93,7 @@ class Uploader:
                 retry(self.mark_killed, 1)
 
     def mark_killed(self) -> None:
-        """End the study's runs that are still RUNNING."""
+        """End the study's runs that are still RUNNING, and say on its page that it is stopped."""
 
         def find(condition: str) -> list[str]:
             runs = search(self.client, self.place.experiments, condition)
@@ -97,6 +103,10 @@ class Uploader:
         running = if_possible(find, f"{own} AND attributes.status = 'RUNNING'")
         for run_id in find(own) if running is None else running:  # Azure ML cannot filter by status
             self.client.set_terminated(run_id, "KILLED")
+        study = self.client.get_run(self.place.study)
+        if study.info.status == "KILLED":
+            tags = stopped(self.page.tags() if self.page else study.data.tags)
+            fill(self.client, self.place.study, make_run(STUDY_KEY, "", "KILLED", (0, None), tags))
 
     def _keep_uploading(self) -> None:
         failures = 0

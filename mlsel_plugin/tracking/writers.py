@@ -9,6 +9,8 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.utils.rest_utils import http_request, verify_rest_response
 
+from mlsel_plugin.layout.links import LinkResolver
+from mlsel_plugin.layout.markdown import DESCRIPTION
 from mlsel_plugin.layout.place import Place, is_hosted, search, tagged
 from mlsel_plugin.layout.runs import CLOSED, STUDY_KEY, Run, parent_of
 from mlsel_plugin.tracking import bulk
@@ -24,6 +26,8 @@ class Writer:
         self.client, self.place = client, place
         self.ids = {STUDY_KEY: place.study}  # of the runs whose ids MLflow chose, or that were found there
         self.closed: set[str] = set()
+        self.starts: dict[str, int] = {}  # of the runs that were written before they ended
+        self.resolve = LinkResolver(str(client.tracking_uri), self.id_of)
 
     def write(self, runs: Sequence[Run]) -> None:
         """Create or update these runs."""
@@ -36,18 +40,35 @@ class Writer:
         """Find the study's runs that MLflow has already, or the one with this key, and delete duplicates."""
         condition = tagged(study=self.place.study, key=key)
         found = [
-            (run.data.tags["mlsel.key"], run.info.run_id, run.info.status)
+            (run.data.tags["mlsel.key"], run.info.run_id, run.info.status, run.info.start_time)
             for run in search(self.client, self.place.experiments, condition)
         ]
-        for own_key, run_id, status in sorted(found, key=lambda run: run[2] not in CLOSED):
+        for own_key, run_id, status, start in sorted(found, key=lambda run: run[2] not in CLOSED):
             if self.ids.setdefault(own_key, run_id) != run_id:
                 self.client.delete_run(run_id)
-            elif status in CLOSED and own_key != STUDY_KEY:
+            elif own_key == STUDY_KEY:
+                continue
+            elif status in CLOSED:
                 self.closed.add(own_key)
+            else:
+                self.starts[own_key] = start
 
     def id_of(self, key: str) -> str:
         """Return the id of the run with this key."""
         return self.ids.get(key) or self.place.id_of(key)
+
+    def resolved(self, run: Run) -> Run:
+        """Return the run as this store is to have it: with ids in its links, and with its own duration.
+
+        A start cannot be changed, so a run that an earlier attempt began has its end moved instead.
+        """
+        if DESCRIPTION in run["tags"]:
+            run = run | {"tags": run["tags"] | {DESCRIPTION: self.resolve(run["tags"][DESCRIPTION])}}
+        if run["status"] not in CLOSED:
+            self.starts.setdefault(run["key"], run["start"])
+        if run["end"] is not None and (start := self.starts.get(run["key"], run["start"])) != run["start"]:
+            run = run | {"start": start, "end": start + run["end"] - run["start"]}
+        return run
 
     def tags_of(self, run: Run) -> dict[str, str]:
         """Return all of the run's tags, with those that place it in the tree."""
@@ -63,7 +84,7 @@ class ClientWriter(Writer):
         self.in_doubt: set[str] = set()  # a create whose reply was lost may have succeeded, even late
 
     def write(self, runs: Sequence[Run]) -> None:
-        for run in runs:
+        for run in map(self.resolved, runs):
             key, is_new = run["key"], False
             if key in self.in_doubt and key not in self.ids:
                 self.look_up(key)
@@ -102,7 +123,7 @@ class BulkWriter(Writer):
         latest = {run["key"]: run for run in runs if run["key"] not in self.closed}
         ordered = sorted(latest.values(), key=self.place.experiment_of)
         for experiment, own in groupby(ordered, self.place.experiment_of):
-            self.send(experiment, [self._entry(run) for run in own])
+            self.send(experiment, [self._entry(self.resolved(run)) for run in own])
 
     def send(self, experiment: str, entries: list[bulk.Entry]) -> None:
         """Write runs of one experiment in one transaction."""

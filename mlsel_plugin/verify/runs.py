@@ -1,16 +1,18 @@
 """Check that MLflow's runs say what the record says."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from mlflow.entities import Run
 
-from mlsel_plugin.layout.runs import STUDY_KEY, clean_key, clean_params, key_of, parent_of
-from mlsel_plugin.layout.tree import candidate_metrics, study_metrics, study_tags
+from mlsel_plugin.layout.runs import RESULT_TAG, STUDY_KEY, clean_key, clean_params, key_of, parent_of
+from mlsel_plugin.layout.tree import candidate_metrics, result_line, study_metrics, study_tags
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.verify.problems import Problem, agree
 
+NUMBER = r"-?\d[\d.,e+-]*"
 Expected = tuple[str, dict[str, Any], dict[str, str]]  # a run's key, metrics and params
 
 
@@ -39,9 +41,20 @@ def check_runs(record: Record, runs: list[Run]) -> Iterator[Problem]:
     for name, due in study_tags(record.conclusions).items():
         if STUDY_KEY in found and _codes(tag := found[STUDY_KEY].data.tags.get(name)) != _codes(due):
             yield Problem(STUDY_KEY, f"Its tag {name} is {tag}, but the record gives {due}.")
+    if STUDY_KEY in found and not _shows_estimate(found[STUDY_KEY], record):
+        tag, due = found[STUDY_KEY].data.tags[RESULT_TAG], result_line(record.conclusions)
+        yield Problem(STUDY_KEY, f"Its tag {RESULT_TAG} is {tag}, but the record gives {due}.")
     for key, run in unexpected.items():
         if run.info.lifecycle_stage == "active":
             yield Problem(key, "The record has no such run.")
+
+
+def _shows_estimate(study: Run, record: Record) -> bool:
+    """Return whether the numbers in the study's short result are right. Format 1 has no such tag."""
+    if RESULT_TAG not in study.data.tags or study.info.status != "FINISHED":
+        return True
+    shown, due = study.data.tags[RESULT_TAG], result_line(record.conclusions)
+    return re.findall(NUMBER, shown) == re.findall(NUMBER, due)
 
 
 def _codes(tag: str | None) -> set[str]:

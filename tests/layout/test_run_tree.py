@@ -16,7 +16,6 @@ from sklearn.metrics import make_scorer, mean_absolute_error
 
 import mlsel_plugin as mlsel
 from mlsel_plugin import Candidate, Holdout, KFoldCV, MlselError, NestedCV
-from mlsel_plugin.layout.views import STUDIES_KEPT, TAG
 from tests.estimators import Moody
 from tests.support import linear_data
 from tests.trees import runs_of, tree_of
@@ -209,13 +208,3 @@ def test_rows_keep_their_positions_when_some_are_dropped(uri):
     assert sorted([*result.splits["train"][0], *result.splits["test"][0]]) == list(
         np.flatnonzero(~np.isnan(y))
     )
-
-
-def test_views_are_bounded_and_the_users_own_stay(client):
-    client.set_experiment_tag("0", f"{TAG}mine", "{}")
-    studies = [run(protocol=Holdout(), candidates={"r": Ridge()}).run_id for _ in range(STUDIES_KEPT + 2)]
-    views = [key for each in client.search_experiments() for key in each.tags if key.startswith(TAG)]
-    assert len(views) == 3 * STUDIES_KEPT + 2 and f"{TAG}mine" in views
-    assert [any(study[:12] in key for key in views) for study in studies] == [False] * 2 + [
-        True
-    ] * STUDIES_KEPT

@@ -12,7 +12,6 @@ from mlflow import MlflowClient
 from sklearn.datasets import load_breast_cancer
 
 import mlsel_plugin as mlsel
-from mlsel_plugin.layout.views import STUDIES_KEPT
 from tests.commands import ROOT, call, call_json, write_study
 from tests.evaluation.models import NEW, two_studies
 from tests.servers import Proxy, Server
@@ -91,7 +90,7 @@ def test_the_readmes_study_finishes_with_a_model_that_predicts(client):
 
 def test_twelve_studies_finish_in_one_experiment(client):
     results = [run_small(experiment="twelve", register="twelve") for _ in range(12)]
-    assert len(results) > STUDIES_KEPT and all(result.uploaded for result in results)
+    assert all(result.uploaded for result in results)
     assert [study["status"] for study in call_json("list", "--experiment", "twelve")] == ["FINISHED"] * 12
     assert not [each for each in results if "mlsel.notes" in client.get_run(each.run_id).data.tags]
     assert_predicts_as(mlflow.pyfunc.load_model("models:/twelve/12"), results[-1])
