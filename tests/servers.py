@@ -6,16 +6,18 @@ import os
 import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import requests
+from werkzeug.security import generate_password_hash
 
 HOST = "127.0.0.1"
 ADMIN = ("admin", "admin-secret-0123")
@@ -90,6 +92,19 @@ class Server:
         body = {"username": name, "password": login[1]}
         requests.post(f"{self.url}/api/2.0/mlflow/users/create", json=body, auth=ADMIN).raise_for_status()
         return login
+
+
+@contextmanager
+def team_server(folder, postgres):
+    """A server on PostgreSQL with logins, and its users `ada` and `bob`."""
+    with Server(folder, postgres.new_database(folder.name), "mlsel-basic-auth") as server:
+        server.ada, server.bob = server.add_user("ada"), server.add_user("bob")
+        # The server hashes the password at every request, which at the usual cost takes a third of a second.
+        with closing(sqlite3.connect(folder / "basic_auth.db")) as users, users:
+            for name, password in (server.ada, server.bob):
+                quick = generate_password_hash(password, "pbkdf2:sha256:1000")
+                users.execute("UPDATE users SET password_hash = ? WHERE username = ?", (quick, name))
+        yield server
 
 
 class Postgres:

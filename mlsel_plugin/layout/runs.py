@@ -54,6 +54,11 @@ def make_run(
     )
 
 
+def killed(run: Run, seconds: float = 0) -> Run:
+    """Return the run with the status KILLED, and with this duration."""
+    return run | {"status": "KILLED", "end": run["start"] + int(seconds * 1000)}
+
+
 def parent_of(key: str) -> str:
     """Return the key of the run's parent."""
     return key.rpartition("/")[0] or STUDY_KEY

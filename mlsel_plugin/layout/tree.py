@@ -22,6 +22,7 @@ from mlsel_plugin.layout.runs import (
     clean_params,
     clean_tags,
     key_of,
+    killed,
     make_run,
 )
 from mlsel_plugin.layout.subpages import describe_candidate, describe_fold
@@ -144,10 +145,7 @@ class Tree:
 
     def killed(self) -> list[Run]:
         """Return the open runs, ended as KILLED."""
-        return [
-            run | {"status": "KILLED", "end": run["start"] + int(self.seconds[key] * 1000)}
-            for key, run in self.open.items()
-        ]
+        return [killed(run, self.seconds[key]) for key, run in self.open.items()]
 
     def _count(self, candidate: str, fold: Fold, fits: Sequence[Outcome]) -> float:
         """Add the time of these fits to their fold and candidate, and return it."""

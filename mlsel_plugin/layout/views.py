@@ -109,7 +109,7 @@ def _columns(kind: str, *names: str) -> list[str]:
 
 
 def _width(column: str) -> int:
-    """Return a width in pixels at which the column's name can be read, and a param's number with its exponent."""
+    """Return a width in pixels that shows the column's name, and a param's number with its exponent."""
     kind, _, name = column.partition(".")
     least = 280 if column in WIDE_COLUMNS else 175 if kind == "params" else 100
     return max(least, min(280, 30 + 7 * len(name)))

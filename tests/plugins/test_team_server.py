@@ -2,10 +2,8 @@
 
 import json
 import os
-import sqlite3
 import subprocess
 import uuid
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -14,27 +12,20 @@ import pytest
 import requests
 import sqlalchemy
 from mlflow import MlflowClient
-from werkzeug.security import generate_password_hash
 
 import mlsel_plugin as mlsel
 from mlsel_plugin.plugins.route import MOST_BYTES
 from mlsel_plugin.tracking.bulk import COLUMNS, MOST_RUNS, ROUTE
 from tests.commands import call, finish, launch, write_study
 from tests.estimators import Moody
-from tests.servers import HOST, Proxy, Server, free_port
+from tests.servers import HOST, Proxy, free_port, team_server
 from tests.support import linear_data
 from tests.trees import answer_of, runs_of, tree_of
 
 
 @pytest.fixture(scope="module")
 def team(postgres, tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("team"), postgres.new_database("team"), "mlsel-basic-auth") as server:
-        server.ada, server.bob = server.add_user("ada"), server.add_user("bob")
-        # The server hashes the password at every request, which at the usual cost takes a third of a second.
-        with closing(sqlite3.connect(server.folder / "basic_auth.db")) as users, users:
-            for name, password in (server.ada, server.bob):
-                quick = generate_password_hash(password, "pbkdf2:sha256:1000")
-                users.execute("UPDATE users SET password_hash = ? WHERE username = ?", (quick, name))
+    with team_server(tmp_path_factory.mktemp("team"), postgres) as server:
         server.engine = sqlalchemy.create_engine(server.store)
         yield server
         server.engine.dispose()
