@@ -89,7 +89,8 @@ class Axes:
     def choose(self, thetas: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[str]]:
         """Return the params on which all of these trials can be drawn, and the names that get no axis."""
         rows = [clean_params(theta) | self.extra_params(theta) for theta in thetas]
-        axes, left_out = [], []
+        axes: list[str] = []
+        left_out = []
         for name in names_in(thetas):
             keys = (
                 [clean_key(PREFIX + name)]
