@@ -15,7 +15,7 @@ from mlsel_plugin.errors import Halted, MlselError, StudyFailed
 from mlsel_plugin.execution.executors import ClosableExecutor
 from mlsel_plugin.journal.facts import Ending
 from mlsel_plugin.journal.journal import Journal
-from mlsel_plugin.layout.place import link, url
+from mlsel_plugin.layout.place import is_served, link, url
 from mlsel_plugin.layout.runs import STUDY_KEY, key_of
 from mlsel_plugin.layout.tree import study_failed
 from mlsel_plugin.logs import log_failure
@@ -181,6 +181,10 @@ class _Attempt:
         with explained(uri):
             retry(lambda: self._announce(observer), OPENING_SECONDS)
         self.listener.started(study, place.study, address)
+        if journal.facts.origin:
+            self.listener.note(
+                f"To watch it, {'' if is_served(uri) else 'run `mlsel ui` and '}open {address}"
+            )
         uploader.thread.start()
         done = run_study(study, observer, self.executor, self.setup)
         evidence, summary = (
