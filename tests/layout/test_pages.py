@@ -134,12 +134,12 @@ def test_links_lead_to_every_run_and_to_a_candidates_own(has_views, client, monk
 
 
 def test_a_long_table_is_cut_with_a_word_and_keeps_the_chosen_trial(client):
-    candidates = {"m": Candidate("polynomial", {"degree": [1]}, trials=70)}
+    candidates = {"m": Candidate(Ridge(), {"alpha": list(range(1, 71))})}
     result = mlsel.run(
         X,
         Y,
         candidates=candidates,
-        **QUICK | {"protocol": mlsel.Holdout(), "detail": "trial", "sampler": "random"},
+        **QUICK | {"protocol": mlsel.Holdout(), "detail": "trial"},
     )
     text = by_key(client, result.run_id)["/m/fold-0"].data.tags[DESCRIPTION]
     assert len(text) <= 8000 and text.endswith(CUT) and text.count(CUT) == 1 and "**[trial\xa00]" in text
