@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from mlsel_plugin.record.record import Record
-from mlsel_plugin.report.classification import Confusion, calibration, confusion, roc
+from mlsel_plugin.report.classification import calibration, roc
+from mlsel_plugin.report.confusion import Confusion, confusion
 from mlsel_plugin.report.drawing import Chart
 from mlsel_plugin.report.regression import residual_charts
 
@@ -42,5 +43,6 @@ def diagnostics(record: Record) -> Diagnostics | None:
         confusions, charts = [], [chart for target in targets for chart in residual_charts(*target)]
     else:
         confusions = [confusion(*target) for target in targets]
-        charts = [] if data.classes is None else [roc(rows, data), calibration(rows, data)]
+        reported = record.conclusions.estimates.get("roc_auc")
+        charts = [] if data.classes is None else [roc(rows, data, reported), calibration(rows, data)]
     return Diagnostics(len(rows), rows["row"].nunique(), len(suffixes), len(targets), confusions, charts)

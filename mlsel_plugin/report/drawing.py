@@ -20,12 +20,12 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
 from mlsel_plugin.data.dataset import Rows
-from mlsel_plugin.report.names import abridge
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 TRAINING, VALIDATION, TEST = "#8d97a5", "#0072b2", "#d55e00"
 INK, FAINT = "#1c2430", "#c3cad4"
 PALETTE = (VALIDATION, TEST, "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+MOST_DOTS = 120
 STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "mlsel",
@@ -37,7 +37,7 @@ STYLE = {
     "axes.labelcolor": INK,
     "axes.grid": True,
     "axes.axisbelow": True,
-    "axes.formatter.limits": (-4, 6),
+    "axes.formatter.limits": (-3, 5),
     "axes.formatter.useoffset": False,
     "grid.color": "#edf0f4",
     "xtick.color": "#566070",
@@ -50,14 +50,19 @@ STYLE = {
 _styling = threading.Lock()  # matplotlib's settings are global
 
 
+Key = list[tuple[str, str, str]]  # symbol, colour and meaning
+
+
 @dataclass(frozen=True)
 class Chart:
-    """A picture with its title, note and key. Those are HTML, so that a long name can wrap."""
+    """A picture and the words around it. Those are set as HTML, where a name can wrap in any script."""
 
     title: str
     svg: Markup | None
     note: str = ""
-    key: list[tuple[str, str, str]] = field(default_factory=list)  # symbol, colour and meaning
+    key: Key = field(default_factory=list)
+    x_label: str = ""
+    y_label: str = ""
 
 
 @contextmanager
@@ -68,14 +73,15 @@ def house_style() -> Iterator[None]:
         yield
 
 
-def new_axes(x_label: str, y_label: str) -> Axes:
+def new_axes() -> Axes:
+    """Return the axes of a new chart."""
     # Fixed margins: a layout engine would draw each chart twice.
-    """Return the labelled axes of a new chart."""
-    axes = Figure(figsize=(4.3, 2.9)).add_axes((0.175, 0.165, 0.79, 0.78))
-    axes.set_xlabel(abridge(x_label, 50))
-    axes.set_ylabel(abridge(y_label, 32))
+    axes = Figure(figsize=(3.8, 2.4)).add_axes((0.14, 0.095, 0.81, 0.85))
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_label_coords(0, 0)  # placing a label, even an empty one, measures every tick again
+    axes.yaxis.set_label_coords(0, 0)
+    axes.set_title("", y=1)
     return axes
 
 
@@ -105,7 +111,12 @@ def binned_means(x: ArrayLike, y: ArrayLike, weights: ArrayLike) -> pd.DataFrame
     return sums.div(sums["weight"], axis=0).dropna()
 
 
-def dots(axes: Axes, x: ArrayLike, y: ArrayLike, color: str, most: int = 120, **style: Any) -> None:
+def sample_note(size: int, most: int, things: str) -> str:
+    """Say that only some of the things are drawn, if that is so."""
+    return f"{most:,} of {size:,} {things} are drawn." if size > most else ""
+
+
+def dots(axes: Axes, x: ArrayLike, y: ArrayLike, color: str, most: int = MOST_DOTS, **style: Any) -> None:
     """Draw at most `most` of the points."""
     shown = sampled(np.size(x), most)
     style = {"marker": "o", "alpha": 0.5, **style}

@@ -3,48 +3,48 @@
 from collections import Counter
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
 from mlsel_plugin.data.dataset import Rows
 from mlsel_plugin.record.answer import CandidateResult
 from mlsel_plugin.record.record import Record
+from mlsel_plugin.report import wording
 from mlsel_plugin.report.drawing import spaced
+from mlsel_plugin.report.names import listed
 from mlsel_plugin.splitting.splits import Split
-from mlsel_plugin.text import assignments, shorten
+from mlsel_plugin.text import count
 
-MOST_FOLDS, MOST_PARAMETERS, MOST_STRIPS, STRIP_ROWS = 6, 8, 10, 160
-
-
-@dataclass(frozen=True)
-class Choices:
-    """One parameter's chosen value in the first outer folds, most often in all of them, and in the end."""
-
-    name: str
-    by_fold: list[str]
-    commonest: str
-    final: str
+MOST_FOLDS, MOST_CANDIDATES, MOST_STRIPS, STRIP_ROWS = 20, 8, 10, 160
 
 
-def choices(own: CandidateResult) -> list[Choices]:
-    """Return a row of the table of folds for each of a candidate's parameters."""
-    thetas = [fold.params or {} for fold in own.folds]
-    rows = []
-    for name in list(dict.fromkeys(name for theta in thetas for name in theta))[:MOST_PARAMETERS]:
-        cells = [_cell(theta, name) for theta in thetas]
-        ((value, times),) = Counter(cells).most_common(1)
-        commonest = (
-            f"{'absent' if value == '-' else value} in {times / len(cells):.0%}"
-            if times > 1
-            else "all differ"
-        )
-        rows.append(Choices(name, cells[:MOST_FOLDS], commonest, _cell(own.params or {}, name)))
-    return rows
+def commonest(own: CandidateResult) -> list[str]:
+    """Say, of each parameter whose chosen value recurs, which value the folds chose most often."""
+    times = Counter(wording.theta(dict([item])) for fold in own.folds for item in (fold.params or {}).items())
+    best: dict[str, str] = {}
+    for choice, folds in times.most_common():
+        if folds > 1:
+            best.setdefault(
+                choice.partition("=")[0], f"{choice} in {wording.percent(folds / len(own.folds))}"
+            )
+    return list(best.values())
 
 
-def _cell(theta: dict[str, Any], name: str) -> str:
-    return shorten(assignments({"": theta[name]}).removeprefix("="), 24) if name in theta else "-"
+def design(record: Record) -> list[str]:
+    """Describe the splits for the page's header: the protocol, with its real sizes, and what it respects."""
+    folding, protocol, data = record.folding, record.setup.protocol, record.setup.data
+    parts = [wording.protocol_name(protocol | {"test": 0}).removesuffix(", no test rows")]
+    if protocol["kind"] == "holdout":
+        (split,) = folding.inner[folding.delivering]
+        sizes = [f"{split.n_train:,} training", f"{len(split.held):,} validation"]
+        parts = [f"holdout of {listed(sizes + [f'{len(each.held):,} test' for each in folding.outer])} rows"]
+    elif protocol.get("test"):
+        parts[0] += f" and {count(len(folding.outer[0].held), 'test row')}"
+    if data.groups:
+        parts.append(f"{count(data.groups, 'whole group')}{wording.by_column(data, 'groups')}")
+    if "time" in data.roles:
+        parts.append(f"in time order{wording.by_column(data, 'time')}")
+    return parts
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,12 @@ def splits(record: Record) -> Splits:
     if (declared := record.frame("rows")) is not None:
         role = "time" if "time" in declared else "group"
         order, rows = f"by {role}", np.argsort(declared[role].to_numpy(), kind="stable")
-    loops = [("Splits", "validation", folding.inner[folding.folds[0]])]
-    if folding.outer:
+    inner = folding.inner[folding.folds[0]]
+    loops = [("Validation splits" if inner[1:] else "Validation split", "validation", inner)]
+    if record.setup.protocol["kind"] == "nested":
         loops = [("Outer splits", "test", folding.outer), ("Inner splits of outer split 0", *loops[0][1:])]
+    elif folding.outer:
+        loops.insert(0, ("Test split", "test", folding.outer))
     drawn = [{k: members[k] for k in spaced(len(members), MOST_STRIPS)} for _, _, members in loops]
     # Under leave-one-out, even steps alone could miss the one row that a split holds out.
     shown = np.isin(rows, [split.held[0] for members in drawn for split in members.values()])

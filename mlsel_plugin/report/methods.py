@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from mlsel_plugin.record.record import Record
 from mlsel_plugin.record.summary import CandidateNote, Setup, Summary
 from mlsel_plugin.report import wording
-from mlsel_plugin.report.names import abridge, listed
+from mlsel_plugin.report.names import listed
+from mlsel_plugin.splitting.splits import Split
 from mlsel_plugin.stats.folds import over_resamples
 from mlsel_plugin.text import count, number, shorten
 
@@ -17,17 +19,20 @@ RULES = {
     "one_se": "the simplest setting whose {score} was within one standard error of the best",
 }
 FINAL_MODELS = {
-    "refit": "That setting was refitted on its search's training and validation rows together.",
-    "best_fold": "Of that setting's fitted models, the one with the best validation score was kept.",
-    "average": "That setting's models from the search's splits were averaged.",
+    "refit": "We refitted {model} on the training and validation rows together.",
+    "best_fold": "Of the fitted models of {model}, we kept the one with the best validation score.",
+    "average": "We averaged the fitted models of {model} over the validation splits.",
 }
 LIBRARIES = {"python": "Python", "mlflow": "MLflow", "optuna": "Optuna", "numpy": "NumPy", "scipy": "SciPy"}
 
 
-def methods(summary: Summary) -> list[str]:
-    """The paragraph's sentences."""
-    parts = (_data, _protocol, _searches, _choice, _estimate, _checks, _software)
-    return [sentence for part in parts for sentence in part(summary)]
+def methods(record: Record) -> list[str]:
+    """Return the paragraph's sentences. Sizes and counts are those that the study had, not those asked for."""
+    summary = record.summary
+    return [
+        *_data(summary), *_protocol(record), *_candidates(summary), *_trials(record), *_choice(summary),
+        *_estimate(summary), *_checks(summary), *_software(summary),
+    ]  # fmt: skip
 
 
 def _data(summary: Summary) -> Iterator[str]:
@@ -42,34 +47,42 @@ def _data(summary: Summary) -> Iterator[str]:
         yield "Sample weights were used in fitting and in every score."
 
 
-def _protocol(summary: Summary) -> Iterator[str]:
-    setup, protocol = summary.setup, summary.setup.protocol
+def _protocol(record: Record) -> Iterator[str]:
+    setup, protocol, folding, data = record.setup, record.setup.protocol, record.folding, record.setup.data
     repeats = f", repeated {protocol['repeats']} times" if protocol.get("repeats", 1) > 1 else ""
     if protocol["kind"] == "nested":
         outer, inner = _scheme(setup, protocol["outer"]), _scheme(setup, protocol["inner"])
         yield (
-            f"We used nested cross-validation. The outer loop used {outer}{repeats}. "
-            f"On each outer training set, the inner loop used {inner}."
+            f"We used nested cross-validation. The outer loop used {outer}{repeats}, with "
+            f"{_sizes(folding.outer, 'test')}. On each outer training set, the inner loop used {inner}."
         )
     else:
-        if protocol["test"]:
-            yield f"Of all rows, we set aside {_share(setup, protocol['test'])} as a test set."
+        splits, rest = folding.inner[folding.delivering], data.rows
+        for test in folding.outer:
+            yield f"We set aside {_share(setup, test, data.rows)} as a test set."
+            rest = test.n_train
         if protocol["kind"] == "holdout":
-            others = "Of the other rows, we" if protocol["test"] else "We"
-            share = _share(setup, protocol["validation"] / (1 - protocol["test"]))
-            yield f"{others} held out {share} for validation, and trained on the rest."
+            opening = f"Of the {rest:,} rows that remained, we" if folding.outer else "We"
+            share = _share(setup, splits[0], rest)
+            yield f"{opening} held out {share} for validation, and trained on {splits[0].n_train:,}."
         else:
-            rest = " on the remaining rows" if protocol["test"] else ""
-            yield f"Models were cross-validated{rest} with {_scheme(setup, protocol['folds'])}{repeats}."
-    if setup.data.groups:
-        yield f'No group (by "{setup.data.roles["groups"]}") had rows on both sides of a split.'
-    if "time" in setup.data.roles:
-        schemes = [protocol[key] for key in ("outer", "inner", "folds") if key in protocol]
-        has_gap = protocol["gap"] and all(
-            isinstance(scheme, int) for scheme in schemes
-        )  # splitters ignore it
-        gap = f", with a gap of {count(protocol['gap'], 'time')}" if has_gap else ""
-        yield f'Training rows always preceded held-out rows (by "{setup.data.roles["time"]}"){gap}.'
+            where = f" on the remaining {rest:,} rows" if folding.outer else ""
+            scheme = _scheme(setup, protocol["folds"])
+            yield f"Models were cross-validated{where} by {scheme}{repeats}, with {_sizes(splits, 'validation')}."
+    if data.groups:
+        yield f"No group{wording.by_column(data, 'groups')} had rows on both sides of a split."
+    if "time" in data.roles:
+        gap = f", with a gap of {count(protocol['gap'], 'time')}" if protocol["gap"] else ""
+        yield f"Training rows always preceded held-out rows in time{wording.by_column(data, 'time')}{gap}."
+
+
+def _span(sizes: list[int], noun: str) -> str:
+    least, most = min(sizes), max(sizes)
+    return count(most, noun) if least == most else f"{least:,} to {count(most, noun)}"
+
+
+def _sizes(splits: list[Split], part: str) -> str:
+    return f"{_span([len(split.held) for split in splits], f'{part} row')}{' in each' if splits[1:] else ''}"
 
 
 def _stratified(setup: Setup) -> str:
@@ -88,49 +101,64 @@ def _scheme(setup: Setup, scheme: Any) -> str:
     return f"{scheme} shuffled folds{' of whole groups' if setup.data.groups else ''}{_stratified(setup)}"
 
 
-def _share(setup: Setup, fraction: float) -> str:
-    share = f"{100 * fraction:.3g}%"
+def _share(setup: Setup, split: Split, among: int) -> str:
+    share = f"{count(len(split.held), 'row')} ({100 * len(split.held) / among:.3g}%)"
     if "time" in setup.data.roles:
         return f"the latest {share}"
-    return f"a random {share}{' in whole groups' if setup.data.groups else ''}{_stratified(setup)}"
+    return f"{share} at random{' in whole groups' if setup.data.groups else ''}{_stratified(setup)}"
 
 
-def _searches(summary: Summary) -> Iterator[str]:
+def _candidates(summary: Summary) -> Iterator[str]:
     notes = summary.setup.candidates
-    longest: dict[str, int] = {}
+    trials: dict[str, list[int]] = {name: [] for name in notes}
     for search in summary.searches:
-        longest[search.candidate] = max(search.trials, longest.get(search.candidate, 0))
-    described = [f"{abridge(name)} ({_search(note, longest[name])})" for name, note in notes.items()]
+        trials[search.candidate].append(search.trials)
+    described = [f"{name} ({_search(note, trials[name])})" for name, note in notes.items()]
     opening = f"We compared {len(notes)} candidates:" if len(notes) > 1 else "The one candidate was"
     yield f"{opening} {listed(described)}."
     if prepared := [name for name, note in notes.items() if note.preprocess == "auto"]:
         yield f"Preprocessing for {listed(prepared)} was learned from each fit's training rows alone."
     if stopping := [name for name, note in notes.items() if note.early_stopping]:
         yield f"Early stopping for {listed(stopping)} used a part of each fit's training rows."
-    if pruner := summary.setup.settings["pruner"]:
-        yield f"Unpromising trials could be stopped between splits by {pruner}."
-    if failed := [name for name, own in summary.conclusions.candidates.items() if not own.estimate]:
-        yield f"Because fits failed, there is no estimate for {listed(failed)}."
 
 
-def _search(note: CandidateNote, trials: int) -> str:
-    if note.space == [{}]:
+def _search(note: CandidateNote, trials: list[int]) -> str:
+    if not wording.is_tuned(note):
         return "not tuned"
-    return f"{count(trials, 'trial')} by {SAMPLERS.get(note.sampler, note.sampler)}"
+    return f"{_span(trials, 'trial')} by {SAMPLERS.get(note.sampler, note.sampler)}"
+
+
+def _trials(record: Record) -> Iterator[str]:
+    trials = record.trials
+    if pruner := record.setup.settings["pruner"]:
+        pruned = (trials["status"] == "pruned").sum()
+        yield f"{pruner} could stop unpromising trials between splits, and stopped {pruned:,} of {len(trials):,}."
+    if failed := trials.loc[trials["status"] == "failed", "candidate"].value_counts(sort=False).to_dict():
+        whose = listed([f"{times:,} of {name}" for name, times in failed.items()])
+        yield f"Of all {count(len(trials), 'trial')}, {sum(failed.values()):,} failed and could not be chosen: {whose}."
+    if lost := [name for name, own in record.conclusions.candidates.items() if not own.estimate]:
+        yield f"Because fits failed, there is no estimate for {listed(lost)}."
 
 
 def _choice(summary: Summary) -> Iterator[str]:
     found, setup = summary.conclusions, summary.setup
     mean = "" if setup.protocol["kind"] == "holdout" else "mean "
-    rule = RULES[setup.settings["rule"]].format(score=f"{mean}validation {wording.metric_name(found.metric)}")
-    yield f"Each search chose {rule}. {FINAL_MODELS[setup.settings['final']]}"
-    by_test = setup.protocol.get("select") == "outer"
+    score = f"{mean}validation {wording.metric_name(found.metric)}"
+    is_tuned = any(map(wording.is_tuned, setup.candidates.values()))
+    if is_tuned:
+        yield f"Each search chose {RULES[setup.settings['rule']].format(score=score)}."
+    yield FINAL_MODELS[setup.settings["final"]].format(
+        model="the chosen setting" if is_tuned else "each candidate"
+    )
     if len(setup.candidates) > 1:
-        score = "their mean test score" if by_test else "the validation score of their chosen setting"
-        yield f"Candidates were ranked by {score}."
-    selected = shorten(wording.choice(abridge(found.selected.candidate), found.selected.params), 400)
-    if found.tested and len(summary.assessment.winners) > 1:
-        yield f"The search was run once more on all rows, and the delivered model is {selected}."
+        ranking = "mean test score" if setup.protocol.get("select") == "outer" else score
+        yield f"Candidates were ranked by their {ranking}."
+    selected = found.selected.candidate
+    selected += f" ({wording.theta(found.selected.params)})" if found.selected.params else ""
+    if any(warning.code == "no_model" for warning in found.warnings):
+        yield f"The selected model was {selected}, but it could not be fitted on all rows."
+    elif found.tested and len(summary.assessment.winners) > 1:
+        yield f"This was done once more on all rows, and the delivered model is {selected}."
     else:
         yield f"The selected model was {selected}."
 
@@ -143,7 +171,7 @@ def _estimate(summary: Summary) -> Iterator[str]:
     if splits == 1:
         yield f"The {score} was {value}."
     elif found.tested and summary.setup.protocol["select"] == "inner":
-        yield f"Over the {splits:,} outer splits, each split's chosen model had a mean {score} of {value}."
+        yield f"Over the {splits:,} outer splits, each split's model had a mean {score} of {value}."
     else:
         yield f"Over the {splits:,} splits, its mean {score} was {value}."
     if found.estimate.optimistic:
@@ -151,7 +179,11 @@ def _estimate(summary: Summary) -> Iterator[str]:
     else:
         yield wording.meaning(summary)
     if span:
-        caveat = "; it is approximate, as the rows are ordered in time" if found.estimate.approximate else ""
+        caveat = (
+            "; it is approximate, as rows in time order are not independent"
+            if found.estimate.approximate
+            else ""
+        )
         yield f"The interval is {_interval_method(summary)}{caveat}."
 
 

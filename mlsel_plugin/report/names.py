@@ -1,19 +1,99 @@
-"""The user's names, cut to a size that a page can hold."""
+"""The user's names on a page: whole where they fit, always distinct, and never reordering their sentence."""
 
-from mlsel_plugin.text import printable
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from os.path import commonprefix
+from unicodedata import east_asian_width
 
-MOST_LISTED = 12
+from markupsafe import Markup, escape
+
+from mlsel_plugin.record.record import Record
+from mlsel_plugin.text import printable, shorten
+
+LONGEST_NAME, LONGEST_TEXT, MOST_LISTED = 120, 2000, 12
+KEPT = 30  # characters of a longer name: at its start, at its end, and where it first differs from the others
+
+_RTL = "\u0590-\u08ff\u200f\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff"
+_RTL_LETTER = re.compile(f"[{_RTL}]")
+_RTL_QUOTE = rf'(?<=")(?<![^\s(]")(?=[^"]*[{_RTL}])[^"]+(?=")'
+_RTL_WORDS = rf"[{_RTL}](?:[{_RTL}\d _-]*[{_RTL}\d])?"
+_UNSEEN_SPACE = re.compile(r"^\s|\s$|\s(?=\s)|[\t\n]")
 
 
-def abridge(name: object, length: int = 60) -> str:
-    """Put a name on one line, and cut it in the middle. Long names often differ only at their ends."""
-    text, tail = " ".join(printable(str(name)).split()), length // 3
-    return text if len(text) <= length else f"{text[: length - tail - 1]}…{text[-tail:]}"
+class Names:
+    """Writes the names of one page as HTML, alone or inside a sentence."""
+
+    def __init__(self, names: Iterable[object] = ()) -> None:
+        self.labels = _labels({str(name) for name in names})
+        special = [name for name in self.labels if len(name) > LONGEST_NAME or is_right_to_left(name)]
+        known = [rf"(?<!\w){re.escape(name)}(?!\w)" for name in sorted(special, key=len, reverse=True)]
+        self.pattern = re.compile(f"({'|'.join([_RTL_QUOTE, *known, _RTL_WORDS])})")
+
+    def label(self, name: object) -> str:
+        """Return a name as plain text."""
+        return self.labels.get(str(name)) or _label(str(name))
+
+    def html(self, name: object) -> Markup:
+        """Return a name as HTML. One that is written right to left is isolated from its neighbours."""
+        label = self.label(name)
+        return Markup("<bdi>{}</bdi>").format(label) if is_right_to_left(label) else escape(label)
+
+    def sentence(self, text: str) -> Markup:
+        """Return a text as HTML, with each name in it as `html` gives it."""
+        if text.isascii() and len(text) <= LONGEST_NAME:
+            return escape(printable(text))
+        return Markup().join(
+            self.html(part) if place % 2 else printable(shorten(part, LONGEST_TEXT))
+            for place, part in enumerate(self.pattern.split(text))
+        )
+
+
+def names_in(record: Record) -> Iterator[object]:
+    """Yield the texts of a study that its user chose."""
+    setup = record.setup
+    yield from (record.summary.name, *setup.candidates, *(metric.name for metric in setup.metrics))
+    yield from (*setup.data.roles.values(), *(setup.data.classes or ()))
+    yield from (column["name"] for column in setup.data.columns)
+    yield from (group for group in record.summary.assessment.groups if group is not None)
+    for column in record.trials.filter(regex="^param_"):
+        yield column.removeprefix("param_")
+        yield from {value for value in record.trials[column] if isinstance(value, str)}
+
+
+def is_right_to_left(text: str) -> bool:
+    """Return whether a text has a letter of a script such as Arabic or Hebrew."""
+    return _RTL_LETTER.search(text) is not None
+
+
+def width(text: str) -> int:
+    """Return the room that a text takes, in Latin letters."""
+    return sum(2 if east_asian_width(letter) in "WF" else 1 for letter in text)
 
 
 def listed(items: list[str]) -> str:
     """Join items as a sentence lists them."""
     if len(items) > MOST_LISTED:
         items = [*items[: MOST_LISTED - 1], f"{len(items) - MOST_LISTED + 1} others"]
-    *first, last = (abridge(item, 150) for item in items)
+    *first, last = items
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def _labels(names: set[str]) -> dict[str, str]:
+    """Return a label for each name. Those that would still look the same are numbered."""
+    ordered, labels, seen = sorted(names), {}, Counter[str]()
+    for place, name in enumerate(ordered):
+        neighbours = ordered[max(place - 1, 0) : place] + ordered[place + 1 : place + 2]
+        label = _label(name, neighbours)
+        seen[label] += 1
+        labels[name] = label if seen[label] == 1 else f"{label} ({seen[label]})"
+    return labels
+
+
+def _label(name: str, neighbours: Iterable[str] = ()) -> str:
+    if len(name) > LONGEST_NAME:
+        shared = max((len(commonprefix([name, other])) for other in neighbours), default=0)
+        start = min(max(KEPT, shared - KEPT // 2), len(name) - 2 * KEPT)
+        before, after = "…" if start > KEPT else "", "…" if start < len(name) - 2 * KEPT else ""
+        name = f"{name[:KEPT]}{before}{name[start : start + KEPT]}{after}{name[-KEPT:]}"
+    return _UNSEEN_SPACE.sub("␣", printable(name)) or '""'

@@ -1,6 +1,7 @@
 """Training, validation and test scores against a candidate's complexity."""
 
 import json
+import string
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,12 +12,13 @@ from matplotlib.axes import Axes
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.record.summary import CandidateNote
 from mlsel_plugin.report import drawing
-from mlsel_plugin.report.drawing import FAINT, INK, TEST, TRAINING, VALIDATION, Chart
-from mlsel_plugin.report.names import abridge
+from mlsel_plugin.report.drawing import FAINT, INK, TEST, TRAINING, VALIDATION, Chart, Key
+from mlsel_plugin.report.names import is_right_to_left, width
 from mlsel_plugin.report.scores import delivering_fold, frame_scores
 from mlsel_plugin.report.wording import metric_name
 
 MOST_STEPS, MOST_TICKS, MOST_DOTS, MOST_FOLD_MARKS = 20, 7, 80, 25
+AXIS_WIDTH = 36  # in letters
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,31 @@ class Scale:
             return np.nan
         return float(self.levels[str(theta[self.name])] if self.levels else theta[self.name])
 
-    def axes(self, places: Any, y_label: str) -> Axes:
-        hint = "  (more complex →)" if self.direction else ""
-        axes = drawing.new_axes(abridge(self.name, 30) + hint, y_label)
+    @property
+    def label(self) -> str:
+        return f"{self.name} (more complex →)" if self.direction else self.name
+
+    @property
+    def ticks(self) -> dict[int, str]:
+        """The levels that the axis names, by their places."""
+        texts = list(self.levels)
+        return {k: texts[k] for k in drawing.spaced(len(texts), MOST_TICKS)}
+
+    @property
+    def key(self) -> Key:
+        """The letters that stand for the levels, if one of those would not fit under the axis."""
+        texts = self.ticks.values()
+        if all(
+            width(t) <= AXIS_WIDTH / len(texts) and t.isprintable() and not is_right_to_left(t) for t in texts
+        ):
+            return []
+        return [(letter, INK, text) for letter, text in zip(string.ascii_uppercase, texts, strict=False)]
+
+    def axes(self, places: pd.Series) -> Axes:
+        axes = drawing.new_axes()
         if self.levels:
-            shown, texts = drawing.spaced(len(self.levels), MOST_TICKS), list(self.levels)
-            axes.set_xticks(shown, [abridge(texts[k], 42 // len(shown)) for k in shown])
+            axes.set_xticks(list(self.ticks), [letter for letter, _, _ in self.key] or self.ticks.values())
+            axes.set_xlim(-0.4, len(self.levels) - 0.6)
         elif places.min() > 0 and places.max() >= 100 * places.min():
             drawing.logarithmic(axes)
         elif (places % 1 == 0).all():
@@ -82,13 +103,14 @@ def overfitting_curve(record: Record, candidate: str) -> Chart | None:
     if search.empty:
         return None
     found = record.conclusions
-    axes = scale.axes(trials["x"].dropna(), metric_name(found.metric))
+    axes = scale.axes(trials["x"].dropna())
     ranked = search.sort_values("validation", ascending=not found.greater_is_better, kind="stable")
     # A line through scattered trials would show the other parameters' noise as if it were this one's effect.
     is_alone = sum(len(own) > 1 for own in _values(search).values()) == 1
     joined = is_alone or search["x"].nunique() <= min(MOST_STEPS, len(search) / 2)
     line = ranked.drop_duplicates("x").sort_values("x") if joined else ranked[:0]
     rest = search.drop(line.index)
+    sample = drawing.sample_note(len(rest), MOST_DOTS, "other θ" if joined else "θ")
     rest = rest.iloc[drawing.sampled(len(rest), MOST_DOTS)]
     if not joined:
         axes.vlines(rest["x"], rest["train"], rest["validation"], color=FAINT, linewidth=1, zorder=1)
@@ -106,8 +128,9 @@ def overfitting_curve(record: Record, candidate: str) -> Chart | None:
     else:
         drawing.ring(axes, x, validation)
         key.append(("○", INK, "chosen"))
-    notes.append(frame_scores(axes, found, validation))
-    return Chart(candidate, drawing.to_svg(axes, f"overfitting/{candidate}"), " ".join(notes).strip(), key)
+    notes += [sample, frame_scores(axes, found, validation)]
+    svg, note = drawing.to_svg(axes, f"overfitting/{candidate}"), " ".join(filter(None, notes))
+    return Chart(candidate, svg, note, scale.key + key, scale.label, metric_name(found.metric))
 
 
 def _tests(
@@ -132,6 +155,8 @@ def _tests(
     drawing.dots(
         axes, points["x"], points["test"], TEST, marker="D", alpha=alpha, markersize=size, zorder=1.5
     )
+    if len(points) > drawing.MOST_DOTS:
+        meaning += f", {drawing.MOST_DOTS} of {len(points):,}"
     return meaning if len(points) else None
 
 

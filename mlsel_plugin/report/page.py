@@ -1,30 +1,31 @@
 """The report: one HTML file that needs nothing else."""
 
 from functools import cache
-from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
+from markupsafe import Markup, escape
 
 from mlsel_plugin import text
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.report import drawing, folds, wording
 from mlsel_plugin.report.diagnostics import diagnostics
 from mlsel_plugin.report.methods import methods
-from mlsel_plugin.report.names import abridge
+from mlsel_plugin.report.names import Names, listed, names_in, width
 from mlsel_plugin.report.overfitting import overfitting_curve
 from mlsel_plugin.report.progress import progress, trial_counts
 from mlsel_plugin.report.regression import fitted_curve
-from mlsel_plugin.report.standings import Standings
+from mlsel_plugin.report.standings import Ruler, Standings
 
-MOST_DRAWN, LONGEST_TEXT = 8, 2000
+MOST_DRAWN = 8
 
 
 def render(record: Record) -> str:
     """Return the report. Every list and picture has a limit, so the page does not grow with the study."""
     record = record.shared()  # the page goes wherever the record goes
     standings = Standings.of(record.conclusions)
-    drawn = standings.names[:MOST_DRAWN]
+    tuned = [name for name in standings.order if wording.is_tuned(record.setup.candidates[name])]
+    drawn = tuned[:MOST_DRAWN]
     with drawing.house_style():
         pictures = {
             "curves": {name: overfitting_curve(record, name) for name in drawn},
@@ -35,25 +36,28 @@ def render(record: Record) -> str:
     page = templates().get_template("page.html")
     return page.render(
         pictures,
+        names=Names(names_in(record)),
         summary=record.summary,
         found=record.conclusions,
         setup=record.setup,
         standings=standings,
+        tuned=tuned,
         drawn=drawn,
         trial_counts=trial_counts(record),
+        design=folds.design(record),
         splits=folds.splits(record),
-        methods=methods(record.summary),
+        methods=methods(record),
     )
 
 
 @cache
 def templates() -> Environment:
-    """Return the templates of the study's and the evaluation's reports."""
+    """Return the templates of the study's and the evaluation's reports. Each page needs its `names`."""
     environment = Environment(
         loader=PackageLoader("mlsel_plugin.report"),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=_harmless,
+        finalize=_sentence,
         trim_blocks=True,
         lstrip_blocks=True,
     )
@@ -61,18 +65,28 @@ def templates() -> Environment:
         "number": text.number,
         "counted": text.count,
         "shorten": text.shorten,
-        "assignments": text.assignments,
-        "name": abridge,
+        "theta": wording.theta,
+        "percent": wording.percent,
+        "listed": listed,
+        "width": width,
+        "name": pass_context(lambda context, name: context["names"].html(name)),
+        "plain": pass_context(lambda context, name: escape(context["names"].label(name))),
         "thousands": "{:,}".format,
         "rows": lambda weight: f"{weight:,.1f}".removesuffix(".0"),
-        "percent": "{:.0%}".format,
     }
-    environment.globals |= {"wording": wording, "folds": folds, "drawing": drawing}
+    environment.globals |= {
+        "wording": wording,
+        "folds": folds,
+        "drawing": drawing,
+        "Names": Names,
+        "Ruler": Ruler,
+    }
     return environment
 
 
-def _harmless(value: Any) -> Any:
-    """Shorten the user's text, and spell out control characters that could reorder the page."""
+@pass_context
+def _sentence(context: Context, value: object) -> object:
+    """Pass each text that a template writes through `Names`, since any may quote the user."""
     if isinstance(value, str) and not isinstance(value, Markup):
-        return text.printable(text.shorten(value, LONGEST_TEXT))
+        return context["names"].sentence(value)
     return value

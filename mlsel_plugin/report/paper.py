@@ -13,7 +13,7 @@ from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.report import wording
 from mlsel_plugin.report.markup import TextTable
 from mlsel_plugin.report.standings import ranked, ranked_pairs
-from mlsel_plugin.text import assignments, count, number, printable
+from mlsel_plugin.text import count, number, printable
 
 FORMATS = ("csv", "markdown", "latex")
 ENDS = {"": "value", "_low": "low", "_high": "high"}
@@ -63,7 +63,7 @@ def _candidates(summary: Summary) -> Table:
             },
             "status": status,
             "optimistic": any(score.optimistic for score in estimates.values()),
-            "params": assignments(found.candidates[name].params or {}) if is_candidate else "",
+            "params": wording.theta(found.candidates[name].params) if is_candidate else "",
         })  # fmt: skip
         shown = (
             f"{name} ({status})" if status in ("selected", "failed") and len(found.candidates) > 1 else name

@@ -16,7 +16,7 @@ from mlsel_plugin.report.drawing import FAINT, INK, TEST, VALIDATION, Chart
 from mlsel_plugin.report.scores import delivering_fold, frame_scores
 from mlsel_plugin.report.wording import metric_name
 
-MOST_FOLDS, MOST_PARAMETERS = 10, 6
+MOST_FOLDS, MOST_PARAMETERS, MOST_MARKS = 10, 6, 60
 FEWEST_TRIALS, MOST_TRIALS = 6, 1000  # for importances
 TOP_TRIALS = 5  # the least that Optuna advises for PED-ANOVA
 UNSCORED = (("pruned", "|", "|", INK), ("failed", "x", "\u00d7", TEST))
@@ -37,33 +37,39 @@ def progress(record: Record, candidate: str) -> Progress | None:
     search = trials[trials["fold"] == fold]
     if len(search) < 2 or not search["chosen"].any():
         return None
-    axes = drawing.new_axes("trial", f"validation {metric_name(found.metric)}")
+    axes = drawing.new_axes()
     axes.locator_params("x", integer=True)
     complete = search[search["status"] == "complete"]
     key = [("●", VALIDATION, "trial"), ("━", VALIDATION, "best so far")]
-    others = [other for other in trials["fold"].unique() if other != fold][:MOST_FOLDS]
-    for other in others:
+    others = [other for other in trials["fold"].unique() if other != fold]
+    for other in others[:MOST_FOLDS]:
         _best_so_far(axes, trials[trials["fold"] == other], found.greater_is_better, FAINT, 1)
     if others:
-        key.append(("━", FAINT, "in outer folds"))
+        some = f"{MOST_FOLDS} of {len(others):,} " if others[MOST_FOLDS:] else ""
+        key.append(("━", FAINT, f"in {some}outer folds"))
     _best_so_far(axes, search, found.greater_is_better, VALIDATION, 1.8)
     drawing.dots(axes, complete["trial"], complete["validation"], VALIDATION)
     (chosen,) = search[search["chosen"]].itertuples()
     drawing.ring(axes, chosen.trial, chosen.validation)
     key.append(("○", INK, "chosen"))
-    note = frame_scores(axes, found, chosen.validation)
+    notes = [
+        frame_scores(axes, found, chosen.validation),
+        drawing.sample_note(len(complete), drawing.MOST_DOTS, "complete trials"),
+    ]
     for status, marker, symbol, color in UNSCORED:
         if len(numbers := search["trial"][search["status"] == status]):
             _above_chart(axes, numbers, marker, color)
             key.append((symbol, color, status))
-    chart = Chart(candidate, drawing.to_svg(axes, f"progress/{candidate}"), note, key)
+            notes.append(drawing.sample_note(len(numbers), MOST_MARKS, f"{status} trials"))
+    svg, note = drawing.to_svg(axes, f"progress/{candidate}"), " ".join(filter(None, notes))
+    chart = Chart(candidate, svg, note, key, "trial", f"validation {metric_name(found.metric)}")
     return Progress(chart, importances(record, candidate, complete))
 
 
 def _above_chart(axes: Axes, trials: pd.DataFrame, marker: str, color: str) -> None:
     """Mark, above the chart, the trials that have no score to compare."""
     drawing.dots(
-        axes, trials, np.full(len(trials), 1.03), color, most=60, marker=marker, alpha=1, markersize=5,
+        axes, trials, np.full(len(trials), 1.03), color, most=MOST_MARKS, marker=marker, alpha=1, markersize=5,
         markeredgewidth=1.2, transform=axes.get_xaxis_transform(), clip_on=False,
     )  # fmt: skip
 
@@ -96,8 +102,14 @@ def importances(record: Record, candidate: str, complete: pd.DataFrame) -> list[
         )
     if (total := sum(weights.values())) < 1e-12:
         return []
-    ranked = sorted(weights.items(), key=lambda item: (-item[1], item[0]))[:MOST_PARAMETERS]
-    return [("branch of the space" if name == BRANCH else name, weight / total) for name, weight in ranked]
+    shares = [
+        ("branch of the space" if name == BRANCH else name, own / total) for name, own in weights.items()
+    ]
+    shares.sort(key=lambda item: (-item[1], item[0]))
+    if len(shares) > MOST_PARAMETERS:
+        rest = shares[MOST_PARAMETERS - 1 :]
+        shares[MOST_PARAMETERS - 1 :] = [(f"{len(rest)} others", sum(share for _, share in rest))]
+    return shares
 
 
 def trial_counts(record: Record) -> dict[str, dict[str, int]]:

@@ -21,12 +21,12 @@ def residual_charts(actual: pd.Series, predicted: pd.Series, weights: pd.Series,
     shown = np.union1d(drawing.sampled(len(y), MOST_ROWS), np.argsort(np.abs(residuals))[-EXTREME_ROWS:])
     sample = f" {len(shown):,} of {len(y):,} are drawn, the worst among them." if len(shown) < len(y) else ""
 
-    fit = drawing.new_axes("predicted", "actual")
+    fit = drawing.new_axes()
     drawing.dots(fit, prediction[shown], y[shown], VALIDATION, most=len(shown), alpha=0.4)
     ends = [prediction.min(), prediction.max()]
     fit.plot(ends, ends, color=INK, linewidth=1, linestyle="--")
 
-    spread = drawing.new_axes("predicted", "actual - predicted")
+    spread = drawing.new_axes()
     drawing.dots(spread, prediction[shown], residuals[shown], VALIDATION, most=len(shown), alpha=0.4)
     spread.axhline(0, color=INK, linewidth=1, linestyle="--")
     means = drawing.binned_means(prediction, residuals, weights)
@@ -36,6 +36,8 @@ def residual_charts(actual: pd.Series, predicted: pd.Series, weights: pd.Series,
             f"Actual against predicted: {target}",
             drawing.to_svg(fit, f"fit/{target}"),
             f"Perfect predictions would lie on the dashed line.{sample}",
+            x_label="predicted",
+            y_label="actual",
         ),
         Chart(
             f"Residuals: {target}",
@@ -43,6 +45,8 @@ def residual_charts(actual: pd.Series, predicted: pd.Series, weights: pd.Series,
             f"Mean {number(mean)}, standard deviation {number(deviation)}. A bend means a "
             "missed pattern, and a funnel uneven noise.",
             [("━", TEST, "local mean")],
+            x_label="predicted",
+            y_label="actual minus predicted",
         ),
     ]
 
@@ -53,7 +57,7 @@ def fitted_curve(record: Record) -> Chart | None:
         return None
     data = record.setup.data
     rows, model = (curve[curve["kind"] == kind] for kind in ("row", "model"))
-    axes = drawing.new_axes(data.columns[0]["name"] if data.columns else "x", data.roles["y"])
+    axes = drawing.new_axes()
     drawing.dots(axes, rows["x"], rows["y"], TRAINING, most=MOST_ROWS)
     low, high = axes.get_ylim()
     axes.plot(model["x"], model["y"], color=VALIDATION, linewidth=2)
@@ -63,4 +67,7 @@ def fitted_curve(record: Record) -> Chart | None:
         ("●", TRAINING, "rows" if data.rows <= MOST_ROWS else f"{MOST_ROWS} of {data.rows:,} rows"),
         ("━", VALIDATION, "the delivered model"),
     ]
-    return Chart(record.conclusions.selected.candidate, drawing.to_svg(axes, "curve"), key=key)
+    feature = str(data.columns[0]["name"]) if data.columns else "x"
+    note = "The curve runs off the chart." if not model["y"].between(*axes.get_ylim()).all() else ""
+    svg = drawing.to_svg(axes, "curve")
+    return Chart(record.conclusions.selected.candidate, svg, note, key, feature, data.roles["y"])

@@ -1,15 +1,17 @@
 """The candidates' estimates and their paired differences, as rows with intervals on one scale."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from statistics import median_low
 from typing import Self
 
-from mlsel_plugin.record.answer import Conclusions, Estimate
-from mlsel_plugin.report.names import abridge
+from mlsel_plugin.record.answer import Conclusions
 from mlsel_plugin.report.wording import verdict
 from mlsel_plugin.stats.comparisons import Comparison
 
-MOST_CANDIDATES, MOST_PAIRS, CLOSEST_RIVALS = 40, 4, 2
+MOST_CANDIDATES, MOST_PAIRS, FEW_PAIRS, CLOSEST_RIVALS = 40, 66, 6, 2
+FARTHEST = 8  # times as far from the anchor as a typical row reaches
 
 
 @dataclass(frozen=True)
@@ -18,44 +20,86 @@ class Ruler:
 
     low: float
     high: float
+    is_cut: bool = False  # whether some values lie outside
 
     @classmethod
     def over(cls, values: Iterable[float | None]) -> Self:
-        known = [value for value in values if value is not None] or [0.0]
+        """Return the ruler that holds all the values."""
+        known = _finite(values) or [0.0]
         return cls(min(known), max(known))
+
+    @classmethod
+    def around(cls, anchor: float, rows: Iterable[Iterable[float | None]]) -> Self:
+        """Return the ruler for rows of values, without the few that are so far out as to flatten the rest."""
+        known = [_finite(row) for row in rows]
+        reaches = [max((abs(value - anchor) for value in row), default=0) for row in known]
+        limit = FARTHEST * median_low([reach for reach in reaches if reach] or [0])
+        near = [anchor, *(value for row in known for value in row if abs(value - anchor) <= limit)]
+        low, high = min(near), max(near)
+        if max(reaches, default=0) <= limit:
+            return cls(low, high)
+        room = (high - low) / 10  # for the arrows
+        below, above = (any(side * (v - anchor) > limit for row in known for v in row) for side in (-1, 1))
+        return cls(low - room * below, high + room * above, is_cut=True)
+
+    @classmethod
+    def around_zero(cls, pairs: Iterable[Comparison]) -> Self:
+        """Return the ruler for paired differences."""
+        return cls.around(0, ((pair.low, pair.difference, pair.high) for pair in pairs))
 
     def __call__(self, value: float) -> str:
         share = (value - self.low) / (self.high - self.low) if self.high > self.low else 0.5
-        return f"{3 + 94 * share:.1f}%"
+        return f"{4 + 92 * min(max(share, 0), 1):.1f}%"
+
+    @property
+    def ticks(self) -> dict[float, str]:
+        """Two to four round values with their labels. Long labels leave room for only two."""
+        if not (span := self.high - self.low):
+            return {}
+        unit = 10 ** math.floor(math.log10(span / 4))
+        step = next(unit * size for size in (1, 2, 5, 10) if span / (unit * size) < 4)
+        values = [k * step for k in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
+        labels = {value: f"{value:,.8g}" for value in values}
+        if max(map(len, labels.values())) > 6:
+            return {value: labels[value] for value in (values[0], values[-1])}
+        return labels
+
+
+def _finite(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None and math.isfinite(value)]
 
 
 @dataclass(frozen=True)
 class Standings:
     """The candidates in order, the pairs to show, and the scales to draw them on."""
 
-    names: list[str]  # the selected candidate, then the others from the best down
-    pairs: list[Comparison]
+    order: list[str]
+    names: list[str]  # the first of them, which the page has room for
+    beaten_by: dict[str, str]  # for each candidate that is ruled out, the highest ranked that beats it
+    pairs: list[Comparison]  # all where there are few, and else the selected candidate's
+    other_pairs: list[Comparison]
     verdicts: list[str]
     estimate_ruler: Ruler
     difference_ruler: Ruler
 
     @classmethod
     def of(cls, found: Conclusions) -> Self:
-        names = ranked(found)[:MOST_CANDIDATES]
-        pairs = _pairs(found, names)
-        rivals = [
-            pair.model_copy(update={"a": abridge(pair.a), "b": abridge(pair.b)})
-            for pair in pairs[:CLOSEST_RIVALS]
-            if pair.a == names[0]
-        ]
-        estimates: list[Estimate | None] = [found.candidates[name].estimate for name in names]
+        order, pairs = ranked(found), ranked_pairs(found)
+        beaten_by = {p.b if p.winner == p.a else p.a: p.winner for p in pairs[::-1] if p.winner is not None}
+        pairs = pairs[:MOST_PAIRS]
+        own = [pair for pair in pairs if pair.a == order[0]]
+        leading = pairs if len(pairs) <= FEW_PAIRS else own
+        estimates = [found.candidates[name].estimate for name in order[:MOST_CANDIDATES]]
         estimates += [found.estimate, found.baseline.estimate if found.baseline else None]
         return cls(
-            names,
-            pairs,
-            [verdict(pair) for pair in rivals],
-            Ruler.over(end for e in estimates if e for end in (e.low, e.value, e.high)),
-            Ruler.over(end for pair in pairs for end in (pair.low, 0, pair.high)),
+            order,
+            order[:MOST_CANDIDATES],
+            beaten_by,
+            leading,
+            pairs[len(leading) :],
+            [verdict(pair) for pair in own[:CLOSEST_RIVALS]],
+            Ruler.around(found.estimate.value or 0, ((e.low, e.value, e.high) for e in estimates if e)),
+            Ruler.around_zero(pairs),
         )
 
 
@@ -76,9 +120,3 @@ def ranked_pairs(found: Conclusions) -> list[Comparison]:
     place = {name: rank for rank, name in enumerate(ranked(found))}
     pairs = [pair if place[pair.a] < place[pair.b] else pair.turned() for pair in found.comparisons]
     return sorted(pairs, key=lambda pair: (place[pair.a], place[pair.b]))
-
-
-def _pairs(found: Conclusions, names: list[str]) -> list[Comparison]:
-    """Every pair where there are few, and else the selected candidate's."""
-    pairs = [pair for pair in ranked_pairs(found) if pair.b in names]
-    return pairs if len(pairs) <= MOST_PAIRS else [pair for pair in pairs if pair.a == names[0]]

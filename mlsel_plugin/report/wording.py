@@ -1,15 +1,16 @@
 """A result in plain words, for the terminal, the run's description and the report alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mlsel_plugin.record.answer import Baseline, Conclusions, Estimate
-from mlsel_plugin.record.summary import Summary
+from mlsel_plugin.record.summary import CandidateNote, DataNote, Summary
 from mlsel_plugin.record.sums import PROCEDURE
 from mlsel_plugin.stats.comparisons import SIGNIFICANT, Comparison
 from mlsel_plugin.text import assignments, count, number, printable, shorten
 
 METRIC_NAMES = {"mse": "MSE", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "roc_auc": "ROC AUC", "f1": "F1"}
+MOST_VALUES = 12
 
 
 def metric_name(metric: str) -> str:
@@ -40,6 +41,50 @@ def with_interval(estimate: Estimate) -> str:
     return f"{number(estimate.value)}   {span}" + (f" ({', '.join(notes)})" if notes else "")
 
 
+def percent(share: float | None) -> str:
+    """Format a share in whole percent. Only all is 100%, and only none is 0%."""
+    if share is None:
+        return "-"
+    text = f"{share:.0%}"
+    return {"0%": "<1%", "100%": ">99%"}.get(text, text) if 1e-9 < share < 1 - 1e-9 else text
+
+
+def theta(params: Mapping[str, Any] | None) -> str:
+    """Format θ with its texts whole, since long ones may differ only at their ends."""
+    return ", ".join(f"{name}={_value(value)}" for name, value in (params or {}).items())
+
+
+def _value(value: object) -> str:
+    return value if isinstance(value, str) else assignments({"": value}).removeprefix("=")
+
+
+def is_tuned(note: CandidateNote) -> bool:
+    """Return whether a candidate has more than one θ to choose from."""
+    if isinstance(note.space, str) or len(note.space) > 1:
+        return True
+    return any(len(own) > 1 for own in note.space[0].values())
+
+
+def space(note: CandidateNote) -> str:
+    """Describe a candidate's space."""
+
+    def values(own: list[Any] | dict[str, Any]) -> str:
+        if isinstance(own, dict):
+            steps = f" in steps of {own['step']:g}" if own["step"] not in (None, 1) else ""
+            return f"{own['low']:g} to {own['high']:g}{steps}{' (log)' if own['log'] else ''}"
+        rest = f" and {len(own) - MOST_VALUES:,} more" if own[MOST_VALUES:] else ""
+        return ", ".join(map(_value, own[:MOST_VALUES])) + rest
+
+    if isinstance(note.space, str):
+        return f"the function {note.space}"
+    return " | ".join("; ".join(f"{name}: {values(own)}" for name, own in b.items()) for b in note.space)
+
+
+def by_column(data: DataNote, role: str) -> str:
+    """Return ' by "column"' for the groups or the time, or nothing if they came with no name."""
+    return "" if data.roles[role] == role else f' by "{data.roles[role]}"'
+
+
 def choice(candidate: str, params: dict[str, Any] | None) -> str:
     """Return a candidate's name with its θ."""
     return f"{candidate} ({assignments(params)})" if params else candidate
@@ -68,7 +113,14 @@ def design(summary: Summary) -> str:
     """Describe the protocol, and what its splits respect."""
     roles = {"groups": "whole groups", "time": "in time order"}
     respected = [words for role, words in roles.items() if role in summary.setup.data.roles]
-    return ", ".join([protocol_name(summary.setup.protocol), *respected])
+    protocol = summary.setup.protocol
+    name = protocol_name(protocol)
+    if respected and (protocol["kind"] == "holdout" or protocol.get("test")):
+        # Whole groups or times can make a share very different from the one that was asked for.
+        part = "test" if protocol["test"] else "validation"
+        held = count(summary.assessment.units, f"{part} {'group' if summary.setup.data.groups else 'row'}")
+        name = ", ".join([*(each for each in name.split(", ") if "%" not in each), held])
+    return ", ".join([name, *respected])
 
 
 def baseline_kind(summary: Summary) -> str:
@@ -78,6 +130,8 @@ def baseline_kind(summary: Summary) -> str:
 
 def p_value(value: float) -> str:
     """Return a text such as "p = 0.02"."""
+    if value < SIGNIFICANT <= float(f"{value:.2g}"):  # rounding must not change the verdict
+        return f"p < {SIGNIFICANT}"
     return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
 
 
@@ -139,14 +193,14 @@ def answer(summary: Summary) -> list[tuple[str, str]]:
         lines.append(
             ("Optimism", f"validation said {number(optimism.validation)}, the test {number(optimism.test)}")
         )
-    if (stability := found.stability) and (stability.params or len(found.candidates) > 1):
-        same = (
-            f", {stability.params:.0%} this same θ" if stability.params else ""
-        )  # in a range, θ never recurs
-        lines.append((
-            "Stability",
-            f"{stability.candidate:.0%} of outer folds chose this candidate{same}",
-        ))  # fmt: skip
+    if stability := found.stability:
+        # In a range, θ never recurs.
+        recurs = stability.params and is_tuned(summary.setup.candidates[found.selected.candidate])
+        same = f", {stability.params:.0%} this same θ" if recurs else ""
+        if same or len(found.candidates) > 1:
+            lines.append(
+                ("Stability", f"{stability.candidate:.0%} of outer folds chose this candidate{same}")
+            )
     if oracle := found.oracle:
         lines.append(
             ("Oracle", f"the θ best on test scores {number(oracle.test)}: regret {number(oracle.regret)}")
