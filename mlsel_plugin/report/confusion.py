@@ -13,7 +13,7 @@ HEADER_WIDTH = 40  # the letters that the names of a matrix's columns may take o
 
 @dataclass(frozen=True)
 class ClassRow:
-    """One class: its number, its rows, and how well it is found. `rival` is what it is most often taken for."""
+    """How well one class is found. `rival` is the class that it is most often taken for, and how often."""
 
     number: int
     label: str

@@ -1,5 +1,6 @@
 """A methods paragraph for a paper, true to one study."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from mlsel_plugin.record.record import Record
 from mlsel_plugin.record.summary import CandidateNote, Setup, Summary
 from mlsel_plugin.report import wording
 from mlsel_plugin.report.names import listed
+from mlsel_plugin.splitting.sharing import SHARED
 from mlsel_plugin.splitting.splits import Split
 from mlsel_plugin.stats.folds import over_resamples
 from mlsel_plugin.text import count, number, shorten
@@ -27,7 +29,7 @@ LIBRARIES = {"python": "Python", "mlflow": "MLflow", "optuna": "Optuna", "numpy"
 
 
 def methods(record: Record) -> list[str]:
-    """Return the paragraph's sentences. Sizes and counts are those that the study had, not those asked for."""
+    """Return the paragraph's sentences. Sizes and counts are the real ones, not those asked for."""
     summary = record.summary
     return [
         *_data(summary), *_protocol(record), *_candidates(summary), *_trials(record), *_choice(summary),
@@ -51,11 +53,9 @@ def _protocol(record: Record) -> Iterator[str]:
     setup, protocol, folding, data = record.setup, record.setup.protocol, record.folding, record.setup.data
     repeats = f", repeated {protocol['repeats']} times" if protocol.get("repeats", 1) > 1 else ""
     if protocol["kind"] == "nested":
-        outer, inner = _scheme(setup, protocol["outer"]), _scheme(setup, protocol["inner"])
-        yield (
-            f"We used nested cross-validation. The outer loop used {outer}{repeats}, with "
-            f"{_sizes(folding.outer, 'test')}. On each outer training set, the inner loop used {inner}."
-        )
+        outer, sizes = _scheme(setup, protocol["outer"]), _sizes(folding.outer, "test")
+        yield f"We used nested cross-validation. The outer loop used {outer}{repeats}, with {sizes}."
+        yield _inner_loop(record)
     else:
         splits, rest = folding.inner[folding.delivering], data.rows
         for test in folding.outer:
@@ -67,13 +67,27 @@ def _protocol(record: Record) -> Iterator[str]:
             yield f"{opening} held out {share} for validation, and trained on {splits[0].n_train:,}."
         else:
             where = f" on the remaining {rest:,} rows" if folding.outer else ""
-            scheme = _scheme(setup, protocol["folds"])
-            yield f"Models were cross-validated{where} by {scheme}{repeats}, with {_sizes(splits, 'validation')}."
+            scheme, sizes = _scheme(setup, protocol["folds"]), _sizes(splits, "validation")
+            yield f"Models were cross-validated{where} by {scheme}{repeats}, with {sizes}."
     if data.groups:
         yield f"No group{wording.by_column(data, 'groups')} had rows on both sides of a split."
     if "time" in data.roles:
         gap = f", with a gap of {count(protocol['gap'], 'time')}" if protocol["gap"] else ""
         yield f"Training rows always preceded held-out rows in time{wording.by_column(data, 'time')}{gap}."
+
+
+def _inner_loop(record: Record) -> str:
+    setup, protocol = record.setup, record.setup.protocol
+    if protocol["inner"] != SHARED:
+        return f"On each outer training set, the inner loop used {_scheme(setup, protocol['inner'])}."
+    if "time" in setup.data.roles:
+        first = count(len(record.folding.inner[0][0].held), "training row")
+        return (
+            "The inner splits of each outer training set were the earlier outer splits. The first has none, "
+            f"and was validated on its latest {first}."
+        )
+    repeat = " of the same repeat" if protocol["repeats"] > 1 else ""
+    return f"The inner folds of each outer training set were the other outer folds{repeat}."
 
 
 def _span(sizes: list[int], noun: str) -> str:
@@ -131,11 +145,11 @@ def _search(note: CandidateNote, trials: list[int]) -> str:
 def _trials(record: Record) -> Iterator[str]:
     trials = record.trials
     if pruner := record.setup.settings["pruner"]:
-        pruned = (trials["status"] == "pruned").sum()
-        yield f"{pruner} could stop unpromising trials between splits, and stopped {pruned:,} of {len(trials):,}."
-    if failed := trials.loc[trials["status"] == "failed", "candidate"].value_counts(sort=False).to_dict():
+        pruned = f"{(trials['status'] == 'pruned').sum():,} of {len(trials):,}"
+        yield f"{pruner} could stop unpromising trials between splits, and stopped {pruned}."
+    if failed := Counter(trials.loc[trials["status"] == "failed", "candidate"]):
         whose = listed([f"{times:,} of {name}" for name, times in failed.items()])
-        yield f"Of all {count(len(trials), 'trial')}, {sum(failed.values()):,} failed and could not be chosen: {whose}."
+        yield f"Of all {len(trials):,} trials, {failed.total():,} failed and could not be chosen: {whose}."
     if lost := [name for name, own in record.conclusions.candidates.items() if not own.estimate]:
         yield f"Because fits failed, there is no estimate for {listed(lost)}."
 

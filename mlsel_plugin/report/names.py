@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from os.path import commonprefix
 from unicodedata import east_asian_width
 
 from markupsafe import Markup, escape
@@ -90,9 +89,13 @@ def _labels(names: set[str]) -> dict[str, str]:
     return labels
 
 
+def _shared_start(a: str, b: str) -> int:
+    return next((k for k, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+
+
 def _label(name: str, neighbours: Iterable[str] = ()) -> str:
     if len(name) > LONGEST_NAME:
-        shared = max((len(commonprefix([name, other])) for other in neighbours), default=0)
+        shared = max((_shared_start(name, other) for other in neighbours), default=0)
         start = min(max(KEPT, shared - KEPT // 2), len(name) - 2 * KEPT)
         before, after = "…" if start > KEPT else "", "…" if start < len(name) - 2 * KEPT else ""
         name = f"{name[:KEPT]}{before}{name[start : start + KEPT]}{after}{name[-KEPT:]}"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from statistics import median_low
 from typing import Self
 
@@ -34,13 +35,11 @@ class Ruler:
         known = [_finite(row) for row in rows]
         reaches = [max((abs(value - anchor) for value in row), default=0) for row in known]
         limit = FARTHEST * median_low([reach for reach in reaches if reach] or [0])
-        near = [anchor, *(value for row in known for value in row if abs(value - anchor) <= limit)]
-        low, high = min(near), max(near)
-        if max(reaches, default=0) <= limit:
-            return cls(low, high)
-        room = (high - low) / 10  # for the arrows
-        below, above = (any(side * (v - anchor) > limit for row in known for v in row) for side in (-1, 1))
-        return cls(low - room * below, high + room * above, is_cut=True)
+        near = [row for row, reach in zip(known, reaches, strict=True) if reach <= limit]
+        frame, whole = cls.over(chain([anchor], *near)), cls.over(chain([anchor], *known))
+        room = (frame.high - frame.low) / 8  # for the arrows
+        low, high = max(whole.low, frame.low - room), min(whole.high, frame.high + room)
+        return cls(low, high, is_cut=(low, high) != (whole.low, whole.high))
 
     @classmethod
     def around_zero(cls, pairs: Iterable[Comparison]) -> Self:

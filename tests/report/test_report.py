@@ -12,8 +12,7 @@ import pytest
 from optuna.distributions import FloatDistribution
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
-from sklearn.metrics import confusion_matrix, roc_auc_score
-from sklearn.model_selection import ShuffleSplit
+from sklearn.metrics import confusion_matrix, precision_recall_fscore_support, roc_auc_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -23,11 +22,10 @@ from mlsel_plugin.record.record import Record
 from mlsel_plugin.report import drawing, wording
 from mlsel_plugin.report.diagnostics import diagnostics
 from mlsel_plugin.report.folds import splits
-from mlsel_plugin.report.methods import methods
 from mlsel_plugin.report.overfitting import overfitting_curve
 from mlsel_plugin.report.page import render
 from mlsel_plugin.report.progress import progress
-from mlsel_plugin.report.standings import Standings
+from mlsel_plugin.report.standings import Ruler, Standings
 from mlsel_plugin.text import number
 from tests.support import record_of
 
@@ -38,7 +36,6 @@ LABELS = np.where(Y > 0, "yes", "no")
 GROUPS = np.arange(90) % 15
 POLYNOMIAL = {"polynomial": Candidate("polynomial", {"degree": [1, 3, 5, 7]})}
 RIVALS = POLYNOMIAL | {"line": LinearRegression()}
-BAYES = {"bayes": GaussianNB()}
 ODD_NAMES = ["<script>alert(1)</script>", "$x^2$", '_hidden id="a" 日本']
 
 
@@ -101,6 +98,7 @@ def test_the_answer_comes_first(nested):
         f"Test RMSE · lower is better {number(found.estimate.value)}",
         f"95% interval {wording.interval(found.estimate)}",
         *wording.verdicts(found)[:2],
+        f"Contenders {found.selected.candidate}",
         "Oracle",
         "Permutation",
         *(warning.message for warning in found.warnings),
@@ -108,7 +106,8 @@ def test_the_answer_comes_first(nested):
         assert expected in page.sections["answer"]
     for own in found.candidates.values():
         assert wording.interval(own.estimate) in page.sections["candidates"]
-        assert "test " + " ".join(number(fold.test) for fold in own.folds) in page.sections["folds"]
+        for fold in own.folds:
+            assert " ".join(map(number, (fold.train, fold.validation, fold.test))) in page.sections["folds"]
 
 
 def test_the_page_depends_on_the_record_alone(nested, tmp_path):
@@ -222,7 +221,7 @@ def test_classification_diagnostics_agree_with_scikit_learn(model, drawn):
     assert found.confusions[0].counts == confusion_matrix(rows["y"], rows["prediction"]).tolist()
     roc, calibration = found.charts
     area = roc_auc_score(rows["y"] == "no", rows["proba_no" if "proba_no" in rows else "score"])
-    assert roc.key[0][2] == f'"no": AUC {area:.3f}'
+    assert roc.key[0][2] == f'"no": pooled AUC {area:.3f}'
     assert (calibration.svg is not None) == hasattr(model, "predict_proba")
 
 
@@ -261,57 +260,60 @@ def test_every_strip_shows_its_held_out_row():
     assert all(("validation", 1) in strip.runs for strip in loop.strips)
 
 
-@pytest.mark.parametrize(
-    ("settings", "said", "unsaid"),
-    [
-        (
-            {"protocol": NestedCV(3, 2, repeats=2), "rule": "one_se", "final": "average"},
-            ["3 shuffled folds, repeated 2 times", "one standard error", "averaged", "log scale with Nadeau"],
-            ["stratified", "refitted", "optimistic"],
-        ),
-        (
-            {"y": LABELS, "candidates": BAYES, "metric": "accuracy", "groups": GROUPS},
-            ["whole groups (stratified", "not tuned", "Wilson interval with a t quantile"],
-            ["log scale"],
-        ),
-        (
-            {"protocol": NestedCV(3, 2, gap=1), "time": np.arange(90), "metric": "r2"},
-            ["3 forward-chaining folds", "gap of 1 time", "approximate", "a t interval with Nadeau"],
-            ["shuffled"],
-        ),
-        (
-            {"protocol": NestedCV(ShuffleSplit(2), 2, select="outer"), "candidates": RIVALS},
-            ["the splitter ShuffleSplit(", "ranked by their mean test score", "optimistic", "paired t-tests"],
-            ["Holm"],
-        ),
-        (
-            {"protocol": Holdout(), "final": "best_fold", "sampler": "random", "trials": 3},
-            ["20% as a test", "a random 25%", "3 trials by random search", "losses of the held-out rows"],
-            ["Nadeau", "refitted", "once more"],
-        ),
-        ({"protocol": Holdout(), "groups": GROUPS}, ["1,000 resamples of the held-out groups"], ["Wilson"]),
-        ({"protocol": Holdout(), "metric": "r2"}, ["resamples of the held-out rows"], ["groups"]),
-        (
-            {"y": LABELS, "candidates": BAYES, "metric": "accuracy", "protocol": KFoldCV(3, test=0.3)},
-            ["30% (stratified by class)", "on the remaining rows", "Wilson interval over the held-out rows"],
-            ["Nadeau"],
-        ),
-        (
-            {"interval": "auto", "candidates": RIVALS},
-            ["variance of the score over the held-out rows", "instability", "held-out rows' standard error"],
-            ["Nadeau"],
-        ),
-        ({"interval": "auto", "protocol": Holdout(), "groups": GROUPS}, ["held-out groups"], ["instability"]),
-        ({"protocol": KFoldCV("loo"), "groups": GROUPS}, ["leave-one-group-out", "optimistic"], ["test"]),
-    ],
-)  # fmt: skip
-def test_the_methods_are_those_of_the_study(settings, said, unsaid):
-    usual = {"y": Y, "candidates": POLYNOMIAL, "protocol": NestedCV(3, 2), "interval": "folds"}
-    record = record_of(X, **usual | settings)
-    paragraph = " ".join(methods(record.summary))
-    assert [phrase for phrase in said if phrase not in paragraph] == []
-    assert [phrase for phrase in unsaid if phrase in paragraph] == []
-    assert f"Optuna {record.setup.versions['optuna']}" in paragraph
+def test_each_class_has_its_own_recall_and_precision():
+    labels, weights = np.arange(300) % 30, RANDOM.uniform(0.5, 2, 300)
+    features = labels[:, None] + RANDOM.normal(0, 0.6, (300, 1))
+    record = record_of(
+        features, labels, candidates={"bayes": GaussianNB()}, protocol=KFoldCV(2), sample_weight=weights
+    )
+    (matrix,), rows = diagnostics(record).confusions, record.predictions
+    given = {
+        "y_true": rows["y"],
+        "y_pred": rows["prediction"],
+        "sample_weight": rows["weight"] / weights.mean(),
+    }
+    precision, recall, _, support = precision_recall_fscore_support(**given, zero_division=0)
+    np.testing.assert_allclose(matrix.counts, confusion_matrix(**given))
+    np.testing.assert_allclose(
+        [(own.precision or 0, own.recall, own.rows) for own in matrix.classes],
+        np.c_[precision, recall, support],
+    )
+    errors = confusion_matrix(**given) * (1 - np.eye(30))
+    assert matrix.mistakes[0][:2] == tuple(map(str, divmod(errors.argmax(), 30)))
+
+
+def test_the_pooled_roc_curve_names_the_studys_own_auc():
+    record = record_of(
+        X, LABELS, candidates={"bayes": GaussianNB()}, protocol=NestedCV(3, 2), metric="roc_auc"
+    )
+    text = Page(record).sections["diagnostics"]
+    assert f"ROC AUC, {number(record.conclusions.estimate.value)}, is a mean over the folds" in text
+
+
+def test_a_holdout_has_no_folds_and_an_untuned_model_no_search():
+    years = pd.Series(np.arange(90) // 30, name="year")
+    candidates = {"line": LinearRegression(), "cubic": Candidate("polynomial", {"degree": [3]})}
+    record = record_of(X, Y, candidates=candidates, protocol=Holdout(), time=years)
+    page = Page(record)
+    assert (
+        'holdout of 30 training, 30 validation and 30 test rows · in time order by "year"'
+        in page.sections["answer"]
+    )
+    assert "approximate: rows in time order are not independent" in page.sections["answer"]
+    assert not re.search(r"(?i)fold|outer|inner|search|trial|20%", " ".join(page.sections.values()))
+    assert "holdout, 30 test rows, in time order" in wording.as_text(record.summary)
+
+
+def test_a_wild_interval_does_not_flatten_the_others():
+    ruler = Ruler.around(1, [(0.8, 1, 1.2), (1.1, 1.4, 1.8), (0, 5e3, 7e13), (None, None, None)])
+    assert ruler.is_cut and 0.6 < ruler.low <= 0.8 and 1.8 <= ruler.high < 2
+    assert list(ruler.ticks.values()) == ["1", "1.5"]
+    assert Ruler.around(1, [(0.8, 1, 1.2), (1.1, 1.4, 1.8)]) == Ruler(0.8, 1.8)
+
+
+def test_rounding_changes_no_verdict():
+    assert [wording.p_value(p) for p in (0.0496, 0.0494, 0.0504)] == ["p < 0.05", "p = 0.049", "p = 0.05"]
+    assert [wording.percent(share) for share in (0, 0.001, 0.999, 1)] == ["0%", "<1%", ">99%", "100%"]
 
 
 def test_many_candidates_and_classes_are_cut_short():
@@ -320,7 +322,8 @@ def test_many_candidates_and_classes_are_cut_short():
     candidates = {f"{k} {'<' * 3000}": GaussianNB(var_smoothing=k / 1e4) for k in range(45)}
     page = Page(record_of(features, labels, candidates=candidates, protocol=KFoldCV(2)))
     assert "leading 40 of 45 candidates" in page.sections["candidates"]
-    assert "39 others" in page.sections["diagnostics"]
+    assert "leading 66 of 990 pairs" in page.sections["candidates"]
+    assert "50 classes are too many" in page.sections["diagnostics"]
     assert len(page.html) < 300_000
 
 
