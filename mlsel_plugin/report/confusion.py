@@ -57,9 +57,10 @@ def confusion(y: pd.Series, prediction: pd.Series, weights: pd.Series, target: s
     errors = pd.Series(weight[~is_right]).groupby([actual[~is_right], predicted[~is_right]]).sum()
     errors = errors[errors > 0].sort_values(ascending=False, kind="stable")
     rivals = {a: (labels[p], float(n)) for (a, p), n in errors.groupby(level=0).head(1).items()}
-    counts = []
+    counts: list[list[float]] = []
     if size <= MOST_IN_MATRIX:
-        counts = np.bincount(actual * size + predicted, weight, size * size).reshape(size, size).tolist()
+        cells = np.bincount(actual * size + predicted, weight, size * size)
+        counts = cells.reshape(size, size).astype(float).tolist()
     shown = np.sort(np.argsort(right - rows, kind="stable")[:MOST_IN_TABLE])
     return Confusion(
         target,

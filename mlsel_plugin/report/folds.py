@@ -11,7 +11,6 @@ from mlsel_plugin.record.answer import CandidateResult
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.report import wording
 from mlsel_plugin.report.drawing import spaced
-from mlsel_plugin.report.names import listed
 from mlsel_plugin.splitting.splits import Split
 from mlsel_plugin.text import count
 
@@ -37,7 +36,8 @@ def design(record: Record) -> list[str]:
     if protocol["kind"] == "holdout":
         (split,) = folding.inner[folding.delivering]
         sizes = [f"{split.n_train:,} training", f"{len(split.held):,} validation"]
-        parts = [f"holdout of {listed(sizes + [f'{len(each.held):,} test' for each in folding.outer])} rows"]
+        sizes += [f"{len(each.held):,} test" for each in folding.outer]
+        parts = [f"holdout of {wording.listed(sizes)} rows"]
     elif protocol.get("test"):
         parts[0] += f" and {count(len(folding.outer[0].held), 'test row')}"
     if data.groups:

@@ -9,7 +9,7 @@ import numpy as np
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.record.summary import CandidateNote, Setup, Summary
 from mlsel_plugin.report import wording
-from mlsel_plugin.report.names import listed
+from mlsel_plugin.report.wording import listed
 from mlsel_plugin.splitting.sharing import SHARED
 from mlsel_plugin.splitting.splits import Split
 from mlsel_plugin.stats.folds import over_resamples
@@ -22,8 +22,8 @@ RULES = {
 }
 FINAL_MODELS = {
     "refit": "We refitted {model} on the training and validation rows together.",
-    "best_fold": "Of the fitted models of {model}, we kept the one with the best validation score.",
-    "average": "We averaged the fitted models of {model} over the validation splits.",
+    "best_fold": "Of the fits of {model}, we kept the one with the best validation score.",
+    "average": "We averaged the fits of {model} over the validation splits.",
 }
 LIBRARIES = {"python": "Python", "mlflow": "MLflow", "optuna": "Optuna", "numpy": "NumPy", "scipy": "SciPy"}
 
@@ -130,6 +130,12 @@ def _candidates(summary: Summary) -> Iterator[str]:
     described = [f"{name} ({_search(note, trials[name])})" for name, note in notes.items()]
     opening = f"We compared {len(notes)} candidates:" if len(notes) > 1 else "The one candidate was"
     yield f"{opening} {listed(described)}."
+    if own := [name for name, note in notes.items() if note.features is not None]:
+        sets = [
+            f"{name} used {wording.feature_set(summary.setup, name)}" for name in own[: wording.MOST_LISTED]
+        ]
+        rest = f"; {len(own) - len(sets):,} more had columns of their own" if len(sets) < len(own) else ""
+        yield f"Of the candidates, {'; '.join(sets)}{rest}."
     if prepared := [name for name, note in notes.items() if note.preprocess == "auto"]:
         yield f"Preprocessing for {listed(prepared)} was learned from each fit's training rows alone."
     if stopping := [name for name, note in notes.items() if note.early_stopping]:
@@ -162,7 +168,7 @@ def _choice(summary: Summary) -> Iterator[str]:
     if is_tuned:
         yield f"Each search chose {RULES[setup.settings['rule']].format(score=score)}."
     yield FINAL_MODELS[setup.settings["final"]].format(
-        model="the chosen setting" if is_tuned else "each candidate"
+        model="the chosen setting" if is_tuned else "each model"
     )
     if len(setup.candidates) > 1:
         ranking = "mean test score" if setup.protocol.get("select") == "outer" else score
@@ -233,6 +239,16 @@ def _checks(summary: Summary) -> Iterator[str]:
             error = f"held-out {'groups' if summary.setup.data.groups else 'rows'}'"
         holm = " and Holm's correction over all pairs" if len(found.comparisons) > 1 else ""
         yield f"Candidates were compared by paired t-tests with the {error} standard error{holm}."
+    if found.baseline:
+        score = number(found.baseline.estimate.value)
+        yield f"A baseline that {wording.baseline_kind(summary)} scored {score}."
+    if found.subgroups:
+        yield (
+            f"Held-out rows were also scored in the subgroups of {wording.quoted(found.subgroups)}. "
+            "Each subgroup that was large enough was tested against the others, with Holm's correction."
+        )
+    if found.importance:
+        yield "Each column's importance is the loss in test score when it is permuted. It chose nothing."
     if found.oracle:
         yield "After the choice, each completed trial was also scored on the test rows, as a diagnostic."
     if permutation := found.permutation:

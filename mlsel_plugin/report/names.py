@@ -10,7 +10,7 @@ from markupsafe import Markup, escape
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.text import printable, shorten
 
-LONGEST_NAME, LONGEST_TEXT, MOST_LISTED = 120, 2000, 12
+LONGEST_NAME, LONGEST_TEXT = 120, 2000
 KEPT = 30  # characters of a longer name: at its start, at its end, and where it first differs from the others
 
 _RTL = "\u0590-\u08ff\u200f\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff"
@@ -55,6 +55,8 @@ def names_in(record: Record) -> Iterator[object]:
     yield from (*setup.data.roles.values(), *(setup.data.classes or ()))
     yield from (column["name"] for column in setup.data.columns)
     yield from (group for group in record.summary.assessment.groups if group is not None)
+    for column, groups in record.conclusions.subgroups.items():
+        yield from (column, *(own.group for own in groups))
     for column in record.trials.filter(regex="^param_"):
         yield column.removeprefix("param_")
         yield from {value for value in record.trials[column] if isinstance(value, str)}
@@ -68,14 +70,6 @@ def is_right_to_left(text: str) -> bool:
 def width(text: str) -> int:
     """Return the room that a text takes, in Latin letters."""
     return sum(2 if east_asian_width(letter) in "WF" else 1 for letter in text)
-
-
-def listed(items: list[str]) -> str:
-    """Join items as a sentence lists them."""
-    if len(items) > MOST_LISTED:
-        items = [*items[: MOST_LISTED - 1], f"{len(items) - MOST_LISTED + 1} others"]
-    *first, last = items
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _labels(names: set[str]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The report: one HTML file that needs nothing else."""
 
 from functools import cache
+from operator import attrgetter
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
@@ -11,11 +12,11 @@ from mlsel_plugin.record.record import Record
 from mlsel_plugin.report import drawing, folds, wording
 from mlsel_plugin.report.diagnostics import diagnostics
 from mlsel_plugin.report.methods import methods
-from mlsel_plugin.report.names import Names, listed, names_in, width
+from mlsel_plugin.report.names import Names, names_in, width
 from mlsel_plugin.report.overfitting import overfitting_curve
 from mlsel_plugin.report.progress import progress, trial_counts
 from mlsel_plugin.report.regression import fitted_curve
-from mlsel_plugin.report.standings import Ruler, Standings
+from mlsel_plugin.report.standings import Ruler, Standings, worst_subgroups
 
 MOST_DRAWN = 8
 
@@ -67,8 +68,9 @@ def templates() -> Environment:
         "shorten": text.shorten,
         "theta": wording.theta,
         "percent": wording.percent,
-        "listed": listed,
+        "listed": wording.listed,
         "width": width,
+        "ends": attrgetter("low", "value", "high"),
         "name": pass_context(lambda context, name: context["names"].html(name)),
         "plain": pass_context(lambda context, name: escape(context["names"].label(name))),
         "thousands": "{:,}".format,
@@ -80,6 +82,7 @@ def templates() -> Environment:
         "drawing": drawing,
         "Names": Names,
         "Ruler": Ruler,
+        "worst_subgroups": worst_subgroups,
     }
     return environment
 

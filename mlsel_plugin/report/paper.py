@@ -110,6 +110,43 @@ def _differences(summary: Summary) -> Table:
     return Table(pd.DataFrame(map(dict, pairs))[columns], TextTable(lines, "llrr", caption))
 
 
+def _subgroups(summary: Summary) -> Table:
+    """A row for each subgroup of each declared column."""
+    found = summary.conclusions
+    groups = [(column, own) for column, each in found.subgroups.items() for own in each]
+    if not groups:
+        raise MlselError("The study has no subgroups. Name their columns in `subgroups`, and run it again.")
+    lines = [["Column", "Subgroup", "Rows", wording.score_name(found)]]
+    for column, own in groups:
+        label = "no value" if own.group is None else str(own.group)
+        score = _with_interval(own.value, own.low, own.high)
+        lines.append(
+            [column, label + (" (clearly worse)" if own.clearly_worse else ""), f"{own.rows:,}", score]
+        )
+    frame = pd.DataFrame({"column": column, **dict(own)} for column, own in groups)
+    frame["group"] = pd.Series(
+        [own.group for _, own in groups], dtype=object
+    )  # a gap must not turn 1 into 1.0
+    caption = f"Scores over each subgroup's held-out rows, with 95% intervals. {_design(summary)}"
+    if found.estimate.optimistic:
+        caption += " The scores are optimistic: the same rows took part in the choice."
+    return Table(frame, TextTable(lines, "llrr", caption))
+
+
+def _importance(summary: Summary) -> Table:
+    """A row for each column, the most important first."""
+    found = summary.conclusions
+    if not found.importance:
+        raise MlselError("The study did not measure importance. Set `importance`, and run it again.")
+    lines = [["Column", f"{wording.score_name(found)} is worse by"]]
+    lines += [[str(own.feature), _with_interval(own.value, own.low, own.high)] for own in found.importance]
+    caption = (
+        "Permutation importance on the test rows, with 95% intervals. Correlated columns can each look "
+        f"unimportant. {_design(summary)}"
+    )
+    return Table(pd.DataFrame(map(dict, found.importance)), TextTable(lines, "lr", caption))
+
+
 def _design(summary: Summary) -> str:
     text = f"Design: {count(summary.setup.data.rows, 'row')}; {wording.design(summary)}."
     if summary.conclusions.estimate.approximate:
@@ -129,4 +166,9 @@ def _with_interval(value: float | None, low: float | None, high: float | None) -
     return number(value) if pd.isna(low) else f"{number(value)} ({number(low)} to {number(high)})"
 
 
-TABLES: dict[str, Callable[[Summary], Table]] = {"candidates": _candidates, "differences": _differences}
+TABLES: dict[str, Callable[[Summary], Table]] = {
+    "candidates": _candidates,
+    "differences": _differences,
+    "subgroups": _subgroups,
+    "importance": _importance,
+}

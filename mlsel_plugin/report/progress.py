@@ -69,8 +69,8 @@ def progress(record: Record, candidate: str) -> Progress | None:
 def _above_chart(axes: Axes, trials: pd.DataFrame, marker: str, color: str) -> None:
     """Mark, above the chart, the trials that have no score to compare."""
     drawing.dots(
-        axes, trials, np.full(len(trials), 1.03), color, most=MOST_MARKS, marker=marker, alpha=1, markersize=5,
-        markeredgewidth=1.2, transform=axes.get_xaxis_transform(), clip_on=False,
+        axes, trials, np.full(len(trials), 1.03), color, most=MOST_MARKS, marker=marker, alpha=1,
+        markersize=5, markeredgewidth=1.2, transform=axes.get_xaxis_transform(), clip_on=False,
     )  # fmt: skip
 
 

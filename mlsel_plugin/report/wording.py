@@ -1,16 +1,16 @@
 """A result in plain words, for the terminal, the run's description and the report alike."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from mlsel_plugin.record.answer import Baseline, Conclusions, Estimate
-from mlsel_plugin.record.summary import CandidateNote, DataNote, Summary
+from mlsel_plugin.record.summary import CandidateNote, DataNote, Setup, Summary
 from mlsel_plugin.record.sums import PROCEDURE
 from mlsel_plugin.stats.comparisons import SIGNIFICANT, Comparison
 from mlsel_plugin.text import assignments, count, number, printable, shorten
 
 METRIC_NAMES = {"mse": "MSE", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "roc_auc": "ROC AUC", "f1": "F1"}
-MOST_VALUES = 12
+MOST_VALUES = MOST_LISTED = 12
 
 
 def metric_name(metric: str) -> str:
@@ -39,6 +39,19 @@ def with_interval(estimate: Estimate) -> str:
     notes = [note for note in ("approximate", "optimistic") if getattr(estimate, note)]
     span = "no interval" if estimate.low is None else f"95% interval {interval(estimate)}"
     return f"{number(estimate.value)}   {span}" + (f" ({', '.join(notes)})" if notes else "")
+
+
+def listed(items: Sequence[str]) -> str:
+    """Join items as a sentence lists them."""
+    if len(items) > MOST_LISTED:
+        items = [*items[: MOST_LISTED - 1], f"{len(items) - MOST_LISTED + 1:,} others"]
+    *first, last = items
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def quoted(names: Iterable[str]) -> str:
+    """List the user's names in a sentence."""
+    return listed([f'"{name}"' for name in names])
 
 
 def percent(share: float | None) -> str:
@@ -78,6 +91,20 @@ def space(note: CandidateNote) -> str:
     if isinstance(note.space, str):
         return f"the function {note.space}"
     return " | ".join("; ".join(f"{name}: {values(own)}" for name, own in b.items()) for b in note.space)
+
+
+def feature_set(setup: Setup, candidate: str) -> str:
+    """Say which columns a candidate uses, or which it lacks if those are fewer."""
+    used = [str(name) for name in setup.candidates[candidate].features or ()]
+    every = [str(column["name"]) for column in setup.data.columns] or map(
+        str, range(setup.data.features or 0)
+    )
+    own = set(used)
+    if not used or not (unused := [name for name in every if name not in own]):
+        return "all features"
+    if len(unused) < len(used):
+        return f"all features but {quoted(unused)}"
+    return f"only {quoted(used)}"
 
 
 def by_column(data: DataNote, role: str) -> str:
@@ -125,6 +152,8 @@ def design(summary: Summary) -> str:
 
 def baseline_kind(summary: Summary) -> str:
     """Say what the baseline does, as the end of a sentence."""
+    if own := summary.setup.baseline:
+        return f"predicts by {own.name}"
     return "ignores the features"
 
 
@@ -167,7 +196,8 @@ def contenders(names: Sequence[str]) -> str:
 
 
 def _baseline(baseline: Baseline) -> str:
-    text = f"{number(baseline.estimate.value)} without the features"
+    how = f"by {baseline.name}" if baseline.name else "without the features"
+    text = f"{number(baseline.estimate.value)} {how}"
     if baseline.comparison and baseline.comparison.winner != PROCEDURE:
         return f"{text}; the model is not shown to be better"
     if baseline.skill and baseline.skill > 0:

@@ -43,14 +43,18 @@ while (walker.nextNode()) if (walker.currentNode.data.trim()) texts.push(walker.
 CHECKS = {
     "text outside its cell, its chart or the screen": """texts.filter(text => {
       const frame = text.parentElement.closest("td, th, figure, main").getBoundingClientRect();
-      return boxes(text).some(box => box.left < frame.left - 1 || box.right > Math.min(frame.right, innerWidth) + 1);
+      const right = Math.min(frame.right, innerWidth);
+      return boxes(text).some(box => box.left < frame.left - 1 || box.right > right + 1);
     })""",
     "a number broken over lines": r"""texts.filter(text => text.parentElement.closest(".n, .confusion td") &&
-      [...text.data.matchAll(/[\d.,]{2,}/g)].some(m => boxes(text, m.index, m.index + m[0].length).length > 1))""",
+      [...text.data.matchAll(/[\d.,]{2,}/g)].some(m => boxes(text, m.index, m.index + m[0].length)[1]))""",
     "right-to-left text that is not isolated": r"""texts.filter(text =>
       /[\u0590-\u06ff]/.test(text.data) && !text.parentElement.closest("bdi"))""",
-    "labels of an axis that overlap": """texts.filter((text, k) => text.parentElement.closest("svg") && k && boxes(text).some(a =>
-      boxes(texts[k - 1]).some(b => a.left < b.right && b.left < a.right && Math.abs(a.top - b.top) < 4)))""",
+    "labels of an axis that overlap": """texts.filter((text, k) => text.parentElement.closest("svg") &&
+      boxes(text).some(a => boxes(texts[k - 1]).some(b =>
+        a.left < b.right && b.left < a.right && Math.abs(a.top - b.top) < 4)))""",
+    "a name in a narrow column": """texts.filter(text => text.parentElement.closest("td") &&
+      boxes(text).length > 3 && boxes(text).every(box => box.width < 130))""",
     "text too small to read": """texts.filter(text => !text.parentElement.closest(".dense") &&
       boxes(text).some(box => box.height < 11))""",
 }
@@ -170,6 +174,8 @@ def test_arabic_mistakes_read_in_order(show, screen):
         """all => all.every(note => {
           const range = new Range();
           range.selectNode(note.lastChild);
-          return range.getBoundingClientRect().left >= note.querySelector("bdi").getBoundingClientRect().right - 1;
+          const count = [...range.getClientRects()].at(-1);
+          const name = [...note.querySelector("bdi").getClientRects()].at(-1);
+          return count.left >= name.right - 1 || count.top > name.top + 8;
         })"""
     )

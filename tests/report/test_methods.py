@@ -38,7 +38,7 @@ BAYES = {"bayes": GaussianNB()}
         ),
         (
             {"protocol": Holdout(), "final": "best_fold", "sampler": "random", "trials": 3},
-            ["18 rows (20%) at random as", "18 rows (25%)", "3 trials by random", "losses of the held-out rows"],
+            ["18 rows (20%) at random as", "18 rows (25%)", "3 trials by random", "losses of the held-out"],
             ["Nadeau", "refitted", "once more"],
         ),
         ({"protocol": Holdout(), "groups": GROUPS}, ["1,000 resamples of the held-out groups"], ["Wilson"]),
