@@ -62,6 +62,12 @@ def names_in(record: Record) -> Iterator[object]:
         yield from {value for value in record.trials[column] if isinstance(value, str)}
 
 
+def abridge(name: object, length: int = 60) -> str:
+    """Put a name on one line, and cut it in the middle, for a place that cannot wrap it."""
+    text, tail = " ".join(printable(str(name)).split()), length // 3
+    return text if len(text) <= length else f"{text[: length - tail - 1]}…{text[-tail:]}"
+
+
 def is_right_to_left(text: str) -> bool:
     """Return whether a text has a letter of a script such as Arabic or Hebrew."""
     return _RTL_LETTER.search(text) is not None

@@ -1,11 +1,8 @@
 """The reports in a real browser: at a desk, in MLflow's artifact pane, on a phone and in print."""
 
-import shutil
-
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 from sklearn.linear_model import Lasso, Ridge
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsRegressor
@@ -58,14 +55,6 @@ CHECKS = {
     "text too small to read": """texts.filter(text => !text.parentElement.closest(".dense") &&
       boxes(text).some(box => box.height < 11))""",
 }
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])
 
 
 @pytest.fixture(scope="module")
