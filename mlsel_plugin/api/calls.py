@@ -6,9 +6,11 @@ import textwrap
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from mlsel_plugin.api.console import Terminal
+from mlsel_plugin.api.dry_run import dry_run_of
 from mlsel_plugin.api.result import Result
 from mlsel_plugin.conclusions.conclude import reopened
 from mlsel_plugin.config.call import study_of
@@ -55,7 +57,9 @@ def run(
     candidates: Mapping[str, Candidate] | None = None,
     preset: str = "quick",
     protocol: Protocol | None = None,
-    trials: int | None = None,
+    trials: int | Mapping[str, int] | None = None,
+    time_budget: float | str | None = None,
+    reuse: str | None = None,
     sampler: str | Callable[[int], Any] = "auto",
     pruner: Any = None,
     batch: int = 4,
@@ -86,7 +90,8 @@ def run(
     register: str | bool | None = None,
     report: bool = True,
     log_rows: bool = True,
-) -> Result:
+    dry_run: bool = False,
+) -> Result | Any:
     """Choose a model for `X` and `y`, estimate its error on new data, and log every fit to MLflow.
 
     By default this is nested cross-validation, with 5 shared folds, of a linear model, a forest and gradient
@@ -107,6 +112,9 @@ def run(
     id
         A name for each row, which comes back in the predictions and is never a feature. Given like `y`.
     {settings}
+    dry_run
+        Check everything and time a few fits, but log nothing. The call then returns the plan, with the
+        expected `fits` and `seconds`.
 
     Returns
     -------
@@ -135,8 +143,11 @@ def run(
     >>> result.model.predict(X[:5]).shape
     (5,)
     """
-    study = study_of(**locals())
-    return live_result(start(study, Terminal(study.settings.progress)))
+    keywords = {name: value for name, value in locals().items() if name != "dry_run"}
+    began, study = monotonic(), study_of(**keywords)
+    if dry_run:
+        return dry_run_of(study)
+    return live_result(start(study, Terminal(study.settings.progress), began=began))
 
 
 def resume(run_id: str, X: Any, y: Any, *, tracking_uri: str | None = None, **keywords: Any) -> Result:

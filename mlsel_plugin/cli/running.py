@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -35,7 +36,9 @@ set_option = click.option(
 @set_option
 @click.option("--experiment", metavar="NAME", help="By default MLflow's own setting.")
 @store_option
-@click.option("--dry-run", is_flag=True, help="Check everything and print the plan, but fit and log nothing.")
+@click.option(
+    "--dry-run", is_flag=True, help="Check everything, time a few fits, and print the plan. Log nothing."
+)
 @json_option
 @click.option("--caller", hidden=True, help="The folder in which `mlflow run` was called.")
 def run(
@@ -49,6 +52,8 @@ def run(
     caller: str | None,
 ) -> None:
     """Run a study, from a study file or from a table alone."""
+    began = time.monotonic()
+    from mlsel_plugin.api.dry_run import dry_run_of
     from mlsel_plugin.cli import screens
     from mlsel_plugin.config.studyfile import Origin, load_study
 
@@ -62,10 +67,10 @@ def run(
     )
     if dry_run:
         with stdout_kept_clear():
-            study = load_study(origin)
-        screens.show_plan(study, as_json)
+            plan = dry_run_of(load_study(origin))
+        screens.show_plan(plan, as_json)
     else:
-        _run_and_show(origin, None, as_json)
+        _run_and_show(origin, None, as_json, began)
 
 
 @click.command()
@@ -115,7 +120,9 @@ def sync(tracking_uri: str | None, as_json: bool) -> None:
         raise SystemExit(NOT_UPLOADED)
 
 
-def _run_and_show(origin: "Origin", journal: "Journal | None", as_json: bool) -> None:
+def _run_and_show(
+    origin: "Origin", journal: "Journal | None", as_json: bool, began: float | None = None
+) -> None:
     from mlsel_plugin.api.calls import live_result
     from mlsel_plugin.cli import screens
     from mlsel_plugin.config.studyfile import load_study
@@ -124,7 +131,11 @@ def _run_and_show(origin: "Origin", journal: "Journal | None", as_json: bool) ->
     with stdout_kept_clear() as stdout:
         study = load_study(origin)
         done = start(
-            study, screens.Screen(study.settings.progress, None if as_json else stdout), origin, journal
+            study,
+            screens.Screen(study.settings.progress, None if as_json else stdout),
+            origin,
+            journal,
+            began,
         )
     try:
         screens.show_end(live_result(done), done.uri, as_json)

@@ -45,3 +45,11 @@ class Candidate:
     preprocess: str = "none"
     fit_params: dict[str, Any] | None = None
     early_stopping: bool | float | Mapping[str, float] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Portfolio(Candidate):
+    """A preset's candidate. Its space lists the most useful θ first, so fewer trials take its start."""
+
+    wider: Branch | None = None
+    """The ranges in which TPE goes on, if there are more trials than the list has."""

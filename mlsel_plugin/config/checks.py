@@ -50,7 +50,7 @@ def check_plan(plan: Plan, examples: dict[str, list[Any]]) -> None:
         with under(f"candidates.{name}"):
             for model in examples[name]:
                 _check_model(plan, recipe, model)
-            if plan.rule == "one_se" and recipe.trials > 1 and not recipe.complexity:
+            if plan.rule == "one_se" and (recipe.most_trials or recipe.trials) > 1 and not recipe.complexity:
                 raise MlselError('The rule "one_se" needs to know which θ is simpler. Give it a complexity.')
     folding, data = plan.folding, plan.data
     if plan.rule == "one_se" and min(map(len, folding.inner.values())) < 2:

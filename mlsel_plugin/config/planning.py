@@ -11,7 +11,13 @@ from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.checks import check_plan, example_models, idle_weights, rare_classes, task_of
 from mlsel_plugin.config.model_warnings import fitted_candidates, words_like_gaps
 from mlsel_plugin.config.presets import preset_candidates
-from mlsel_plugin.config.recipes import SAMPLERS, estimator_of, make_recipe
+from mlsel_plugin.config.recipes import (
+    MOST_BUDGETED_TRIALS,
+    SAMPLERS,
+    estimator_of,
+    make_recipe,
+    with_named_trials,
+)
 from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
 from mlsel_plugin.data.leaks import Finding, find_leaks, misaligned
@@ -51,6 +57,10 @@ def prepare(inputs: Inputs, settings: Settings) -> Study:
     if settings.register_as and not settings.log_model:
         raise MlselError(
             "register: Only a logged model can be registered. Set log_model, or remove register."
+        )
+    if settings.time_budget and settings.permutations:
+        raise MlselError(
+            "time_budget: Each permutation repeats the whole search, so give trials in its place."
         )
     assumptions = []
     if settings.task is None and settings.candidates is None:
@@ -92,7 +102,9 @@ def _plan(inputs: Inputs, settings: Settings) -> Plan:
     )
     _check_sampler(settings.sampler)
     recipes, examples = {}, {}
-    candidates = candidates or preset_candidates(settings.preset, data, settings.trials)
+    trials = settings.trials if isinstance(settings.trials, int) else None
+    trials = trials or (MOST_BUDGETED_TRIALS if settings.time_budget else None)
+    candidates = with_named_trials(candidates or preset_candidates(settings.preset, data, trials), settings)
     if any(candidate.preprocess == "auto" for candidate in candidates.values()):
         _check_table(data, settings.max_width)
     for name, candidate in candidates.items():

@@ -1,15 +1,17 @@
 """Fill in a candidate's defaults, and refuse what could not be fitted."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from difflib import get_close_matches
 from numbers import Integral
 from typing import Any
 
 from sklearn.base import clone
+from sklearn.model_selection import ParameterGrid
 from sklearn.utils import get_tags
 
 from mlsel_plugin.config.built_in import COMPLEXITY, FAMILIES, Family
-from mlsel_plugin.config.candidates import Candidate
+from mlsel_plugin.config.candidates import Candidate, Portfolio
 from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.errors import MlselError, at, one_line, suggest
@@ -20,7 +22,7 @@ from mlsel_plugin.plan.plan import Recipe, last_step
 from mlsel_plugin.plan.spaces import Choices, Space
 from mlsel_plugin.search.rules import are_numbers, is_size
 
-DEFAULT_TRIALS = 30
+DEFAULT_TRIALS, MOST_BUDGETED_TRIALS = 30, 1000
 SAMPLERS = ("auto", "tpe", "random", "grid")
 
 
@@ -70,19 +72,30 @@ def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Reci
         names = _searched_names(model, space)
         if isinstance(model, BasisRegressor):
             _check_design(model, space, len(data), features)
-    sampler, trials = _budget(space, settings.sampler, candidate.trials, settings.trials)
+    wanted = _wanted_trials(candidate, settings)
+    first: tuple[dict[str, Any], ...] = ()
+    if isinstance(candidate, Portfolio) and settings.sampler == "auto":
+        first = tuple(ParameterGrid(candidate.space))
+        sampler, trials = "grid", min(len(first), wanted or len(first))
+        if candidate.wider and wanted and wanted > len(first):
+            sampler, trials, space = "tpe", wanted, Space.of(candidate.wider)
+    else:
+        sampler, trials = _sampler_and_trials(space, settings.sampler, wanted)
+    is_budgeted = settings.time_budget is not None and settings.sampler != "grid"
     complexity = _complexity(candidate.complexity, model, space, names)
     fit_params = dict(candidate.fit_params or {})
     return Recipe(
         model,
         space,
         sampler,
-        trials,
+        1 if is_budgeted else trials,
         complexity,
         style,
         fit_params,
         _stopping(candidate.early_stopping),
         is_default=settings.candidates is None,
+        first=first,
+        most_trials=trials if is_budgeted else None,
     )
 
 
@@ -139,11 +152,26 @@ def _style(model: Any) -> str:
     return "trees" if library(model) or type(model).__module__.startswith(trees) else "standard"
 
 
-def _budget(space: Space, sampler: Any, own_trials: Any, trials: int | None) -> tuple[Any, int]:
-    if own_trials is not None:
-        if isinstance(own_trials, bool) or not isinstance(own_trials, Integral) or int(own_trials) < 1:
-            raise MlselError(f"trials: {own_trials!r} cannot be used. Give a whole number, 1 or more.")
-        trials = int(own_trials)
+def _wanted_trials(candidate: Candidate, settings: Settings) -> int | None:
+    """Return the trials that were asked for. Under a time budget, that is the most."""
+    if (own := candidate.trials) is not None:
+        if isinstance(own, bool) or not isinstance(own, Integral) or int(own) < 1:
+            raise MlselError(f"trials: {own!r} cannot be used. Give a whole number, 1 or more.")
+        return int(own)
+    if isinstance(settings.trials, int):
+        return settings.trials
+    return None if settings.time_budget is None or settings.sampler == "grid" else MOST_BUDGETED_TRIALS
+
+
+def with_named_trials(candidates: dict[str, Candidate], settings: Settings) -> dict[str, Candidate]:
+    """Give each candidate the trials that the setting `trials` has under its name."""
+    named = settings.trials if isinstance(settings.trials, dict) else {}
+    if unknown := next((name for name in named if name not in candidates), None):
+        raise MlselError(f'trials: There is no candidate "{unknown}". {suggest(unknown, candidates)}')
+    return {name: replace(each, trials=named.get(name, each.trials)) for name, each in candidates.items()}
+
+
+def _sampler_and_trials(space: Space, sampler: Any, trials: int | None) -> tuple[Any, int]:
     size = space.size
     if size == 1:
         return "grid", 1

@@ -5,8 +5,10 @@ to `mlsel.run`, and use it. Its docstring here is its text in `help(mlsel.run)` 
 journal keeps it, and a field of `Plan` with the same name receives it.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import fields
+from datetime import timedelta
 from enum import Enum, auto
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
@@ -44,8 +46,24 @@ def _not_a_flag(value: object) -> object:
     return value
 
 
+def _in_seconds(value: object) -> object:
+    """Read a time such as "90s", "10m" or "1h 30min"."""
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if not isinstance(value, str) or re.fullmatch(r"[\d.]+", value.strip()):
+        return _not_a_flag(value)
+    part = r"\s*(\d+(?:\.\d+)?)\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?)\s*"
+    if not re.fullmatch(f"(?:{part})+", value.lower()):
+        raise ValueError('Give seconds, or a time such as "90s", "10m" or "1.5h"')
+    return sum(
+        float(n) * {"s": 1, "m": 60, "h": 3600}[unit[0]] for n, unit in re.findall(part, value.lower())
+    )
+
+
 Text = Annotated[str, BeforeValidator(_as_text)]
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
+Count = Annotated[Whole, Field(ge=1)]
+Seconds = Annotated[float, BeforeValidator(_in_seconds, json_schema_input_type=float | str), Field(gt=0)]
 Task = Literal["regression", "classification"]
 Recorded = Annotated[T, Mark.RECORDED]
 HowItRuns = Annotated[T, Mark.HOW_IT_RUNS]
@@ -76,8 +94,13 @@ class Options(Checked):
     """The candidates and inner folds of a study that names no candidates: "quick" or "thorough"."""
     protocol: Object = None
     """How the rows are split: NestedCV(), Holdout() or KFoldCV(). By default nested, with 5 outer folds."""
-    trials: Whole | None = Field(None, ge=1)
-    """Trials in each search. By default every point of a space of lists, and 30 for any other space."""
+    trials: Count | dict[Text, Count] | None = None
+    """Trials in each search, or {candidate: trials}. By default every point of a space of lists, and 30 for
+    any other space."""
+    time_budget: Recorded[Seconds | None] = None
+    """The time for the whole study: seconds, or a text such as "10m". It decides the number of trials."""
+    reuse: HowItRuns[Text | None] = None
+    """The run id of an earlier study. Its fits are taken wherever they would come out the same."""
     sampler: Object = "auto"
     """What proposes θ: "auto", "tpe", "random", "grid", or a function from a seed to an Optuna sampler."""
     pruner: Object = None

@@ -9,10 +9,10 @@ from mlsel_plugin.errors import MlselError
 
 # The places that hold names, as dotted paths. There YAML must not read 1.10 as 1.1, or 007 as 7.
 NAME_VALUES = re.compile(
-    r"name|experiment|trials_experiment|tags\..+|candidates\..+\.model\.name"
+    r"name|reuse|experiment|trials_experiment|tags\..+|candidates\..+\.model\.name"
     r"|data\.(path|target|features|drop|categorical|groups|time|weight|id)"
 )
-NAME_KEYS = ("tags", "candidates", "metrics")
+NAME_KEYS = ("tags", "candidates", "metrics", "trials")
 _CONVERTED = tuple(f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "timestamp"))
 # Spaces that YAML does not take for spaces. They come with text that is copied from a web page.
 _INVISIBLE = "[\u00a0\u2000-\u200b\u202f\u2060\u3000\ufeff]"

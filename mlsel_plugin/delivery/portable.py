@@ -2,23 +2,17 @@
 
 import io
 import sys
-from collections.abc import Callable, Mapping
-from functools import cache, partial
+from collections.abc import Callable
+from functools import partial
 from importlib import metadata
 from importlib.machinery import EXTENSION_SUFFIXES
-from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
-ALWAYS = {
-    "cloudpickle": "cloudpickle",
-    "numpy": "numpy",
-    "pandas": "pandas",
-    "scipy": "scipy",
-    "sklearn": "scikit-learn",
-}
+from mlsel_plugin.packages import ALWAYS, distribution_of
+
 WITH_STATE_SETTER = 6  # the length of a reduce tuple whose last item is a function that sets the state
 
 
@@ -55,10 +49,10 @@ def dumps(value: Any) -> tuple[bytes, list[str]]:
             pickler.dump(value)
             packages = (pickler.packages & set(sys.modules)) - sys.stdlib_module_names - {"__main__"}
             loose = {
-                name for name in packages if not _distribution(name) and not _is_compiled(name)
+                name for name in packages if not distribution_of(name) and not _is_compiled(name)
             } - carried
             if not loose:
-                names = {name for package in packages if (name := _distribution(package))}
+                names = {name for package in packages if (name := distribution_of(package))}
                 return buffer.getvalue(), sorted(f"{name}=={metadata.version(name)}" for name in names)
             carried |= loose
             for name in loose:
@@ -76,21 +70,3 @@ def to_bytes(value: Any) -> bytes:
 def _is_compiled(package: str) -> bool:
     """Compiled code cannot be put in a pickle. Cython may name such a module without its package."""
     return str(getattr(sys.modules[package], "__file__", "")).endswith(tuple(EXTENSION_SUFFIXES))
-
-
-def _distribution(package: str) -> str | None:
-    """The name under which pip installs a package, or None if pip cannot."""
-    if package in ALWAYS or package == "mlsel_plugin":
-        return ALWAYS.get(package)
-    # A user's own module may share its name with an installed one, or be installed only as a link.
-    module = sys.modules[package]
-    source = Path(getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), ""))
-    for name in _installed().get(package, ()):
-        if source.resolve().is_relative_to(Path(str(metadata.distribution(name).locate_file(""))).resolve()):
-            return str(name)
-    return None
-
-
-@cache
-def _installed() -> Mapping[str, list[str]]:
-    return metadata.packages_distributions()

@@ -54,6 +54,8 @@ class Facts(BaseModel):
     ending: Ending | None = None
     undelivered: str | None = None
     """The selected candidate, if its fit on all rows failed. Resuming repeats that fit."""
+    budget_left: float | None = None
+    """The seconds for fits that a time budget had left when it last granted trials. `setup` has those."""
     estimate_logged: bool = False
     """Whether the study run has its metrics already, from an attempt that gave no model."""
 

@@ -25,6 +25,7 @@ from mlsel_plugin.layout.runs import CLOSED, Run
 from mlsel_plugin.metrics.responses import Array
 from mlsel_plugin.plan.jobs import Job, Outcome
 from mlsel_plugin.record.record import check_format
+from mlsel_plugin.state import home
 
 FACTS_FILE, DATABASE_FILE = "facts.json", "journal.db"
 ARRAYS = ("responses", "draws")
@@ -36,11 +37,6 @@ CREATE TABLE IF NOT EXISTS outcomes (job TEXT PRIMARY KEY, theta TEXT, outcome T
 CREATE TABLE IF NOT EXISTS outbox (position INTEGER PRIMARY KEY, size INTEGER, runs TEXT);
 CREATE TABLE IF NOT EXISTS sent AS SELECT 0 AS position;
 """
-
-
-def home() -> Path:
-    """Return the folder that holds all journals."""
-    return Path(os.environ.get("MLSEL_HOME") or platformdirs.user_state_dir("mlsel")).expanduser().absolute()
 
 
 @contextmanager

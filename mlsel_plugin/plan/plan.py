@@ -1,8 +1,8 @@
 """Hold a checked study: all that the search and its workers need, and nothing about tracking."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -38,14 +38,14 @@ class Recipe:
     fit_params: dict[str, Any] = field(default_factory=dict)
     early_stopping: EarlyStopping | None = None
     is_default: bool = False  # mlsel chose it, as the user named no candidates
-    first: tuple[dict[str, Any], ...] = ()  # θ to try before the sampler's, by Optuna's names and labels
+    first: tuple[dict[str, Any], ...] = ()  # θ to try, in this order, before the sampler proposes any
+    most_trials: int | None = None  # under a time budget, which raises `trials` up to this
 
-    def common_trials(self, batch: int) -> int:
-        """Return how many of the first trials have a θ that depends on no data."""
+    def common_trials(self, batch: int) -> float:
+        """Return up to which trial θ depends on no data."""
         if self.sampler in ("grid", "random"):
-            return self.trials
-        start_up = math.ceil(TPE_START_UP / batch) * batch if self.sampler == "tpe" else 0
-        return min(self.trials, max(start_up, len(self.first)))
+            return math.inf
+        return max(len(self.first), math.ceil(TPE_START_UP / batch) * batch if self.sampler == "tpe" else 0)
 
     def estimator(self, values: dict[str, Any], seed: int, threads: int) -> BaseEstimator:
         """Return the unfitted estimator for a θ. A user's own candidate keeps its parameters' names."""
@@ -110,12 +110,17 @@ class Plan:
         """The number of fits that those need."""
         return sum(self.fits_of(recipe) for recipe in self.recipes.values())
 
+    def with_trials(self, trials: Mapping[str, int]) -> "Plan":
+        """Return the plan in which each candidate has this number of trials."""
+        recipes = {name: replace(recipe, trials=trials[name]) for name, recipe in self.recipes.items()}
+        return replace(self, recipes=recipes)
+
     def fits_of(self, recipe: Recipe) -> int:
         """Return the number of fits that one candidate needs, at most."""
         inner, refits = sum(map(len, self.folding.inner.values())), len(self.folding.inner)
         if not self.coincidences:
             return recipe.trials * inner + refits
-        common = recipe.common_trials(self.batch)
+        common = int(min(recipe.trials, recipe.common_trials(self.batch)))
         if common == recipe.trials and self.refits_are_final_fits:
             refits -= len(self.folding.inner[FINAL])
         return common * self.coincidences.n_fits + (recipe.trials - common) * inner + refits

@@ -16,6 +16,7 @@ from mlsel_plugin.fingerprints import fingerprint, label, matches
 from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.plan.boosters import library
 from mlsel_plugin.plan.plan import Recipe, last_step
+from mlsel_plugin.record.contents import contents_of
 from mlsel_plugin.record.summary import CandidateNote, DataNote, MetricNote, Setup
 from mlsel_plugin.splitting.protocols import settings_of
 from mlsel_plugin.version import __version__
@@ -48,6 +49,7 @@ def describe(study: Study) -> Setup:
         versions={"mlsel": __version__, "python": platform.python_version()}
         | {name: _version(name) for name in LIBRARIES}
         | {str(name): __import__(str(name)).__version__ for name in boosters},
+        contents=contents_of(plan),
     )
 
 

@@ -1,7 +1,8 @@
 """The content of study.json: how a study was set up, what it observed, and what it concluded."""
 
-from typing import Any
+from typing import Any, Self
 
+from mlsel_plugin.code_digests import Code
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.record.answer import Conclusions, Label, Part
 from mlsel_plugin.record.sums import Sums
@@ -66,6 +67,30 @@ class SearchNote(Part):
     stopped: str
 
 
+class CandidateContent(Part):
+    """Digests of how a candidate fits a θ. `code` is None if it could not be read."""
+
+    model: str
+    code: Code | None
+
+
+class Contents(Part):
+    """Digests of what decides a fit, besides the data's values, the rows and θ."""
+
+    types: str
+    sklearn_config: str
+    metrics: dict[str, Code | None]
+    candidates: dict[str, CandidateContent]
+
+
+class Reuse(Part):
+    """How many fits were taken from an earlier study, and why others were not."""
+
+    study: str
+    fits: int
+    reasons: list[str]
+
+
 class Setup(Part):
     """What is known before any fit."""
 
@@ -79,6 +104,15 @@ class Setup(Part):
     assumptions: list[str]
     versions: dict[str, str]
     baseline: BaselineNote | None = None
+    contents: Contents | None = None
+    """None if it is not known that one code made all the fits. They are then never reused."""
+
+    def with_trials(self, trials: dict[str, int]) -> Self:
+        """Return a copy in which each candidate has this number of trials."""
+        notes = {
+            name: own.model_copy(update={"trials": trials[name]}) for name, own in self.candidates.items()
+        }
+        return self.model_copy(update={"candidates": notes})
 
 
 class Assessment(Part):
@@ -118,6 +152,7 @@ class RawSummary(Part):
     searches: list[SearchNote]
     assessment: Assessment
     sums: Sums | None = None
+    reuse: Reuse | None = None
     source: dict[str, Any] | None = None  # the data section of the study file, if there was one
 
 

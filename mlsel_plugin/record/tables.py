@@ -14,10 +14,11 @@ from optuna.distributions import BaseDistribution, distribution_to_json
 
 from mlsel_plugin import compat
 from mlsel_plugin.data.dataset import take
-from mlsel_plugin.fingerprints import fingerprint, label
+from mlsel_plugin.fingerprints import label
 from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.plan.jobs import Evidence, Outcome, Search, Trial
 from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.record.contents import theta_digest
 from mlsel_plugin.record.predictions import prediction_tables
 from mlsel_plugin.search.searcher import complexity
 from mlsel_plugin.text import discreet
@@ -83,7 +84,7 @@ def _trial_rows(plan: Plan, search: Search) -> Iterator[dict[str, Any]]:
             "error": trial.error,
             "complexity": json.dumps(complexity(recipe, trial.theta)),
             "asked": json.dumps(asked),
-            "key": fingerprint([trial.theta.key]),
+            "key": theta_digest(trial.theta),
         }
 
 

@@ -1,7 +1,7 @@
 """Run a checked study to its record and model. Nothing here knows of MLflow: tracking is an observer."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mlsel_plugin.conclusions.conclude import concluded
 from mlsel_plugin.conclusions.measuring import measured
@@ -11,8 +11,10 @@ from mlsel_plugin.execution.executors import ClosableExecutor
 from mlsel_plugin.plan.jobs import Evidence
 from mlsel_plugin.record.making import raw_record
 from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.reuse import EarlierFits
 from mlsel_plugin.record.setup import describe
 from mlsel_plugin.record.summary import Setup
+from mlsel_plugin.search.budget import Budget
 from mlsel_plugin.search.engine import Observer
 from mlsel_plugin.search.procedure import gather_evidence
 from mlsel_plugin.search.samplers import quiet_optuna
@@ -25,6 +27,8 @@ class Completed:
 
     record: Record
     evidence: Evidence
+    study: Study
+    """With the trials that a time budget granted."""
 
 
 def run_study(
@@ -32,6 +36,8 @@ def run_study(
     observer: Observer | None = None,
     executor: ClosableExecutor | None = None,
     setup: Setup | None = None,
+    earlier: EarlierFits | None = None,
+    budget: Budget | None = None,
 ) -> Completed:
     """Make all of a study's fits, and draw its conclusions.
 
@@ -39,16 +45,28 @@ def run_study(
     the executor or described the setup passes them in.
     """
     setup = setup or describe(study)
-    evidence = make_fits(study, observer, executor)
-    return Completed(record_of(study, setup, evidence), evidence)
+    evidence = make_fits(study, observer, executor, earlier, budget)
+    if budget:
+        study, setup = (
+            replace(study, plan=study.plan.with_trials(budget.trials)),
+            setup.with_trials(budget.trials),
+        )
+    record = record_of(study, setup, evidence)
+    if earlier:
+        record = replace(record, summary=record.summary.model_copy(update={"reuse": earlier.summary()}))
+    return Completed(record, evidence, study)
 
 
 def make_fits(
-    study: Study, observer: Observer | None = None, executor: ClosableExecutor | None = None
+    study: Study,
+    observer: Observer | None = None,
+    executor: ClosableExecutor | None = None,
+    earlier: EarlierFits | None = None,
+    budget: Budget | None = None,
 ) -> Evidence:
     """Make all of a study's fits, and close the executor."""
     with interruptible(), closing(executor or start_executor(study)) as running, quiet_optuna():
-        evidence = gather_evidence(study.plan, running, observer)
+        evidence = gather_evidence(study.plan, running, observer, earlier, budget)
         raise_if_stopped()
     return evidence
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.document import override
-from mlsel_plugin.config.recipes import make_recipe
+from mlsel_plugin.config.recipes import make_recipe, with_named_trials
 from mlsel_plugin.config.settings import Mark, Settings, checked
 from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
 from mlsel_plugin.data.digests import data_digests
@@ -56,7 +56,11 @@ def _is_same(record: Record, name: str, value: Any) -> bool | None:
             values = settings_of(value) if isinstance(value, Protocol) else value
             return isinstance(values, dict) and bool(setup.protocol | values == setup.protocol)
         case "trials":
+            if isinstance(value, dict):
+                return value.items() <= {key: note.trials for key, note in setup.candidates.items()}.items()
             return bool(value == max(note.trials for note in notes))
+        case "time_budget":
+            return bool(checked(Settings, {name: value}).time_budget == setup.settings.get(name))
         case "sampler":
             sampler = type(value(0)).__name__ if callable(value) else value
             return sampler == "auto" or all(note.sampler == sampler for note in notes)
@@ -91,14 +95,18 @@ def _candidate_changes(record: Record, data: Dataset, settings: Settings) -> lis
     if not isinstance(given, Mapping) or list(given) != list(before):
         return ["candidates"]
     now = {}
-    for name, each in given.items():
-        candidate = each if isinstance(each, Candidate) else Candidate(each)
+    given = {name: each if isinstance(each, Candidate) else Candidate(each) for name, each in given.items()}
+    is_budgeted = record.setup.settings.get("time_budget") is not None
+    common = settings.trials if isinstance(settings.trials, int) else None
+    for name, candidate in with_named_trials(given, settings).items():
         stated = {
-            "trials": candidate.trials or settings.trials,
+            "trials": None if is_budgeted else candidate.trials or common,
             "sampler": "sampler" in settings.model_fields_set,
         }
         # Where the call leaves these out, the study's own stand in.
-        own = settings.model_copy(update={"trials": stated["trials"] or before[name].trials})
+        own = settings.model_copy(
+            update={"trials": stated["trials"] or before[name].trials, "time_budget": None}
+        )
         note = describe_candidate(make_recipe(candidate, data, own))
         now[name] = note.model_copy(
             update={key: getattr(before[name], key) for key in stated if not stated[key]}

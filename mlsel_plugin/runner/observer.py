@@ -14,6 +14,7 @@ from mlsel_plugin.stopping import raise_if_stopped
 from mlsel_plugin.text import duration
 
 FITS_TIMED = 10
+BULK_RUN_SECONDS = 0.0003
 
 
 class ProgressListener:
@@ -47,6 +48,7 @@ class JournalObserver(Observer):
         self.done, self.total = 0, self.plan.n_jobs * (1 + self.plan.permutations)
         self.fits_per_job = self.plan.n_fits / self.plan.n_jobs
         self.slow_upload: tuple[float, int] | None = None  # the seconds that a run takes, and the workers
+        self.run_seconds = BULK_RUN_SECONDS
         self.seconds: dict[str, list[float]] = defaultdict(list)
 
     def fits_left(self) -> int:
@@ -70,6 +72,14 @@ class JournalObserver(Observer):
 
     def predictions_dropped(self, jobs: list[Job]) -> None:
         self.journal.drop_predictions(jobs)
+
+    def trials_granted(self, trials: dict[str, int], seconds_left: float) -> None:
+        self.journal.note(setup=self.journal.facts.setup.with_trials(trials), budget_left=seconds_left)
+        before, self.plan = self.plan, self.plan.with_trials(trials)
+        self.total += self.plan.n_jobs - before.n_jobs
+
+    def seconds_to_upload(self) -> float:
+        return self.journal.waiting() * self.run_seconds
 
     def search_started(self, candidate: str, fold: Fold) -> None:
         self.journal.post(self.tree.search_started(candidate, fold))

@@ -2,12 +2,14 @@
 
 import gc
 import sys
+import time
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
 from mlsel_plugin.config.planning import Study
 from mlsel_plugin.config.studyfile import Origin
 from mlsel_plugin.journal.journal import Journal
+from mlsel_plugin.runner.budgeting import budgeted
 from mlsel_plugin.runner.core import start_executor
 from mlsel_plugin.runner.observer import ProgressListener
 from mlsel_plugin.stopping import interruptible
@@ -17,9 +19,17 @@ if TYPE_CHECKING:
 
 
 def start(
-    study: Study, listener: ProgressListener, origin: Origin | None = None, journal: Journal | None = None
+    study: Study,
+    listener: ProgressListener,
+    origin: Origin | None = None,
+    journal: Journal | None = None,
+    began: float | None = None,
 ) -> "Finished":
-    """Run a study and log it to MLflow. Given the journal of an earlier attempt, go on from there."""
+    """Run a study and log it to MLflow. Given the journal of an earlier attempt, go on from there.
+
+    A time budget counts from `began`, by `time.monotonic`.
+    """
+    began = time.monotonic() if began is None else began
 
     def quieten() -> None:
         from mlsel_plugin.tracking.connection import quiet_mlflow
@@ -34,7 +44,8 @@ def start(
             gc.freeze()
             stack.callback(gc.unfreeze)
         executor = stack.enter_context(closing(start_executor(study)))
+        study, budget = budgeted(study, executor, began, journal.facts if journal else None)
         quieten()
         from mlsel_plugin.runner.tracked import run_tracked
 
-        return run_tracked(study, executor, listener, origin, journal)
+        return run_tracked(study, executor, listener, origin, journal, budget)

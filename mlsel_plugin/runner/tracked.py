@@ -19,13 +19,18 @@ from mlsel_plugin.layout.place import is_served, link, url
 from mlsel_plugin.layout.runs import STUDY_KEY, key_of
 from mlsel_plugin.layout.tree import study_failed
 from mlsel_plugin.logs import log_failure
+from mlsel_plugin.record.contents import changed_code
 from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.reuse import EarlierFits
 from mlsel_plugin.record.setup import describe, differences
 from mlsel_plugin.record.summary import Setup
+from mlsel_plugin.runner.budgeting import describe_budget
 from mlsel_plugin.runner.core import run_study
 from mlsel_plugin.runner.memory import first_facts
 from mlsel_plugin.runner.observer import JournalObserver, ProgressListener
+from mlsel_plugin.runner.reusing import earlier_fits
 from mlsel_plugin.runner.workspaces import active_workspace, in_workspace
+from mlsel_plugin.search.budget import Budget
 from mlsel_plugin.splitting.splits import FINAL, Fold
 from mlsel_plugin.text import without_secrets
 from mlsel_plugin.tracking.connection import connect, explained, resolve_uri, storable
@@ -63,6 +68,7 @@ def run_tracked(
     listener: ProgressListener,
     origin: Origin | None,
     journal: Journal | None,
+    budget: Budget | None,
 ) -> Finished:
     """Run a study from its journal. A new study is one whose journal is still empty."""
     setup = _resumed_setup(study, journal.facts.setup, listener) if journal else describe(study)
@@ -73,9 +79,16 @@ def run_tracked(
         else:
             with explained(uri := resolve_uri(study.settings.tracking_uri)):
                 client = connect(uri, may_create=True)
-            journal = Journal.create(first_facts(study, setup, origin, storable(uri), active_workspace()))
+        earlier = earlier_fits(
+            study, setup, str(client.tracking_uri), listener.note, is_resumed=bool(journal)
+        )
+        journal = journal or Journal.create(
+            first_facts(study, setup, origin, storable(uri), active_workspace())
+        )
         with journal.held():
             is_new = journal.facts.place is None
+            if setup.contents != journal.facts.setup.contents:  # a later attempt must know of the mixture
+                journal.note(setup=journal.facts.setup.model_copy(update={"contents": None}))
             with explained(str(client.tracking_uri)):
                 if is_new:
                     _open_run(client, study, origin, journal, listener)
@@ -91,7 +104,7 @@ def run_tracked(
                 elif lost := journal.lost_refits():
                     _reopen(client, journal, [key for place in lost for key in _refit_keys(*place)], listener)
             uploader = Uploader(client, journal, listener.note, is_new)
-            return _Attempt(study, setup, executor, listener, uploader).run()
+            return _Attempt(study, setup, executor, listener, uploader, earlier, budget).run()
 
 
 def reconnect(journal: Journal, given: str | None) -> MlflowClient:
@@ -112,7 +125,12 @@ def _resumed_setup(study: Study, before: Setup, listener: ProgressListener) -> S
         )
     if newer := [f"{name} {was}" for name, was in before.versions.items() if setup.versions.get(name) != was]:
         listener.note(f"The study began with {', '.join(newer)}, and goes on with other versions.")
-    return setup.model_copy(update={"settings": before.settings})  # without any that are newer than the study
+    if edited := changed_code(before.contents, setup.contents):
+        listener.note(
+            f"The code of {', '.join(edited)} is not what the study began with. Its earlier fits are kept."
+        )
+    contents = before.contents if before.contents == setup.contents and not newer else None
+    return setup.model_copy(update={"settings": before.settings, "contents": contents})  # no newer settings
 
 
 def _open_run(
@@ -156,6 +174,8 @@ class _Attempt:
     executor: ClosableExecutor
     listener: ProgressListener
     uploader: Uploader
+    earlier: EarlierFits | None
+    budget: Budget | None
 
     def run(self) -> Finished:
         journal = self.uploader.journal
@@ -186,13 +206,18 @@ class _Attempt:
                 f"To watch it, {'' if is_served(uri) else 'run `mlsel ui` and '}open {address}"
             )
         uploader.thread.start()
-        done = run_study(study, observer, self.executor, self.setup)
+        done = run_study(study, observer, self.executor, self.setup, self.earlier, self.budget)
+        study = done.study
         evidence, summary = (
             done.evidence,
             done.record.summary.model_copy(update={"source": journal.facts.source}),
         )
         record = replace(done.record, summary=summary)
         journal.post(list(observer.tree.concluded(record.conclusions)))
+        if self.earlier:
+            self.listener.note(self.earlier.describe())
+        if self.budget:
+            self.listener.note(describe_budget(self.budget))
         self.listener.concluded(record)
         stage_artifacts(journal, study, evidence, record, observer.tree.links, self.listener.note)
         model_uri, uploaded = self._publish()
@@ -217,7 +242,7 @@ class _Attempt:
         log_setup(client, place, self.study, self.setup)
         run_seconds = (time.perf_counter() - started) / 3 * REQUESTS_PER_RUN
         if isinstance(self.uploader.writer, ClientWriter):
-            observer.slow_upload = run_seconds, self.executor.slots
+            observer.slow_upload, observer.run_seconds = (run_seconds, self.executor.slots), run_seconds
         observer.tree.links = links = with_views(client, observer.tree.links, self.study.name)
         page = LivePage(client, links, observer.fits_left, how_to_resume(self.uploader.journal))
         page.write()

@@ -44,7 +44,7 @@ class FitCache:
             elif (key := self._key(job)) is None:
                 fits.append(job)
             elif key in self.known:
-                self._answer(job, replace(self.known[key], started=time.time()))
+                self._answer([job], key, replace(self.known[key], started=time.time()))
             elif key in self.waiting:
                 self.waiting[key].append(job)
             else:
@@ -90,15 +90,16 @@ class FitCache:
     def _spread(self, keys: list[Key], outcome: Outcome) -> None:
         """Hand a fit's outcome, and its twin's, to all that wait for them."""
         for key, own in zip(keys, (replace(outcome, twin=None), outcome.twin or outcome), strict=False):
-            if not own.lost and _size(own) <= MOST_BYTES:
-                self.known[key] = own
-            for job in self.waiting.pop(key):
-                self._answer(job, own)
+            self._answer(self.waiting.pop(key), key, own)
 
-    def _answer(self, job: Job, outcome: Outcome) -> None:
-        """Give a job its own copy of an outcome, with the predictions that its kind keeps."""
-        keeps = job.kind == "refit" or (job.kind == "fit" and job.fold in self.plan.probe.folds)
-        self.answered.append((job, replace(outcome, responses=dict(outcome.responses) if keeps else {})))
+    def _answer(self, jobs: list[Job], key: Key, outcome: Outcome) -> None:
+        """Give each job its own copy of an outcome, with the predictions that its kind keeps."""
+        for job in jobs:
+            keeps = job.kind == "refit" or (job.kind == "fit" and job.fold in self.plan.probe.folds)
+            self.answered.append((job, replace(outcome, responses=dict(outcome.responses) if keeps else {})))
+            outcome = replace(outcome, seconds=0)  # its time counts once
+        if not outcome.lost and _size(outcome) <= MOST_BYTES:
+            self.known[key] = outcome
 
 
 def _size(outcome: Outcome) -> int:

@@ -39,6 +39,13 @@ class Observer:
     def predictions_dropped(self, jobs: list[Job]) -> None:
         """The predictions in these jobs' outcomes are needed no more."""
 
+    def trials_granted(self, trials: dict[str, int], seconds_left: float) -> None:
+        """A time budget has granted these trials in all. With no time left, they are final."""
+
+    def seconds_to_upload(self) -> float:
+        """Return how long it will take to store what has been observed so far."""
+        return 0
+
     def search_started(self, candidate: str, fold: Fold) -> None:
         pass
 

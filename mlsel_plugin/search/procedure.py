@@ -9,6 +9,7 @@ import numpy as np
 from mlsel_plugin.errors import Halted, StudyFailed
 from mlsel_plugin.plan.jobs import Evidence, Job, Outcome, Search, Trial
 from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.search.budget import Budget
 from mlsel_plugin.search.cache import Earlier, FitCache
 from mlsel_plugin.search.engine import Executor, Observer, Routine, drive
 from mlsel_plugin.search.searcher import Searcher, losses
@@ -19,22 +20,27 @@ Searches = dict[tuple[str, Fold], Search]
 
 
 def gather_evidence(
-    plan: Plan, executor: Executor, observer: Observer | None = None, earlier: Earlier | None = None
+    plan: Plan,
+    executor: Executor,
+    observer: Observer | None = None,
+    earlier: Earlier | None = None,
+    budget: Budget | None = None,
 ) -> Evidence:
     """Run the study's routine, with the cache of fits in front of the executor."""
     observer = observer or Observer()
-    return drive(study(plan, observer), FitCache(plan, executor, observer, earlier))
+    return drive(study(plan, observer, budget), FitCache(plan, executor, observer, earlier))
 
 
-def study(plan: Plan, observer: Observer) -> Routine[Evidence]:
+def study(plan: Plan, observer: Observer, budget: Budget | None = None) -> Routine[Evidence]:
     """Search every candidate in every fold, choose the winners, and score them.
 
     If only the last fit on all rows fails, the estimate still stands, and the evidence has no model.
     """
     folding = plan.folding
-    done = yield [
-        _search_and_refit(plan, name, fold, observer) for fold in folding.folds for name in plan.recipes
-    ]
+    searchers = [Searcher(plan, name, fold, observer) for fold in folding.folds for name in plan.recipes]
+    if budget:
+        yield from budget.spend(searchers, observer)
+    done = yield [_search_and_refit(plan, searcher, observer) for searcher in searchers]
     searches = {(search.candidate, search.fold): search for search in done}
     winners = favourites = [_winner(plan, searches, fold, plan.recipes) for fold, _ in folding.assessed]
     assessed = yield from _assess(plan, searches, winners)
@@ -47,6 +53,9 @@ def study(plan: Plan, observer: Observer) -> Routine[Evidence]:
         raise StudyFailed(
             f'"{delivered}" was selected, but each trial of its last search failed: {last.error}'
         )
+    if last.refit and last.refit.reused:  # an earlier study has the scores, but not the model
+        (refit,) = yield [replace(_refit_job(plan, last, last.chosen), deliver=True, again=True)]
+        searches[delivered, folding.delivering] = replace(last, refit=refit)
     baseline = yield [Job("baseline", fold=fold, split=split) for fold, split in folding.assessed]
     permutations = yield [Job("permutation", trial=number) for number in range(plan.permutations)]
     return Evidence(searches, assessed, winners, favourites, delivered, baseline, permutations)
@@ -57,21 +66,22 @@ def mean_score(plan: Plan, outcomes: Iterable[Outcome]) -> float:
     return float(np.mean([outcome.held[plan.metric.name] for outcome in outcomes]))
 
 
-def _search_and_refit(plan: Plan, candidate: str, fold: Fold, observer: Observer) -> Routine[Search]:
-    def refit_job(trial: Trial) -> Job:
-        split = int(np.argmin(losses(plan, trial))) if plan.final == "best_fold" else None
-        return Job("refit", candidate, fold, split, trial.number, trial.theta)
+def _refit_job(plan: Plan, search: Search, trial: Trial) -> Job:
+    split = int(np.argmin(losses(plan, trial))) if plan.final == "best_fold" else None
+    return Job("refit", search.candidate, search.fold, split, trial.number, trial.theta)
 
-    observer.search_started(candidate, fold)
-    search = yield from Searcher(plan, candidate, fold, observer).run()
+
+def _search_and_refit(plan: Plan, searcher: Searcher, observer: Observer) -> Routine[Search]:
+    search = yield from searcher.finish()
     if search.chosen:
-        (refit,) = yield [replace(refit_job(search.chosen), deliver=fold == plan.folding.delivering)]
+        job = _refit_job(plan, search, search.chosen)
+        (refit,) = yield [replace(job, deliver=search.fold == plan.folding.delivering)]
         search = replace(search, refit=refit)
-    if plan.oracle and fold != FINAL:
+    if plan.oracle and search.fold != FINAL:
         trials = [
             trial for trial in search.trials if trial.status == "complete" and trial.duplicate_of is None
         ]
-        tested = yield [replace(refit_job(trial), kind="oracle") for trial in trials]
+        tested = yield [replace(_refit_job(plan, search, trial), kind="oracle") for trial in trials]
         search = replace(search, oracle={trial.number: t for trial, t in zip(trials, tested, strict=True)})
     observer.search_ended(search)
     return search

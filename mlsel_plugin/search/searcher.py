@@ -1,6 +1,7 @@
 """One search: Optuna proposes θ in rounds, and the inner splits score each."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,36 +33,61 @@ class Searcher:
         self.best: Trial | None = None
         self.first_with: dict[str, int] = {}
         self.pruner = SearchPruner(plan.pruner, plan.metric.greater_is_better) if plan.pruner else None
+        self.untold: list[optuna.Trial] = []  # of the round that is under way
+        self.width = plan.batch
+        if self.recipe.sampler in ("grid", "random") and plan.pruner is None:
+            # These learn nothing from a round, so a wider one changes no θ and keeps more workers busy.
+            self.width = max(self.width, min(WIDEST_ROUND, 2000 // self.n_splits))
 
-    def run(self) -> Routine[Search]:
-        """Score trials until the budget or the space is used up, and choose one."""
+    @cached_property
+    def study(self) -> AskedStudy:
+        """The Optuna study. The search starts with its first use."""
         plan, recipe = self.plan, self.recipe
+        self.observer.search_started(self.candidate, self.fold)
         # With one seed for all of a candidate's searches, their θ are equal until they depend on scores.
         key = f"{self.candidate}/{SHARED if plan.protocol.shares_folds else self.fold}"
-        sampler = make_sampler(recipe.sampler, recipe.space, plan.seed, key)
-        study = AskedStudy(sampler, plan.metric.greater_is_better)
-        for point in recipe.first:
-            study.enqueue_trial(point)
-        width = plan.batch
-        if recipe.sampler in ("grid", "random") and plan.pruner is None:
-            # These learn nothing from a round, so a wider one changes no θ and keeps more workers busy.
-            width = max(width, min(WIDEST_ROUND, 2000 // self.n_splits))
-        while len(self.trials) < recipe.trials and not study.exhausted:
-            yield from self._round(study, min(width, recipe.trials - len(self.trials)))
-        stopped = "space exhausted" if recipe.sampler == "grid" or study.exhausted else "trial budget"
-        name = recipe.sampler if isinstance(recipe.sampler, str) else type(sampler).__name__
+        study = AskedStudy(
+            make_sampler(recipe.sampler, recipe.space, plan.seed, key), plan.metric.greater_is_better
+        )
+        for values in () if recipe.sampler == "grid" else recipe.first:
+            study.enqueue_trial(values)
+        return study
+
+    def run_to(self, trials: int) -> Routine[None]:
+        """Score trials until there are so many, or the space is used up. Where it pauses changes no θ."""
+        while len(self.trials) < trials and not self.study.exhausted:
+            yield from self._add_to_round(min(self.width - len(self.untold), trials - len(self.trials)))
+            if len(self.untold) == self.width:
+                self._end_round()
+
+    def finish(self) -> Routine[Search]:
+        """Score the trials that are left of the recipe's, and choose one."""
+        recipe = self.recipe
+        yield from self.run_to(recipe.trials)
+        self._end_round()
+        if self.best and self._lacks_predictions(self.best):
+            again = yield [replace(job, again=True) for job in self._jobs(self.best)]
+            for fit, other in zip(self.best.fits, again, strict=True):
+                fit.responses.update(other.responses)
+        is_walked = recipe.sampler == "grid" and len(self.trials) == recipe.space.size
+        stopped = "space exhausted" if is_walked or self.study.exhausted else "trial budget"
+        name = recipe.sampler if isinstance(recipe.sampler, str) else type(self.study.sampler).__name__
+        del self.study
         return Search(self.candidate, self.fold, name, stopped, tuple(self.trials), self._choice(), self.best)
 
-    def _round(self, study: AskedStudy, width: int) -> Routine[None]:
-        asked = [self._propose(study.ask()) for _ in range(width)]
+    def _lacks_predictions(self, trial: Trial) -> bool:
+        """An earlier study has the inner predictions of its own best trial at most."""
+        has_some = self.fold in self.plan.probe.folds and not all(each.scorer for each in self.plan.metrics)
+        return has_some and any(fit.reused and not fit.responses for fit in trial.fits)
+
+    def _add_to_round(self, count: int) -> Routine[None]:
+        asked = [self._propose(self.study.ask()) for _ in range(count)]
         fresh = [(live, trial) for live, trial in asked if trial.duplicate_of is None and not trial.error]
         scored = yield [
             self._score(live, trial, self.pruner.start_trial() if self.pruner else None)
             for live, trial in fresh
         ]
         by_number = {trial.number: trial for trial in scored}
-        if self.pruner:
-            self.pruner.end_round()
         for live, trial in asked:
             if trial.duplicate_of is not None:
                 original = self.trials[trial.duplicate_of]
@@ -70,25 +96,35 @@ class Searcher:
                 )
             if trial.number not in by_number:
                 self.observer.trial_ended(self.candidate, self.fold, trial)
-            self.trials.append(trial := by_number.get(trial.number, trial))
-            study.tell(live, self._value(trial), STATES[trial.status])
+            self.trials.append(by_number.get(trial.number, trial))
+            self.untold.append(live)
+
+    def _end_round(self) -> None:
+        """Let the sampler and the pruner learn from the round."""
+        if self.pruner:
+            self.pruner.end_round()
+        for live in self.untold:
+            trial = self.trials[live.number]
+            self.study.tell(live, self._value(trial), STATES[trial.status])
+        self.untold.clear()
 
     def _propose(self, live: optuna.Trial) -> tuple[optuna.Trial, Trial]:
         blank = Trial(live.number, Theta.of({}), "failed", (), {}, {}, {}, {})
         try:
-            theta = Theta.of(self.recipe.space.propose(live))
+            values, first = self.recipe.space.propose(live), self.recipe.first
+            theta = Theta.of(first[live.number] if live.number < len(first) else values)
         except ImportError as error:
             raise Halted(missing_package(error)) from None
         except Exception as error:
             status: Status = "pruned" if isinstance(error, optuna.TrialPruned) else "failed"
             return live, replace(blank, status=status, error=f"No θ was proposed. {one_line(error)}")
-        first = self.first_with.setdefault(theta.key, live.number)
+        original = self.first_with.setdefault(theta.key, live.number)
         return live, replace(
             blank,
             theta=theta,
             asked=live.params,
             distributions=live.distributions,
-            duplicate_of=None if first == live.number else first,
+            duplicate_of=None if original == live.number else original,
         )
 
     def _score(self, live: optuna.Trial, trial: Trial, pruner: PrunerAdapter | None) -> Routine[Trial]:

@@ -19,7 +19,7 @@ KEYWORDS = inspect.signature(mlsel.run).parameters
 
 
 def test_run_has_a_keyword_for_each_setting_with_its_default():
-    per_row = set(inspect.signature(study_of).parameters) - {"settings"}
+    per_row = set(inspect.signature(study_of).parameters) - {"settings"} | {"dry_run"}
     defaults = {name: keyword.default for name, keyword in KEYWORDS.items() if name not in per_row}
     assert defaults == {name: field.default for name, field in DECLARED.items()}
 

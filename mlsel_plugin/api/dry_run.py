@@ -1,0 +1,100 @@
+"""What a study would do, and how long that would take."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from mlsel_plugin.config.planning import Study
+from mlsel_plugin.data.leaks import Finding
+from mlsel_plugin.models.preprocessing import kind_of
+from mlsel_plugin.report import wording
+from mlsel_plugin.runner.timing import expected_seconds
+from mlsel_plugin.splitting.protocols import settings_of
+from mlsel_plugin.splitting.splits import Split
+from mlsel_plugin.text import count, duration
+
+ROLES = {"y": "target", "groups": "groups", "time": "time", "sample_weight": "weight", "id": "id"}
+
+
+@dataclass(frozen=True, repr=False)
+class DryRun:
+    """A study's plan. `mlsel.run(..., dry_run=True)` returns one. It prints as on the command line."""
+
+    name: str
+    task: str
+    metric: str
+    rows: int
+    columns: dict[str, str]
+    """Each column's role."""
+    protocol: dict[str, Any]
+    splits: dict[str, dict[str, Any]]
+    trials: dict[str, int]
+    """For each candidate, in each search. Under a time budget, these are the fewest."""
+    fits: int
+    seconds: float
+    """The time that those would take on this machine, judged from a few fits."""
+    at_least: bool
+    """Whether a fit was too slow to wait for, so that `seconds` is a lower bound."""
+    time_budget: float | None
+    assumptions: list[str]
+    warnings: list[Finding]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the plan as plain values, as `--json` prints it."""
+        return asdict(self)
+
+    def __repr__(self) -> str:
+        lines = [
+            ("Study", f"{self.name}: {self.task} on {count(self.rows, 'row')}, by {self.metric}"),
+            ("Protocol", wording.protocol_name(self.protocol)),
+        ]
+        for loop, sizes in self.splits.items():
+            train, held = (
+                " to ".join(f"{n:,}" for n in sorted(set(sizes[part]))) for part in ("train", "held")
+            )
+            lines.append(
+                (
+                    f"{loop.title()} splits",
+                    f"{sizes['count']:,}, of {train} training and {held} held-out rows",
+                )
+            )
+        lines += [("Candidate", f"{name}: {count(n, 'trial')} a search") for name, n in self.trials.items()]
+        lines.append(("Fits", f"{self.fits:,}, or fewer where a θ is proposed twice"))
+        time = f"{'more than' if self.at_least else 'about'} {duration(self.seconds)} on this machine"
+        if self.time_budget:
+            time += (
+                f" for these fewest trials; the budget of {duration(self.time_budget)} decides how many more"
+            )
+        lines += [("Time", time), *(("Assumed", assumption) for assumption in self.assumptions)]
+        parts = [wording.columns(lines), wording.columns([("Column", "Role"), *self.columns.items()])]
+        return "\n\n".join([*parts, *(f"Warning ({each.code}): {each.message}" for each in self.warnings)])
+
+
+def dry_run_of(study: Study) -> DryRun:
+    """Describe a checked study, and time a few of its fits. Nothing is logged."""
+    plan, data = study.plan, study.plan.data
+    columns = {name: ROLES[role] for role, name in data.names.items() if role in ROLES}
+    for name, column in () if data.frame is None else data.frame.items():
+        columns[str(name)] = ", ".join(filter(None, [columns.get(name), f"feature ({kind_of(column)})"]))
+    splits = {"outer": plan.folding.outer, "inner": [s for own in plan.folding.inner.values() for s in own]}
+    seconds, at_least = expected_seconds(study)
+    return DryRun(
+        name=study.name,
+        task=data.task,
+        metric=plan.metric.name,
+        rows=len(data),
+        columns=columns,
+        protocol=settings_of(plan.protocol),
+        splits={loop: _sizes(own) for loop, own in splits.items() if own},
+        trials={name: recipe.trials for name, recipe in plan.recipes.items()},
+        fits=plan.n_fits * (1 + plan.permutations),
+        seconds=round(seconds, 1),
+        at_least=at_least,
+        time_budget=study.settings.time_budget,
+        assumptions=study.assumptions,
+        warnings=study.findings,
+    )
+
+
+def _sizes(splits: list[Split]) -> dict[str, Any]:
+    train, held = [split.n_train for split in splits], [len(split.held) for split in splits]
+    return {"count": len(splits), "train": [min(train), max(train)], "held": [min(held), max(held)]}

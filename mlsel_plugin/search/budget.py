@@ -1,0 +1,114 @@
+"""Spend a time budget on trials. Only times decide, and all of a candidate's searches get the same number.
+
+Trials are granted in steps, and each step's time corrects the estimate for the next. More trials only add
+to the end of a search, so the result is that of a study that was given the final numbers.
+"""
+
+import heapq
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from mlsel_plugin.plan.jobs import Outcome
+from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.search.engine import Observer, Routine
+from mlsel_plugin.search.searcher import Searcher
+
+STEP_SHARE = 0.6  # of the time that is left
+LAST_STEP_SECONDS = 3
+Trials = dict[str, int]  # by candidate
+
+
+@dataclass
+class Pace:
+    """How long a study's fits take, as far as they have been timed."""
+
+    plan: Plan
+    slots: int
+    fit_seconds: dict[str, float]
+    """A worker's time for one fit, by candidate."""
+    job_seconds: float = 0.0005
+    """The time that each score takes besides: to propose it, to log it, and in which workers are idle."""
+
+    def seconds(self, name: str, trials: int) -> float:
+        """Return the time for a candidate's searches and refits."""
+        jobs = trials * sum(map(len, self.plan.folding.inner.values()))
+        return self.fits(name, trials) * self.fit_seconds[name] / self.slots + jobs * self.job_seconds
+
+    def fits(self, name: str, trials: int) -> int:
+        """Return the number of fits for a candidate's searches and refits."""
+        return self.plan.fits_of(replace(self.plan.recipes[name], trials=trials))
+
+    def afford(self, granted: Trials, most: Trials, seconds: float, slack: float = 0) -> Trials:
+        """Add trials for about so many seconds. A candidate that is four times as slow gets half as many."""
+
+        def entry(name: str) -> tuple[float, float, str]:
+            cost = max(self.seconds(name, trials[name] + 1) - self.seconds(name, trials[name]), 1e-6)
+            return trials[name] * math.sqrt(cost), cost, name
+
+        trials = dict(granted)
+        queue = sorted(entry(name) for name in trials if trials[name] < most[name])
+        while queue:
+            _, cost, name = heapq.heappop(queue)
+            if seconds > 0 and cost <= seconds + min(cost / 2, slack):
+                trials[name] += 1
+                seconds -= cost
+                if trials[name] < most[name]:
+                    heapq.heappush(queue, entry(name))
+        return trials
+
+
+@dataclass
+class Budget:
+    """The time for a study's trials, and the trials that it has granted."""
+
+    pace: Pace
+    deadline: float
+    """When the fits must be done, by `time.monotonic`."""
+    most: Trials
+    trials: Trials
+
+    def spend(self, searchers: Sequence[Searcher], observer: Observer) -> Routine[None]:
+        """Run all searches in step, until no further trial would fit in."""
+        done = dict.fromkeys(self.trials, 0)
+        while done != self.trials:
+            started, backlog = time.monotonic(), observer.seconds_to_upload()
+            yield [searcher.run_to(self.trials[searcher.candidate]) for searcher in searchers]
+            seconds = time.monotonic() - started + observer.seconds_to_upload() - backlog
+            self._time_step(searchers, done, seconds)
+            done = self.trials
+            left = self.deadline - time.monotonic() - observer.seconds_to_upload()
+            self.trials = self._grant(left)
+            observer.trials_granted(self.trials, 0 if self.trials == done else left)
+
+    def _time_step(self, searchers: Sequence[Searcher], done: Mapping[str, int], seconds: float) -> None:
+        pace, jobs, fitting = self.pace, 0, 0.0
+        for name, trials in self.trials.items():
+            own = [searcher for searcher in searchers if searcher.candidate == name]
+            if trials > done[name]:
+                jobs += (trials - done[name]) * sum(searcher.n_splits for searcher in own)
+                fitting += sum(fit.seconds for fit in _fits(own, done[name]))
+                # The later half of the trials says most about the next ones.
+                first = min(done[name], trials // 2)
+                recent = _fits(own, first)
+                if made := [fit.seconds for fit in recent if not fit.reused]:
+                    fits = pace.fits(name, trials) - pace.fits(name, first)
+                    pace.fit_seconds[name] = fmean(made) * len(recent) / fits
+        pace.job_seconds = max(seconds - fitting / pace.slots, 0) / jobs
+
+    def _grant(self, left: float) -> Trials:
+        pace, trials = self.pace, self.trials
+        refits = [pace.fits(name, 0) * pace.fit_seconds[name] for name in trials]
+        left -= max(sum(refits) / pace.slots, *pace.fit_seconds.values())
+        most = {name: min(self.most[name], 2 * count + 2) for name, count in trials.items()}
+        if left > LAST_STEP_SECONDS and (more := pace.afford(trials, most, left * STEP_SHARE)) != trials:
+            return more
+        return pace.afford(trials, most, left, slack=LAST_STEP_SECONDS / 2)
+
+
+def _fits(searchers: Sequence[Searcher], first: int) -> list[Outcome]:
+    """Return the fits of the trials from number `first` on."""
+    trials = (trial for searcher in searchers for trial in searcher.trials[first:])
+    return [fit for trial in trials if trial.duplicate_of is None for fit in trial.fits]
