@@ -36,9 +36,11 @@ def init(data: str, target: str | None, overrides: tuple[str, ...], force: bool,
 
 
 @click.command()
-@click.option("--port", type=click.IntRange(1, 65535), default=5000, show_default=True)
+@click.option(
+    "--port", type=click.IntRange(1, 65535), help="By default the last one for this store, or 5000."
+)
 @store_option
-def ui(port: int, tracking_uri: str | None) -> None:
+def ui(port: int | None, tracking_uri: str | None) -> None:
     """Start MLflow's UI on the local store, and print the link that opens the studies."""
     from mlsel_plugin.cli.local_ui import serve, studies_link
     from mlsel_plugin.layout.place import is_served, url

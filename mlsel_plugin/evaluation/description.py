@@ -6,9 +6,9 @@ from mlflow.entities import Run
 
 from mlsel_plugin.evaluation import wording
 from mlsel_plugin.evaluation.answer import Answer
-from mlsel_plugin.layout.description import markdown_text
+from mlsel_plugin.layout.links import BY_NAME
+from mlsel_plugin.layout.markdown import markdown_text
 from mlsel_plugin.layout.place import link, tagged
-from mlsel_plugin.layout.views import BY_NAME
 from mlsel_plugin.tracking.models import DeliveredModel
 
 

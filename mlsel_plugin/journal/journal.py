@@ -15,7 +15,6 @@ from typing import Any, Self
 
 import filelock
 import numpy as np
-import platformdirs
 
 from mlsel_plugin.errors import Halted, MlselError
 from mlsel_plugin.fingerprints import matches

@@ -4,8 +4,15 @@ import re
 from datetime import UTC, datetime
 
 from mlsel_plugin.layout.links import Links
-from mlsel_plugin.layout.markdown import DESCRIPTION, anchor, anchors, labelled, paragraphs, table
-from mlsel_plugin.layout.markdown import markdown_text as markdown_text
+from mlsel_plugin.layout.markdown import (
+    DESCRIPTION,
+    anchor,
+    anchors,
+    labelled,
+    markdown_text,
+    paragraphs,
+    table,
+)
 from mlsel_plugin.layout.place import link
 from mlsel_plugin.layout.runs import RESULT_TAG, key_of
 from mlsel_plugin.record.answer import Conclusions

@@ -15,7 +15,7 @@ SHORT_DIGEST = 12
 
 
 def study_params(study: Study, setup: Setup) -> dict[str, str]:
-    """Return the params that the study's run has from its start: all that its setup holds."""
+    """Return the params that the study's run has from its start: all that its setup holds for good."""
     plan, notes, metric = study.plan, setup.candidates.values(), study.settings.metric
     protocol = {"protocol" if key == "kind" else key: value for key, value in setup.protocol.items()}
     data = setup.data.model_dump(exclude={"name", "columns", "roles", "groups", "dropped"}) | {
@@ -30,7 +30,6 @@ def study_params(study: Study, setup: Setup) -> dict[str, str]:
         "metrics": _listed([metric.name for metric in setup.metrics]),
         "greater_is_better": setup.metrics[0].greater_is_better,
         "candidates": ", ".join(setup.candidates),
-        "trials": max(note.trials for note in notes),
         "sampler": ", ".join(sorted({note.sampler for note in notes})),
         "scorer": None if isinstance(metric, str) else label(metric),
         "versions": ", ".join(map(" ".join, setup.versions.items())),
@@ -38,8 +37,16 @@ def study_params(study: Study, setup: Setup) -> dict[str, str]:
     values = protocol | setup.settings | _given(data | search) | setup.data.roles
     params = clean_params(values, "mlsel.") | clean_params(_given(setup.digests), "mlsel.digest.")
     for name, note in setup.candidates.items():
-        params |= clean_params(_candidate(note, plan.recipes[name]), _prefix(name))
-    return params
+        code = setup.contents and setup.contents.candidates[name].code
+        own = _candidate(note, plan.recipes[name]) | ({"code": code.digest[:SHORT_DIGEST]} if code else {})
+        params |= clean_params(own, _prefix(name))
+    return params if study.settings.time_budget else params | trials_params(setup)
+
+
+def trials_params(setup: Setup) -> dict[str, str]:
+    """Return the numbers of trials. Under a time budget they are known only at the end."""
+    params = {"mlsel.trials": str(max(note.trials for note in setup.candidates.values()))}
+    return params | {f"{_prefix(name)}trials": str(note.trials) for name, note in setup.candidates.items()}
 
 
 def asked_params(plan: Plan, evidence: Evidence) -> dict[str, str]:
@@ -65,7 +72,7 @@ def _candidate(note: CandidateNote, recipe: Recipe) -> dict[str, Any]:
         "fit_params": _listed(sorted(recipe.fit_params)),
         "digest": fingerprint([note.fingerprint, *code])[:SHORT_DIGEST],
     }
-    return _given(note.model_dump(exclude={"fingerprint"}) | own)
+    return _given(note.model_dump(exclude={"fingerprint", "trials"}) | own)
 
 
 def _space(space: Any) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from mlsel_plugin.layout.axes import Axes, names_in
-from mlsel_plugin.layout.links import BY_NAME as BY_NAME
 from mlsel_plugin.layout.links import Links, Listing
 from mlsel_plugin.layout.runs import RESULT_TAG, clean_key
 from mlsel_plugin.record.record import Record

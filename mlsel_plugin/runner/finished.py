@@ -44,7 +44,7 @@ def _refuse(changed: list[str]) -> None:
     if changed:
         raise MlselError(
             f"The study is finished, and had other {' and '.join(changed)}. Resuming cannot change a "
-            "finished study: start a new one."
+            "finished study: start a new one, and give it this one's id as reuse to keep the fits."
         )
 
 

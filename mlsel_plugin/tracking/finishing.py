@@ -12,7 +12,7 @@ from mlsel_plugin.journal.journal import Journal, on_disk
 from mlsel_plugin.layout.description import describe
 from mlsel_plugin.layout.links import Links
 from mlsel_plugin.layout.markdown import DESCRIPTION
-from mlsel_plugin.layout.params import asked_params
+from mlsel_plugin.layout.params import asked_params, trials_params
 from mlsel_plugin.layout.place import is_hosted
 from mlsel_plugin.layout.tree import study_ended
 from mlsel_plugin.layout.views import views_of
@@ -73,7 +73,9 @@ def stage_artifacts(
     run = study_ended(record.conclusions)
     to_deliver = how_to_resume(journal) if evidence.model is None else None
     run["tags"][DESCRIPTION] = describe(record, links, has_report, to_deliver)
-    run["params"] |= asked_params(study.plan, evidence)
+    run["params"] |= asked_params(study.plan, evidence) | trials_params(record.setup)
+    if reuse := record.summary.reuse:
+        run["tags"] |= {"mlsel.reused_study": reuse.study, "mlsel.reused_fits": str(reuse.fits)}
     saved = list(views_of(links, study.name)) if links.has_views else []
     views = [] if is_hosted(journal.facts.uri) else views_of(links, study.name, record)
     unsaved = [view for view in views if view not in saved]

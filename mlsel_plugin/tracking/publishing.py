@@ -9,10 +9,11 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from mlsel_plugin.errors import Halted
-from mlsel_plugin.journal.journal import home, on_disk
+from mlsel_plugin.journal.journal import on_disk
 from mlsel_plugin.layout.runs import Run, clean_tags
 from mlsel_plugin.layout.views import View
 from mlsel_plugin.logs import log_failure
+from mlsel_plugin.state import home
 from mlsel_plugin.tracking import model_upload, registry
 from mlsel_plugin.tracking.artifacts import RECEIPTS, upload_folder
 from mlsel_plugin.tracking.failures import cannot_do, is_outage, patience, reason, retry
