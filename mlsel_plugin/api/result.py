@@ -3,7 +3,7 @@
 import html
 import json
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -12,6 +12,7 @@ import cloudpickle
 import optuna
 import pandas as pd
 
+from mlsel_plugin.conclusions.breakdown import breakdown
 from mlsel_plugin.conclusions.conclude import compare_candidates
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.errors import MlselError
@@ -19,16 +20,20 @@ from mlsel_plugin.record.answer import (
     Baseline,
     CandidateResult,
     Estimate,
+    Importance,
     Optimism,
     Oracle,
     Permutation,
     Selected,
     Stability,
+    Subgroup,
 )
 from mlsel_plugin.record.optuna_studies import optuna_study
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.report import paper, wording
 from mlsel_plugin.stats.comparisons import Comparison
+
+TABULATED = ("subgroups", "importance")  # `Result` gives these conclusions as DataFrames
 
 
 @dataclass(eq=False, repr=False)
@@ -53,7 +58,7 @@ class Result:
     contenders
         The names of the candidates that cannot be ruled out as the best.
     baseline
-        How a model does that ignores the features.
+        How the model to beat does. Unless the study gave its own, that one ignores the features.
     optimism
         How much better the validation scores were than the test scores.
     stability
@@ -95,7 +100,7 @@ class Result:
     warnings: list[Finding] = field(init=False)
 
     def __post_init__(self) -> None:
-        vars(self).update(self._record.conclusions)
+        vars(self).update(item for item in self._record.conclusions if item[0] not in TABULATED)
         if self._params is not None:  # the objects themselves, where the record has only their labels
             self.selected = self.selected.model_copy(update={"params": self._params})
 
@@ -132,6 +137,25 @@ class Result:
         return pd.DataFrame(rows, columns=["fold", "split", "train", "test"], dtype=object).astype(
             {"split": "Int64"}
         )
+
+    @property
+    def importance(self) -> pd.DataFrame | None:
+        """With `importance=True`, by how much shuffling each `feature` worsens the test score.
+
+        That is `value`, with its 95% interval from `low` to `high`. The most important feature comes first.
+        """
+        found = self._record.conclusions.importance
+        return None if found is None else _scores_frame(found, ["feature"])
+
+    def by(self, column: str, metric: str | None = None) -> pd.DataFrame:
+        """Return the held-out score of each `group` of a column, with its `rows` and its 95% interval.
+
+        The column is one of the study's `subgroups`, its groups, or its time, which is cut into periods.
+        The metric is any that the study reports.
+
+        >>> result.by("site")[["group", "rows", "value", "low", "high"]]  # doctest: +SKIP
+        """
+        return _scores_frame(breakdown(self._record, column, metric), ["group", "rows"])
 
     def compare(self, metric: str | None = None) -> list[Comparison]:
         """Return the paired test of each pair of candidates, by any metric that the study reports.
@@ -184,6 +208,12 @@ class Result:
 
         page = html.escape(render(self._record))
         return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 800px; border: 0"></iframe>'
+
+
+def _scores_frame(parts: Sequence[Subgroup | Importance], names: list[str]) -> pd.DataFrame:
+    scores = dict.fromkeys(["value", "low", "high"], float)
+    frame = pd.DataFrame(list(map(dict, parts)), columns=[*names, *scores], dtype=object).astype(scores)
+    return frame.infer_objects()
 
 
 def _unpickled(

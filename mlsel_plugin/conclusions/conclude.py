@@ -8,7 +8,9 @@ import numpy as np
 
 from mlsel_plugin.conclusions.diagnostics import diagnose
 from mlsel_plugin.conclusions.estimates import Assessor
+from mlsel_plugin.conclusions.importance import importances
 from mlsel_plugin.conclusions.measuring import logged_metric, measure, reported_name
+from mlsel_plugin.conclusions.subgroups import subgroups_of
 from mlsel_plugin.errors import MlselError, suggest
 from mlsel_plugin.record.answer import (
     Baseline,
@@ -109,6 +111,8 @@ class _Concluder:
             oracle=self._oracle() if self.setup.settings["oracle"] else None,
             permutation=self._permutation() if self.assessment.permutations else None,
             warnings=[],
+            subgroups=subgroups_of(self.sums.subgroups, self.metric),
+            importance=importances(self.record),
         )
         return found.model_copy(update={"warnings": diagnose(self.searches, self.sums, found)})
 
@@ -171,6 +175,7 @@ class _Concluder:
             estimate=self.assessor.estimate(BASELINE),
             skill=1 - error_of(PROCEDURE) / error_of(BASELINE) if has_skill else None,
             comparison=pairs[0] if pairs else None,
+            name=self.setup.baseline.name if self.setup.baseline else None,
         )
 
     @cached_property

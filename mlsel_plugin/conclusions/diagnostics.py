@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from mlsel_plugin.conclusions.choice_warnings import choice_warnings
+from mlsel_plugin.conclusions.subgroups import worse_subgroups
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.record.answer import Conclusions
 from mlsel_plugin.record.migration import REPEATABLE
@@ -27,7 +28,8 @@ def diagnose(searches: Searches, sums: Sums, found: Conclusions) -> list[Finding
     earned = [
         *_no_model(searches, found),
         *_optimistic(found),
-        *_baseline(found),
+        *_baseline(record, found),
+        *worse_subgroups(found),
         *_small_samples(record, sums),
         *(_uneven_folds(record, found) if record.method else ()),
         *_undefined_metrics(searches, found),
@@ -60,11 +62,19 @@ def _optimistic(found: Conclusions) -> Iterator[Finding]:
         )
 
 
-def _baseline(found: Conclusions) -> Iterator[Finding]:
+def _baseline(record: RawRecord, found: Conclusions) -> Iterator[Finding]:
+    if error := record.summary.assessment.baseline_error:
+        yield Finding(
+            "no_baseline", f"The baseline failed, so the model is compared with none. {shorten(error, 400)}"
+        )
     if found.baseline and (pair := found.baseline.comparison) and pair.winner != PROCEDURE:
+        name = found.baseline.name
+        claim = "The data does not show that the model beats"
+        if name and pair.winner:
+            claim = "The model is worse than"
         yield Finding(
             "no_better_than_baseline",
-            "The data does not show that the model beats a baseline that ignores the features: "
+            f"{claim} {f'the baseline, {name}' if name else 'a baseline that ignores the features'}: "
             f"{found.metric} {number(found.estimate.value)} against {number(found.baseline.estimate.value)}.",
         )
 

@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
+from mlsel_plugin.conclusions.subgroups import measure_declared
 from mlsel_plugin.metrics.built_in import BUILT_IN, Metric
 from mlsel_plugin.metrics.held_out import HeldOut
 from mlsel_plugin.metrics.scorers import make_metric
@@ -123,6 +124,7 @@ def _measure(record: RawRecord, metrics: Sequence[Metric], models: dict[str, Hel
             for name, own in models.items()
             if is_r2 and name in (PROCEDURE, BASELINE) and own.splits
         },
+        subgroups=measure_declared(record, metrics[0], held, by_metric[metrics[0].name]),
     )
 
 

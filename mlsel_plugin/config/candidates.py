@@ -1,6 +1,6 @@
 """The class with which users describe a candidate."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -28,6 +28,9 @@ class Candidate:
         fit_params: Arguments for every call of `fit`. One with a value for each row is sliced with the rows.
         early_stopping: For XGBoost, LightGBM and histogram boosting: True, or a dict such as
             `{"fraction": 0.1, "rounds": 20}`. That fraction of each fit's training rows decides when to stop.
+        features: The columns that this candidate uses, in this order: their names, or an array's positions.
+            By default all of the study's features.
+        drop: Columns that this candidate does not use.
 
     Example:
         >>> import mlsel_plugin as mlsel
@@ -45,6 +48,8 @@ class Candidate:
     preprocess: str = "none"
     fit_params: dict[str, Any] | None = None
     early_stopping: bool | float | Mapping[str, float] | None = None
+    features: Sequence[Hashable] | None = None
+    drop: Sequence[Hashable] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Refuse, before any fit, the combinations that have no meaning."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
+from mlsel_plugin.config.feature_sets import in_use
 from mlsel_plugin.config.recipes import tags_of
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.data.typed_columns import check_finite
@@ -42,7 +44,7 @@ def task_of(model: Any) -> str | None:
 def check_plan(plan: Plan, examples: dict[str, list[Any]]) -> None:
     """Refuse a plan whose metrics, models and options do not fit each other or the data."""
     if not all(_may_take_infinity(model) for models in examples.values() for model in models):
-        check_finite(plan.data)
+        check_finite(in_use(plan))
     for metric in plan.metrics:
         with at("metric" if metric is plan.metric else "metrics"):
             _check_metric(plan, metric)
@@ -52,6 +54,7 @@ def check_plan(plan: Plan, examples: dict[str, list[Any]]) -> None:
                 _check_model(plan, recipe, model)
             if plan.rule == "one_se" and (recipe.most_trials or recipe.trials) > 1 and not recipe.complexity:
                 raise MlselError('The rule "one_se" needs to know which θ is simpler. Give it a complexity.')
+    _check_explanations(plan, examples)
     folding, data = plan.folding, plan.data
     if plan.rule == "one_se" and min(map(len, folding.inner.values())) < 2:
         raise MlselError('rule: "one_se" needs at least two inner splits for a standard error. Use folds.')
@@ -93,6 +96,34 @@ def idle_weights(plan: Plan) -> Iterator[Finding]:
             "unweighted_scores",
             "The rows that a split holds out all weigh the same, as under leave-one-out, so the weights "
             "shape the fits but cancel in the scores. Use a number of folds.",
+        )
+
+
+def _check_explanations(plan: Plan, examples: dict[str, list[Any]]) -> None:
+    data, baseline = plan.data, plan.baseline
+    if baseline and baseline.column is None:
+        with under("baseline"):
+            _check_model(replace(plan, final="refit"), baseline, example_models(baseline)[0])
+    elif baseline:
+        for metric in plan.metrics:
+            if metric.needs and not any(gives(baseline.model, need, data.classes) for need in metric.needs):
+                raise MlselError(
+                    f'baseline: The column holds labels, and "{metric.name}" needs probabilities. Use a '
+                    'metric such as "accuracy", or give a column of probabilities.'
+                )
+    if data.subgroups and plan.metric.scorer:
+        raise MlselError(
+            f'subgroups: They are scored from the predictions of one target, and "{plan.metric.name}" needs '
+            "the model itself here. Choose by a metric's name or by make_scorer, or remove subgroups."
+        )
+    if plan.importance and not plan.folding.outer:
+        raise MlselError("importance: It is measured on test rows, and there are none. Set a test fraction.")
+    tags = (tags_of(model) for models in examples.values() for model in models)
+    is_table = data.feature_names and data.frame is not None
+    if plan.importance and (not is_table or any(each and each.input_tags.pairwise for each in tags)):
+        raise MlselError(
+            "importance: It shuffles the columns of a DataFrame or a dense 2-D array of features. Give X as "
+            "one of those, or remove importance."
         )
 
 

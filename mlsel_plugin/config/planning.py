@@ -9,7 +9,9 @@ import sklearn
 
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.checks import check_plan, example_models, idle_weights, rare_classes, task_of
+from mlsel_plugin.config.feature_sets import feature_positions, in_use, unused_columns
 from mlsel_plugin.config.model_warnings import fitted_candidates, words_like_gaps
+from mlsel_plugin.config.own_baseline import baseline_recipe
 from mlsel_plugin.config.presets import preset_candidates
 from mlsel_plugin.config.recipes import (
     MOST_BUDGETED_TRIALS,
@@ -21,6 +23,7 @@ from mlsel_plugin.config.recipes import (
 from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
 from mlsel_plugin.data.leaks import Finding, find_leaks, misaligned
+from mlsel_plugin.data.side_columns import with_subgroups
 from mlsel_plugin.data.typed_columns import check_typed_column
 from mlsel_plugin.errors import MlselError, at, one_line, suggest, under
 from mlsel_plugin.metrics.built_in import Metric
@@ -76,7 +79,7 @@ def prepare(inputs: Inputs, settings: Settings) -> Study:
     splits = [(split.train, split.held) for split in plan.folding.assessed_splits[:50]]
     findings = [
         *misaligned(inputs),
-        *find_leaks(data, inputs.unused, splits),
+        *find_leaks(in_use(plan), unused_columns(inputs, plan), splits),
         *rare_classes(plan),
         *idle_weights(plan),
         *fitted_candidates(plan, settings.candidates),
@@ -100,13 +103,18 @@ def _plan(inputs: Inputs, settings: Settings) -> Plan:
     data = make_dataset(
         inputs, settings.task or _task(candidates), settings.positive, settings.drop_missing_target
     )
+    data = with_subgroups(data, inputs, settings.subgroups)
     _check_sampler(settings.sampler)
-    recipes, examples = {}, {}
+    recipes, examples, checked_sets = {}, {}, set()
     trials = settings.trials if isinstance(settings.trials, int) else None
     trials = trials or (MOST_BUDGETED_TRIALS if settings.time_budget else None)
     candidates = with_named_trials(candidates or preset_candidates(settings.preset, data, trials), settings)
-    if any(candidate.preprocess == "auto" for candidate in candidates.values()):
-        _check_table(data, settings.max_width)
+    for name, candidate in candidates.items():
+        with under(f"candidates.{name}"):
+            columns = feature_positions(candidate, data, is_pairwise=False)
+        if candidate.preprocess == "auto" and columns not in checked_sets:
+            _check_table(data.only(columns), settings.max_width)
+            checked_sets.add(columns)
     for name, candidate in candidates.items():
         with under(f"candidates.{name}"):
             recipes[name] = make_recipe(candidate, data, settings)
@@ -120,6 +128,8 @@ def _plan(inputs: Inputs, settings: Settings) -> Plan:
     n_splits = count_inner_splits(protocol, data, settings.seed, limit=settings.max_fits // fits_per_split)
     _check_fits(n_splits * fits_per_split, settings)
     folding = draw(protocol, data, settings.seed)
+    with under("baseline"):
+        baseline = baseline_recipe(inputs, data, folding, settings)
     plan = Plan(
         data,
         recipes,
@@ -128,6 +138,7 @@ def _plan(inputs: Inputs, settings: Settings) -> Plan:
         _metrics(settings, _default_metric(data, folding, examples), data.y.ndim > 1),
         pruner=_pruner(settings.pruner),
         sklearn_config=sklearn.get_config(),
+        baseline=baseline,
         **settings.for_plan(),
     )
     _check_fits(plan.n_fits * passes, settings)

@@ -12,6 +12,7 @@ from sklearn.utils import get_tags
 
 from mlsel_plugin.config.built_in import COMPLEXITY, FAMILIES, Family
 from mlsel_plugin.config.candidates import Candidate, Portfolio
+from mlsel_plugin.config.feature_sets import feature_positions
 from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.errors import MlselError, at, one_line, suggest
@@ -62,6 +63,8 @@ def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Reci
         raise MlselError(f'preprocess: {candidate.preprocess!r} cannot be used. Give "auto" or "none".')
     if not isinstance(candidate.fit_params or {}, Mapping):
         raise MlselError("fit_params: Give a dict of arguments for fit.")
+    columns = feature_positions(candidate, data, bool((tags := tags_of(model)) and tags.input_tags.pairwise))
+    data = data.only(columns)
     style = _style(model) if candidate.preprocess == "auto" else None
     if isinstance(model, BasisRegressor):
         features = data.X.shape[1] if data.frame is None else encoded_width(data.frame)
@@ -96,6 +99,7 @@ def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Reci
         is_default=settings.candidates is None,
         first=first,
         most_trials=trials if is_budgeted else None,
+        features=columns,
     )
 
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from mlsel_plugin.config.settings import Checked, DataOptions, Options, Text, Whole
 from mlsel_plugin.data.options import ReadOptions
@@ -49,6 +49,8 @@ class DataSection(DataOptions):
     """Names each row in the predictions. It is never a feature."""
     positive: str | int | float | bool | None = None
     """The positive one of two classes."""
+    subgroups: Names | None = None
+    """Columns by which to break the score down. Each stays a feature unless it is dropped."""
     read: ReadOptions = ReadOptions()
 
 
@@ -108,6 +110,31 @@ class CandidateSection(Checked):
     fit_params: dict[str, Any] = {}
     early_stopping: Any = None
     """For boosters: true, or {fraction: 0.1, rounds: 20}."""
+    features: Names | None = None
+    """The columns that this candidate uses. By default all of the study's features."""
+    drop: Names | None = None
+    """Columns that this candidate does not use."""
+
+
+class BaselineSection(Checked):
+    """The model to beat: a column of predictions, or a model with fixed parameters."""
+
+    column: Text | None = None
+    """It holds numbers, labels, or the probability of the positive class."""
+    model: str | list[Any] | None = None
+    """As a candidate's, and so are the keys that follow."""
+    params: dict[str, Any] = {}
+    preprocess: Literal["auto", "none"] = "auto"
+    features: Names | None = None
+    drop: Names | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _class_is_model(cls, given: object) -> object:
+        """Take the form in which a study file writes other objects too."""
+        if isinstance(given, dict):
+            return {"model" if key == "class" else key: value for key, value in given.items()}
+        return {"model": given} if isinstance(given, str) and "." in given else given
 
 
 class StudyFile(Options):
@@ -122,6 +149,8 @@ class StudyFile(Options):
     """A metric's name, or an importable scorer."""
     metrics: Names | dict[Text, str] | None = None
     """More metrics to report."""
+    baseline: BaselineSection | None = None
+    """By default a model that ignores the features."""
     sampler: str = "auto"
     """auto, tpe, random, grid, or an importable sampler class or function of a seed."""
     pruner: Any = None

@@ -83,6 +83,8 @@ class DataOptions(Checked):
     """Either "regression" or "classification". By default the models decide, or else the target."""
     positive: Object = None
     """The positive one of two classes. By default 1, or the last in order."""
+    subgroups: Object = None
+    """Columns by which to break the score down: a list of names, or {name: one value for each row}."""
 
 
 class Options(Checked):
@@ -126,6 +128,11 @@ class Options(Checked):
     """Also score every θ on the test rows, after the choice, and report how much the choice lost."""
     permutations: Recorded[Whole] = Field(0, ge=0)
     """Repeat the whole procedure this many times on shuffled targets, for a p-value."""
+    importance: Recorded[bool] = False
+    """Measure how much worse the test score gets when each column is shuffled."""
+    baseline: Object = None
+    """The model to beat: {"column": name} for a column of predictions, or an estimator. By default one that
+    ignores the features."""
     drop_missing_target: bool = False
     """Leave out the rows that have no target, and count them."""
     n_jobs: HowItRuns[Whole] = Field(-1, le=4096)

@@ -1,5 +1,6 @@
 """Read the data that a study file names, and give each column its role."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -29,8 +30,11 @@ def open_table(section: DataSection, folder: Path) -> Table:
     return Table(getattr(datasets, f"load_{name}")(as_frame=True).frame, section.read, has_types=True)
 
 
-def read_inputs(section: DataSection, folder: Path) -> Inputs:
-    """Read the table, and split it into the features and the columns with another role."""
+def read_inputs(section: DataSection, folder: Path, side: Sequence[str] = ()) -> Inputs:
+    """Read the table, and split it into the features and the columns with another role.
+
+    The subgroups and any of the columns `side` that the table has are also kept, under those very names.
+    """
     table = open_table(section, folder)
     roles = _find_roles(table, section)
     features = _find_features(table, section, roles)
@@ -38,6 +42,8 @@ def read_inputs(section: DataSection, folder: Path) -> Inputs:
     if "groups" in roles:
         labels.add(roles["groups"])
     used = {*roles.values(), *features}
+    _find(table, "subgroups", section.subgroups or [])
+    beside = {name: own for name in [*(section.subgroups or ()), *side] if (own := table.match(name))}
     with at(section.path):
         return Inputs(
             pd.DataFrame({name: read_column(table, name, name in labels) for name in features}, copy=False),
@@ -52,6 +58,10 @@ def read_inputs(section: DataSection, folder: Path) -> Inputs:
             ),
             date_formats={
                 name: found for name in features if name not in labels and (found := table.date_format(name))
+            },
+            side={
+                name: (table.column(own, True) if own in labels else _typed_or_text(table, own)).rename(own)
+                for name, own in beside.items()
             },
         )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.document import override, read_document
 from mlsel_plugin.config.objects import Builder
 from mlsel_plugin.config.planning import Study, prepare
-from mlsel_plugin.config.schema import CandidateSection, ProtocolSection, StudyFile
+from mlsel_plugin.config.schema import BaselineSection, CandidateSection, ProtocolSection, StudyFile
 from mlsel_plugin.config.settings import DataOptions, Mark, Options, Settings, checked
 from mlsel_plugin.config.sources import SKLEARN, read_inputs
 from mlsel_plugin.data.dataset import Inputs
@@ -76,7 +76,8 @@ def _load_inputs(origin: Origin) -> tuple[Inputs, Settings]:
     if not (settings.name or origin.is_table):
         stem = Path(origin.source).stem
         settings = settings.model_copy(update={"name": None if stem == "study" else stem})
-    return read_inputs(file.data, origin.folder), settings
+    side = [file.baseline.column] if file.baseline and file.baseline.column else []
+    return read_inputs(file.data, origin.folder, side), settings
 
 
 def _settings(file: StudyFile, builder: Builder) -> Settings:
@@ -102,7 +103,9 @@ def _build(key: str, given: object, builder: Builder) -> object:
     if isinstance(given, ProtocolSection):
         return _protocol(given, builder)
     if key == "candidates" and isinstance(given, dict):
-        return {name: _candidate(name, section, builder) for name, section in given.items()}
+        return {name: _candidate(f"candidates.{name}", section, builder) for name, section in given.items()}
+    if isinstance(given, BaselineSection):
+        return _baseline(given, builder)
     with at(key):
         if key == "sampler":
             sampler = builder.named(given)
@@ -110,9 +113,18 @@ def _build(key: str, given: object, builder: Builder) -> object:
         return builder.named(given) if key in ("metric", "metrics") else builder.value(given)
 
 
-def _candidate(name: str, section: CandidateSection, builder: Builder) -> Candidate:
-    with under(f"candidates.{name}"):
-        return builder.candidate(section)
+def _baseline(section: BaselineSection, builder: Builder) -> Candidate | dict[str, str]:
+    keys = section.model_dump(exclude_unset=True, exclude_none=True)
+    if list(keys) == ["column"]:
+        return keys
+    if section.column is not None or section.model is None:
+        raise MlselError("baseline: Give either {column: name}, or a model with its params.")
+    return _candidate("baseline", CandidateSection(**keys), builder)
+
+
+def _candidate(key: str, section: CandidateSection, builder: Builder) -> Candidate:
+    with under(key):
+        return replace(builder.candidate(section), features=section.features, drop=section.drop)
 
 
 def _seeded(sampler: Callable[..., BaseSampler], seed: int) -> BaseSampler:

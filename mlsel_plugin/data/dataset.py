@@ -1,5 +1,6 @@
 """Check the data of a study once, and hold it so that rows are addressed by position."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeAlias
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
+from mlsel_plugin.data.subgroups import Partition
 from mlsel_plugin.errors import MlselError, suggest
 from mlsel_plugin.models.preprocessing import as_frame
 from mlsel_plugin.text import count
@@ -33,6 +35,7 @@ class Inputs:
     unused: pd.DataFrame | None = None  # a table's other columns, searched for undeclared groups
     ids: Column = None  # never a feature, and given back with the predictions
     date_formats: dict[str, str] = field(default_factory=dict)  # of the features that a file held as text
+    side: dict[str, pd.Series] = field(default_factory=dict)  # a table's columns for subgroups and a baseline
 
     @property
     def roles(self) -> dict[str, Column]:
@@ -63,6 +66,8 @@ class Dataset:
     ids: NDArray[Any] | None = None  # as the user gave them; they may repeat or be missing
     group_labels: NDArray[Any] | None = None  # the user's label for each number in `groups`
     date_formats: dict[str, str] = field(default_factory=dict)  # by feature, unless written as 2024-01-31
+    subgroups: tuple[str, ...] = ()  # the declared columns
+    partitions: dict[str, Partition] = field(default_factory=dict)  # by those, the groups and the time
 
     def __len__(self) -> int:
         return len(self.y)
@@ -75,6 +80,18 @@ class Dataset:
         if isinstance(self.X, np.ndarray):
             return pd.DataFrame(self.X, copy=False) if self.X.ndim <= 2 else None
         return None if sparse.issparse(self.X) else as_frame(self.X)
+
+    @cached_property
+    def feature_names(self) -> list[Hashable]:
+        """The features' names, or else their positions. Empty unless the features are a table or a matrix."""
+        if hasattr(self.X, "columns"):
+            return list(self.frame.columns)
+        shape = getattr(self.X, "shape", ())
+        return list(range(shape[1])) if len(shape) == 2 else []
+
+    def only(self, features: tuple[int, ...] | None) -> Self:
+        """Return the data with only the features at these positions. None stands for all."""
+        return self if features is None else replace(self, X=take(self.X, np.array(features), axis=1))
 
     @cached_property
     def codes(self) -> Rows | None:

@@ -72,6 +72,8 @@ def _by_position(table: Table, inputs: InputDescription, others: Sequence[str]) 
         raise MlselError("The model was fitted on dicts, which a table cannot hold. Predict from Python.")
     skipped = {table.match(name) for name in others}
     names = table.names if len(table.names) == inputs.width else [n for n in table.names if n not in skipped]
+    if len(names) == inputs.study_width:
+        return [names[position] for position in inputs.positions]
     if inputs.width not in (None, len(names)):
         raise MlselError(
             f"The model was fitted on {inputs.width} unnamed columns, and this table has {len(names)}. Give "

@@ -32,6 +32,7 @@ from mlsel_plugin.models.delivered import Attached, attach, detach
 from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.models.parsing import TextFormat
 from mlsel_plugin.models.preprocessing import Features, as_frame
+from mlsel_plugin.record.setup import positions_of
 from mlsel_plugin.record.summary import Summary
 
 DATA_FOLDER = "data/model"
@@ -42,17 +43,24 @@ CHECKED_ROWS = 50
 
 def deliver(model: BaseEstimator, data: Dataset, summary: Summary) -> BaseEstimator:
     """Return the fitted model as users get it: it reads new rows as in training, and pickles whole."""
+    positions = _own_positions(data, summary)
     if (
         tags := tags_of(model)
     ) and tags.input_tags.pairwise:  # its columns are the rows that it was fitted on
         inputs = InputDescription("other")
     else:
-        inputs = InputDescription.learn(data.X, keeps_rare=summary.setup.settings["log_rows"])
+        inputs = InputDescription.learn(data.only(positions).X, summary.setup.settings["log_rows"])
+    if positions:
+        inputs = replace(inputs, positions=positions, study_width=len(data.feature_names))
     for column in inputs.columns:
         if isinstance(column, DateColumn):
             column.pattern = data.date_formats.get(str(column.name))
     inputs = replace(inputs, text_format=text_format_of(read_settings(summary)))
     return attach(model, inputs, portable.to_bytes)
+
+
+def _own_positions(data: Dataset, summary: Summary) -> tuple[int, ...] | None:
+    return positions_of(summary.setup.candidates[summary.conclusions.selected.candidate], data)
 
 
 def read_settings(summary: Summary) -> dict[str, Any]:
@@ -95,6 +103,7 @@ def save_model(model: BaseEstimator, data: Dataset, summary: Summary, folder: Pa
     """Save the model in `folder`. Raise if its saved form does not repeat its predictions."""
     model, log_rows = deliver(model, data, summary), summary.setup.settings["log_rows"]
     inputs: InputDescription = model.mlsel_inputs
+    data = data.only(_own_positions(data, summary))
     content, requirements = portable.dumps(Attached(detach(model), inputs))
     served, schema = serving.Served(pickle.loads(content)), _input_schema(inputs)
     _check_repeats(detach(model), served, data, rebuilds_columns=bool(schema) and inputs.has_names)
@@ -131,7 +140,10 @@ def _facts(inputs: InputDescription, summary: Summary) -> dict[str, Any]:
     """What `mlsel predict` needs if the study is gone. Earlier releases read "form" and "columns"."""
     is_named = inputs.has_names and all(isinstance(column.name, str) for column in inputs.columns)
     form = inputs.form if is_named or inputs.form == "list" else "array"
-    facts = {"form": form, "columns": summary.setup.data.columns}
+    columns = summary.setup.data.columns
+    if columns and inputs.positions:
+        columns = [columns[position] for position in inputs.positions]
+    facts = {"form": form, "columns": columns}
     return facts | {"read": read_settings(summary), "id": summary.setup.data.roles.get("id")}
 
 

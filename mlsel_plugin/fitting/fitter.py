@@ -15,6 +15,7 @@ from mlsel_plugin.data.dataset import Rows, take
 from mlsel_plugin.errors import one_line
 from mlsel_plugin.fitting.baseline import baseline_of
 from mlsel_plugin.fitting.conditions import convergence_flag
+from mlsel_plugin.fitting.importance import importance
 from mlsel_plugin.fitting.shortcuts import Shortcuts
 from mlsel_plugin.fitting.stages import Chain, Place, Stager
 from mlsel_plugin.metrics.built_in import Metric
@@ -51,6 +52,13 @@ class _Scored:
         except Exception:  # a score that chooses nothing must not fail the fit
             return math.nan
 
+    def scores_on(self, metric: Metric, X: Any, truth: Truth, samples: list[Rows]) -> list[float]:
+        """Score the same model on samples of other rows, which it predicts only once."""
+        other = _Scored(truth, ModelResponses(self.model, lambda: X, truth), self.model, lambda: X)
+        if not metric.scorer:
+            other.score_or_nan(metric)
+        return [other.score_or_nan(metric, sample) for sample in samples]
+
 
 class Fitter:
     """Runs the jobs of one plan. A fit that raises gives an outcome with its error."""
@@ -61,7 +69,7 @@ class Fitter:
         self.stager = Stager(plan)
         self.shortcuts = Shortcuts(self.stager)
         self.takes_shortcuts = plan.shortcuts and not any(metric.scorer for metric in plan.metrics)
-        self.recipes = plan.recipes | {"": Recipe(baseline_of(plan), Space.of(None))}
+        self.recipes = plan.recipes | {"": plan.baseline or Recipe(baseline_of(plan), Space.of(None))}
 
     def run(self, job: Job) -> Outcome:
         """Fit a job's model, and score it. The two outcomes of a job with a twin each have half its time."""
@@ -145,6 +153,9 @@ class Fitter:
             found["responses"] = _all_responses(held.responses)
             if self.resamples:
                 found["draws"] = {m.name: self._resample(held, m) for m in self.plan.metrics if m.scorer}
+            if job.kind == "refit" and self.plan.importance:
+                split, score_on = self.plan.folding.at(job.fold, None), partial(held.scores_on, metric)
+                found["importance"] = importance(self.plan, self.recipes[job.candidate], split, score_on)
         elif job.kind == "fit" and job.fold in self.plan.probe.folds:
             kept = self.plan.probe.among(self.plan.folding.at(job.fold, job.split).held)
             found["responses"] = held.responses.at(kept).known

@@ -162,7 +162,10 @@ class Stager:
 
     def raw(self, chain: Chain, rows: Rows, fitted_on: Rows) -> Features:
         """Return the features of `rows` before any step."""
-        return self.plan.data.features(rows, fitted_on if chain.pairwise else None)
+        if chain.recipe.column is not None:
+            return chain.recipe.column.to_numpy()[rows, None]
+        X = self.plan.data.features(rows, fitted_on if chain.pairwise else None)
+        return X if chain.recipe.features is None else take(X, np.array(chain.recipe.features), axis=1)
 
     def _slice(self, chain: Chain, place: Place, twin: InnerPlace | None, key: Hashable) -> Stage:
         split, data = self.plan.folding.at(*place), self.plan.data

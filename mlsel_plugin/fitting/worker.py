@@ -39,7 +39,14 @@ class Worker:
                     folding, inner={k: splits for k, splits in folding.inner.items() if k != FINAL}
                 )
             plan = replace(
-                plan, data=data, folding=folding, metrics=[plan.metric], oracle=False, permutations=0
+                plan,
+                data=data,
+                folding=folding,
+                metrics=[plan.metric],
+                oracle=False,
+                importance=False,
+                baseline=None,
+                permutations=0,
             )
             fitter = Fitter(plan, resamples=False)
             with quiet_optuna():

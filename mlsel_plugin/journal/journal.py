@@ -27,7 +27,7 @@ from mlsel_plugin.record.record import check_format
 from mlsel_plugin.state import home
 
 FACTS_FILE, DATABASE_FILE = "facts.json", "journal.db"
-ARRAYS = ("responses", "draws")
+ARRAYS = ("responses", "draws", "importance")
 DROPPED_AT_ONCE = 200
 SCHEMA = """
 PRAGMA journal_mode = WAL;

@@ -85,8 +85,12 @@ class HeldOut:
         if metric.by_row is not None:
             mean = self.truth.mean(self.row_values(metric))
             return float(np.sqrt(mean)) if metric.root else mean
+        return metric.or_nan(self.truth, self.pooled_responses(metric))
+
+    def pooled_responses(self, metric: Metric) -> Responses:
+        """Return the responses to all `rows` that the metric reads."""
         kinds = [kind for kind in metric.needs if all(split.responses.has(kind) for split in self.splits)]
         if "proba" in kinds and len(self.splits) > 1:  # unlike scores, they share a scale between models
             kinds = ["proba"]
         known = {kind: np.concatenate([split.responses[kind] for split in self.splits]) for kind in kinds}
-        return metric.or_nan(self.truth, Responses(known))
+        return Responses(known)

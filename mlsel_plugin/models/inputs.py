@@ -30,6 +30,9 @@ class InputDescription:
     dtype: Any = None  # of an array; of a polars or Arrow table, its schema
     text_format: TextFormat = field(default_factory=TextFormat)
     is_sparse: bool = False
+    # A model that uses only some of its study's columns also takes all of them, and picks its own.
+    positions: tuple[int, ...] = ()
+    study_width: int | None = None
 
     @classmethod
     def learn(cls, X: Features, keeps_rare: bool = True) -> Self:
@@ -60,7 +63,7 @@ class InputDescription:
             return X
         if self.columns:
             return self._in_container(self.typed_frame(X))
-        numbers = X if _is_numeric_array(X) else self._in_container(self.typed_frame(X))
+        numbers = self._own_columns(X) if _is_numeric_array(X) else self._in_container(self.typed_frame(X))
         # XGBoost takes a sparse matrix's zeros for gaps, so dense rows would get other predictions.
         return sparse.csr_matrix(numbers) if self.is_sparse and not sparse.issparse(numbers) else numbers
 
@@ -71,8 +74,8 @@ class InputDescription:
         if self.has_names and hasattr(X, "columns") and not self._is_unnamed(frame):
             positions = self._positions(frame.columns)
         else:
-            self._check_width(frame.shape[1])
-            positions = list(range(frame.shape[1]))
+            self._check_width(width := frame.shape[1])
+            positions = list(self.positions if width == self.study_width else range(width))
         rows = frame if frame.index.is_unique else frame.reset_index(drop=True)
         typed = [
             column.conform(rows.iloc[:, position].rename(column.name), text_format or self.text_format)
@@ -106,6 +109,11 @@ class InputDescription:
                 found.append(f'"{column.name}" has an infinite value')
         return found
 
+    def _own_columns(self, numbers: Features) -> Features:
+        if numbers.shape[1:] != (self.study_width,):
+            return numbers
+        return (numbers.tocsr() if sparse.issparse(numbers) else numbers)[:, list(self.positions)]
+
     def _is_as_trained(self, X: Features) -> bool:
         """Whether the rows are a DataFrame that needs no work, which saves time on a wide one."""
         if self.form != "frame" or not isinstance(X, pd.DataFrame) or X.shape[1] != self.width:
@@ -131,7 +139,7 @@ class InputDescription:
         return positions
 
     def _check_width(self, width: int) -> None:
-        if self.width not in (None, width):
+        if self.width not in (None, width) and width != self.study_width:
             raise ValueError(
                 f"The model was fitted on {self.width} columns, and these rows have {width} without names "
                 "that it knows. Give those columns alone, in the same order."

@@ -78,6 +78,7 @@ class Outcome:
     lost: bool = False  # it timed out, or its worker died twice
     responses: dict[str, NDArray[Any]] = field(default_factory=dict)  # prediction, proba and score
     draws: dict[str, NDArray[Any]] = field(default_factory=dict)  # a scorer's bootstrap scores
+    importance: dict[str, NDArray[Any]] = field(default_factory=dict)  # of each feature, after an outer refit
     model: Any = None
     twin: "Outcome | None" = None
     reused: bool = False  # an earlier study made this fit

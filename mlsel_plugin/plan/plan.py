@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
 from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
 from sklearn.base import BaseEstimator, clone
@@ -40,6 +41,8 @@ class Recipe:
     is_default: bool = False  # mlsel chose it, as the user named no candidates
     first: tuple[dict[str, Any], ...] = ()  # θ to try, in this order, before the sampler proposes any
     most_trials: int | None = None  # under a time budget, which raises `trials` up to this
+    features: tuple[int, ...] | None = None  # the positions of its own columns, if it does not use them all
+    column: pd.Series | None = None  # a baseline's predictions, which it gets in place of the features
 
     def common_trials(self, batch: int) -> float:
         """Return up to which trial θ depends on no data."""
@@ -73,6 +76,8 @@ class Plan:
     threads: int
     shortcuts: bool
     sklearn_config: dict[str, Any]
+    importance: bool = False
+    baseline: Recipe | None = None  # the user's own
 
     @property
     def metric(self) -> Metric:
@@ -97,7 +102,7 @@ class Plan:
     @property
     def refits_are_final_fits(self) -> bool:
         """Whether a fit of the final search can stand for an outer refit with the same θ."""
-        return self.protocol.shares_folds and self.final == "refit"
+        return self.protocol.shares_folds and self.final == "refit" and not self.importance
 
     @property
     def n_jobs(self) -> int:

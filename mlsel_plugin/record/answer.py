@@ -5,10 +5,9 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from mlsel_plugin.data.leaks import Finding
+from mlsel_plugin.data.subgroups import Label
 from mlsel_plugin.splitting.splits import Fold
 from mlsel_plugin.stats.comparisons import Comparison
-
-Label = bool | int | float | str | None
 
 
 class Part(BaseModel):

@@ -10,6 +10,7 @@ from mlsel_plugin.record.record import RawRecord
 from mlsel_plugin.record.summary import Assessment, RawSummary, SearchNote, Setup
 from mlsel_plugin.record.tables import tabulate
 from mlsel_plugin.splitting.naming import held_group
+from mlsel_plugin.text import discreet
 
 
 def raw_record(study: Study, setup: Setup, evidence: Evidence) -> RawRecord:
@@ -45,6 +46,7 @@ def _assessment(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> Assessm
     data, splits = plan.data, plan.folding.assessed_splits
     rows = np.concatenate([split.held for split in splits])
     model, theta = plan.recipes[evidence.delivered].model, _chosen_trial(plan, evidence).theta.plain
+    error = next((outcome.error for outcome in evidence.baseline if outcome.error), None)
     return Assessment(
         winners=evidence.winners,
         scores=scores(evidence.procedure),
@@ -52,7 +54,8 @@ def _assessment(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> Assessm
         held_share=len(rows) / sum(split.n_train for split in splits),
         units=len(np.unique(rows if data.groups is None else data.groups[rows])),
         assessed=list(evidence.assessed),
-        baseline=None if any(outcome.error for outcome in evidence.baseline) else scores(evidence.baseline),
+        baseline=None if error else scores(evidence.baseline),
+        baseline_error=discreet(error, may_quote_rows) if error and plan.baseline else None,
         permutations=[outcome.held.get(plan.metric.name) for outcome in evidence.permutations],
         groups=[held_group(data, split) if may_quote_rows else None for split in splits],
         at_bound=[name for name, value in theta.items() if is_bound(model, name, value)],

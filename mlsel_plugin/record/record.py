@@ -22,8 +22,9 @@ from mlsel_plugin.splitting.splits import FINAL, Fold, Folding, Split
 from mlsel_plugin.text import shorten
 
 SUMMARY_FILE = "study.json"
-ROW_TABLES = ("predictions", "baseline", "inner_predictions", "rows", "curve")  # these hold the rows' values
-TABLES = ("splits", "trials", "fits", "draws", *ROW_TABLES)
+# These hold the rows' values.
+ROW_TABLES = ("predictions", "baseline", "inner_predictions", "rows", "subgroups", "curve")
+TABLES = ("splits", "trials", "fits", "draws", "importance", *ROW_TABLES)
 LIST_COLUMNS = {"held.list.element": "DELTA_BINARY_PACKED", "train.list.element": "DELTA_BINARY_PACKED"}
 
 

@@ -17,8 +17,9 @@ from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.plan.boosters import library
 from mlsel_plugin.plan.plan import Recipe, last_step
 from mlsel_plugin.record.contents import contents_of
-from mlsel_plugin.record.summary import CandidateNote, DataNote, MetricNote, Setup
+from mlsel_plugin.record.summary import BaselineNote, CandidateNote, DataNote, MetricNote, Setup
 from mlsel_plugin.splitting.protocols import settings_of
+from mlsel_plugin.text import shorten
 from mlsel_plugin.version import __version__
 
 LIBRARIES = ("mlflow", "optuna", "scikit-learn", "numpy", "scipy", "pandas")
@@ -43,13 +44,14 @@ def describe(study: Study) -> Setup:
             MetricNote(name=m.name, greater_is_better=m.greater_is_better, scale=m.scale, source=m.source)
             for m in plan.metrics
         ],
-        candidates={name: describe_candidate(recipe) for name, recipe in plan.recipes.items()},
+        candidates={name: describe_candidate(recipe, plan.data) for name, recipe in plan.recipes.items()},
         inner_repeats=plan.folding.inner_repeats,
         assumptions=study.assumptions,
         versions={"mlsel": __version__, "python": platform.python_version()}
         | {name: _version(name) for name in LIBRARIES}
         | {str(name): __import__(str(name)).__version__ for name in boosters},
         contents=contents_of(plan),
+        baseline=describe_baseline(plan.baseline, plan.data) if plan.baseline else None,
     )
 
 
@@ -78,6 +80,10 @@ def differences(before: Setup, now: Setup) -> list[str]:
         changed.append(f"positive (it was {before.data.positive})")
     if ("id" in before.data.roles) != ("id" in now.data.roles):
         changed.append(f"id (it was {before.data.roles.get('id')})")
+    if (before.baseline and before.baseline.fingerprint) != (now.baseline and now.baseline.fingerprint):
+        changed.append(
+            f"the baseline (it was {before.baseline.name if before.baseline else 'the usual one'})"
+        )
     return changed + candidate_differences(before.candidates, now.candidates)
 
 
@@ -128,10 +134,11 @@ def _data(data: Dataset) -> DataNote:
         classes=None if data.classes is None else data.classes.tolist(),
         positive=data.positive,
         dropped=list(data.dropped),
+        subgroups=data.subgroups,
     )
 
 
-def describe_candidate(recipe: Recipe) -> CandidateNote:
+def describe_candidate(recipe: Recipe, data: Dataset) -> CandidateNote:
     """Describe a candidate in plain values."""
     return CandidateNote(
         model=str(label(recipe.model)),
@@ -142,4 +149,24 @@ def describe_candidate(recipe: Recipe) -> CandidateNote:
         preprocess="auto" if recipe.preprocess else "none",
         early_stopping=asdict(recipe.early_stopping) if recipe.early_stopping else None,
         fingerprint=fingerprint([recipe.model, recipe.space.branches, recipe.fit_params]),
+        features=None if recipe.features is None else [label(data.feature_names[k]) for k in recipe.features],
     )
+
+
+def describe_baseline(recipe: Recipe, data: Dataset) -> BaselineNote:
+    """Describe the user's own baseline in plain values."""
+    if recipe.column is not None:
+        name, parts = str(recipe.column.name), [type(recipe.model).__name__, recipe.column]
+        return BaselineNote(name=f'the column "{name}"', column=name, fingerprint=fingerprint(parts))
+    note = describe_candidate(recipe, data)
+    columns = f" on {', '.join(map(str, note.features))}" if note.features else ""
+    mark = fingerprint([note.fingerprint, note.preprocess, note.features, note.early_stopping])
+    return BaselineNote(
+        name=shorten(type(last_step(recipe.model)[1]).__name__ + columns, 80), column=None, fingerprint=mark
+    )
+
+
+def positions_of(note: CandidateNote, data: Dataset) -> tuple[int, ...] | None:
+    """Return the positions of a candidate's own columns among the features, or None if it uses them all."""
+    known = {label(name): position for position, name in enumerate(data.feature_names)}
+    return None if note.features is None else tuple(known[name] for name in note.features)

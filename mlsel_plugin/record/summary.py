@@ -4,7 +4,8 @@ from typing import Any, Self
 
 from mlsel_plugin.code_digests import Code
 from mlsel_plugin.data.leaks import Finding
-from mlsel_plugin.record.answer import Conclusions, Label, Part
+from mlsel_plugin.data.subgroups import Label
+from mlsel_plugin.record.answer import Conclusions, Part
 from mlsel_plugin.record.sums import Sums
 from mlsel_plugin.splitting.splits import Fold
 

@@ -5,6 +5,7 @@ from pydantic import Field
 from mlsel_plugin.record.answer import Part
 from mlsel_plugin.stats.folds import FoldSums
 from mlsel_plugin.stats.rows import RowSums
+from mlsel_plugin.stats.subgroups import SubgroupSums
 
 PROCEDURE, BASELINE = "procedure", "baseline"
 
@@ -33,3 +34,5 @@ class Sums(Part):
     """The fewest rows that carry half of the procedure's loss."""
     squared_errors: dict[str, float] = Field(default_factory=dict)
     """The procedure's and the baseline's, where R² chooses."""
+    subgroups: dict[str, list[SubgroupSums]] = Field(default_factory=dict)
+    """The procedure's, by declared column, in the metric that chooses."""

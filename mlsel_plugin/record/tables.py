@@ -19,6 +19,7 @@ from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.plan.jobs import Evidence, Outcome, Search, Trial
 from mlsel_plugin.plan.plan import Plan
 from mlsel_plugin.record.contents import theta_digest
+from mlsel_plugin.record.explanations import explanation_tables
 from mlsel_plugin.record.predictions import prediction_tables
 from mlsel_plugin.search.searcher import complexity
 from mlsel_plugin.text import discreet
@@ -29,7 +30,9 @@ _distribution_json = lru_cache(1024)(distribution_to_json)
 
 def tabulate(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> dict[str, pa.Table]:
     """Return all tables of the record, by name."""
-    tables = {"splits": _splits(plan), **prediction_tables(plan, evidence)}
+    tables = {"splits": _splits(plan), **prediction_tables(plan, evidence)} | explanation_tables(
+        plan, evidence
+    )
     for name, rows in (("trials", _trial_rows), ("fits", _fit_rows)):
         frame = _frame(row for search in evidence.searches.values() for row in rows(plan, search))
         errors = [

@@ -107,7 +107,7 @@ def _candidate_changes(record: Record, data: Dataset, settings: Settings) -> lis
         own = settings.model_copy(
             update={"trials": stated["trials"] or before[name].trials, "time_budget": None}
         )
-        note = describe_candidate(make_recipe(candidate, data, own))
+        note = describe_candidate(make_recipe(candidate, data, own), data)
         now[name] = note.model_copy(
             update={key: getattr(before[name], key) for key in stated if not stated[key]}
         )

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import sklearn
 
@@ -14,7 +15,7 @@ from mlsel_plugin.config.schema import DataSection
 from mlsel_plugin.config.settings import Settings, checked
 from mlsel_plugin.config.sources import read_inputs
 from mlsel_plugin.config.studyfile import Origin
-from mlsel_plugin.data.dataset import Dataset, make_dataset
+from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
 from mlsel_plugin.data.digests import data_digests
 from mlsel_plugin.execution.inline import Inline
 from mlsel_plugin.layout.runs import STUDY_KEY, key_of
@@ -25,13 +26,14 @@ from mlsel_plugin.plan.jobs import Job, Theta
 from mlsel_plugin.plan.plan import Plan, Recipe
 from mlsel_plugin.plan.spaces import Space
 from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.setup import positions_of
 from mlsel_plugin.splitting.protocols import NestedCV
 from mlsel_plugin.verify.problems import Problem, agree
 
 TOLERANCE = 1e-6  # another machine's BLAS rounds differently
 
 
-def read_data(record: Record, origin: Origin) -> Dataset:
+def read_data(record: Record, origin: Origin) -> tuple[Inputs, Dataset]:
     """Read a study file's data, or a table whose columns take the roles that they had in the study."""
     note = record.setup.data
     if origin.is_table:
@@ -44,10 +46,12 @@ def read_data(record: Record, origin: Origin) -> Dataset:
     else:
         with origin.place():
             section = origin.read().data
-    inputs = read_inputs(section, origin.folder)
+    baseline = record.setup.baseline
+    side = [*note.subgroups, *([baseline.column] if baseline and baseline.column else [])]
+    inputs = read_inputs(section, origin.folder, side)
     if not note.columns and inputs.X.shape[1] == note.features:
         inputs = replace(inputs, X=inputs.X.to_numpy())
-    return make_dataset(inputs, record.conclusions.task, None, bool(note.dropped))
+    return inputs, make_dataset(inputs, record.conclusions.task, None, bool(note.dropped))
 
 
 def check_data(record: Record, data: Dataset) -> Iterator[Problem]:
@@ -69,12 +73,18 @@ def check_fits(record: Record, data: Dataset, candidates: Path, fits: pd.DataFra
     """Make the fits again. This runs the candidates' code, which was logged with the study."""
     kept, recipes = pickle.loads(candidates.read_bytes()), {}
     for name, parts in kept["candidates"].items():
-        stopping = record.setup.candidates[name].early_stopping
+        note = record.setup.candidates[name]
         recipes[name] = Recipe(
-            **parts, space=Space.of(None), early_stopping=EarlyStopping(**stopping) if stopping else None
+            **parts,
+            space=Space.of(None),
+            early_stopping=EarlyStopping(**note.early_stopping) if note.early_stopping else None,
+            features=positions_of(note, data),
         )
     metric = make_metric(kept["metric"], record.conclusions.metric, data.y.ndim > 1)
     data = replace(data, positive=record.setup.data.positive)
+    importance = {}
+    if (table := record.frame("importance")) is not None:
+        importance = dict(list(table.groupby(["fold", "candidate"])["value"]))
     with closing(Inline(_plan(record, data, metric, recipes))) as worker:
         for fit in fits.itertuples():
             theta = Theta.of(kept["thetas"].get((fit.candidate, fit.fold, fit.trial), fit.params))
@@ -83,6 +93,7 @@ def check_fits(record: Record, data: Dataset, candidates: Path, fits: pd.DataFra
                 key = key_of(fit.candidate, fit.fold, fit.trial, fit.split)
             else:
                 job, due = Job("oracle", fit.candidate, fit.fold, None, fit.trial, theta), fit.test
+                job = job if (fit.fold, fit.candidate) not in importance else replace(job, kind="refit")
                 key = key_of(fit.candidate, fit.fold)
             worker.submit([job])
             while not (ended := worker.collect(wait=True)):
@@ -92,6 +103,10 @@ def check_fits(record: Record, data: Dataset, candidates: Path, fits: pd.DataFra
                 yield Problem(
                     key, f"Fitted again it gives {outcome.error or score}, but the record has {due}."
                 )
+            elif job.kind == "refit":
+                again, logged = outcome.importance["value"], importance[fit.fold, fit.candidate]
+                if not np.allclose(again, logged, TOLERANCE, TOLERANCE * abs(due), equal_nan=True):
+                    yield Problem(key, "Fitted again it gives its features another importance.")
 
 
 def _plan(record: Record, data: Dataset, metric: Metric, recipes: dict[str, Recipe]) -> Plan:

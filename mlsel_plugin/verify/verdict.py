@@ -18,6 +18,7 @@ from mlsel_plugin.tracking.finishing import CANDIDATES_FILE
 from mlsel_plugin.tracking.reading import LoggedStudy
 from mlsel_plugin.verify.choices import check_choices, check_splits
 from mlsel_plugin.verify.conclusions import check_conclusions
+from mlsel_plugin.verify.explanations import check_importance, check_side_columns
 from mlsel_plugin.verify.problems import Problem
 from mlsel_plugin.verify.refits import check_data, check_fits, read_data, sample_fits
 from mlsel_plugin.verify.runs import check_runs, with_run_ids
@@ -43,15 +44,18 @@ def verify(study: LoggedStudy, source: Origin | None, sample: int) -> Verdict:
             Problem(STUDY_KEY, f"The table of {name} is missing.", verdict.run_id) for name in lost
         ]
         return verdict
-    problems = [*check_splits(record), *check_choices(record)]
+    problems = [*check_splits(record), *check_choices(record), *check_importance(record)]
     if not problems:  # else the tables are no ground for conclusions
         problems += check_conclusions(record, verdict.skipped.append)
     problems += check_runs(record, runs)
     if record.setup.settings["log_rows"] and record.predictions is None:
         problems.append(Problem(STUDY_KEY, "The table of predictions is missing."))
     if source:
-        data = read_data(record, source)
-        if differences := list(check_data(record, data)):
+        inputs, data = read_data(record, source)
+        differences = list(check_data(record, data))
+        if differences := differences or list(
+            check_side_columns(record, inputs, data, verdict.skipped.append)
+        ):
             problems += differences
         elif (candidates := study.file(CANDIDATES_FILE)) is None:
             verdict.skipped.append("No fit was repeated: the study did not log its candidates.")

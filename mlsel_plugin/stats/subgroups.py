@@ -1,0 +1,151 @@
+"""The score of one subgroup of the held-out rows, and the test of whether it is worse than the others.
+
+docs/statistics.md gives the formulas and their measured coverage.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from mlsel_plugin.data.dataset import Rows
+from mlsel_plugin.data.subgroups import Label
+from mlsel_plugin.metrics.built_in import Metric
+from mlsel_plugin.metrics.held_out import HeldOut, HeldSplit
+from mlsel_plugin.metrics.responses import Responses
+from mlsel_plugin.stats.bootstrap import FEW_RESAMPLES, bootstrap_samples
+from mlsel_plugin.stats.comparisons import StudentT
+from mlsel_plugin.stats.folds import FEWEST_DRAWS
+from mlsel_plugin.stats.intervals import t_quantile, wilson
+from mlsel_plugin.stats.rows import RowMethod
+
+FEWEST_ROWS = 10
+ROW_VALUES = "row values"
+
+
+class SubgroupSums(BaseModel):
+    """What stands in for one subgroup's held-out rows."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    group: Label
+    rows: int
+    weight: float
+    """Its share of the held-out rows' weight."""
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    variance: float | None = None
+    degrees: float = 0
+
+    @property
+    def can_be_tested(self) -> bool:
+        return self.variance is not None and self.rows >= FEWEST_ROWS
+
+
+class SubgroupMethod:
+    """Measures subgroups of one model's held-out rows. Those of all splits are scored at once."""
+
+    def __init__(self, metric: Metric, held: HeldOut, inflation: float, seed: int) -> None:
+        self.held, self.inflation, self.seed = held, inflation, seed
+        self.order = np.argsort(held.rows, kind="stable")
+        self.sorted_rows, self.total_weight = held.rows[self.order], held.truth.row_weights.sum()
+        if metric.by_row is None:
+            self.metric, self.responses = metric, held.pooled_responses(metric)
+        else:  # each split's own model gave these, in its own precision
+            self.metric = replace(metric, by_row=lambda _, responses: responses[ROW_VALUES])
+            self.responses = Responses({ROW_VALUES: held.row_values(metric)})
+
+    def of_rows(
+        self, group: Label, rows: Rows, groups: Rows | None, time: Rows | None
+    ) -> SubgroupSums | None:
+        """Return the sums of these rows of the table, or None if none was held out.
+
+        The independent units are the `groups`, or else runs of `time`, or else the rows.
+        """
+        starts, ends = (np.searchsorted(self.sorted_rows, rows, side) for side in ("left", "right"))
+        rows, starts, times = rows[ends > starts], starts[ends > starts], (ends - starts)[ends > starts]
+        if not len(rows):
+            return None
+        own = np.repeat(np.arange(len(rows)), times)  # with repeats, a row is held out several times
+        places = self.order[starts[own] + np.arange(len(own)) - (times.cumsum() - times)[own]]
+        split = HeldSplit(own, self.held.truth.at(places), self.responses.at(places))
+        weight = float(split.truth.row_weights.sum() / self.total_weight)
+        sums = SubgroupSums(group=group, rows=len(rows), weight=weight)
+        if not (weight and math.isfinite(value := self._value(split))):
+            return sums
+        held = HeldOut([split], _units(rows, groups, time), {self.metric.name: [value]})
+        spread = self._from_rows(held, value) if self.metric.has_row_values else self._resampled(held, value)
+        return sums.model_copy(update={"value": value} | spread)
+
+    def _value(self, split: HeldSplit) -> float:
+        """A metric such as F1 or R² says nothing of rows that all have the same target."""
+        y = split.truth.y
+        if self.metric.by_row is None and self.metric.needs_rows and (y == y[0]).all():
+            return math.nan
+        return self.metric.or_nan(split.truth, split.responses)
+
+    def _from_rows(self, held: HeldOut, value: float) -> dict[str, float | None]:
+        if len(held.held_units) < 2:
+            return {}
+        sums = RowMethod(self.metric).of_model(held)
+        raised = {"variance": sums.variance * self.inflation, "trials": sums.trials / self.inflation}
+        low, high = sums.model_copy(update=raised).interval([value], self.metric.scale, 0)
+        if low is None:
+            return {}
+        return {"low": low, "high": high, "variance": raised["variance"], "degrees": sums.degrees}
+
+    def _resampled(self, held: HeldOut, value: float) -> dict[str, float | None]:
+        (split,), units = held.splits, len(held.held_units)
+        samples = bootstrap_samples(held.units, self.seed, FEW_RESAMPLES) if units > 1 else ()
+        draws = np.array([self.metric.or_nan(split.truth.at(at), split.responses.at(at)) for at in samples])
+        if len(draws := draws[np.isfinite(draws)]) < FEWEST_DRAWS:
+            return {}
+        variance, q = self.inflation * float(draws.var()) * units / (units - 1), t_quantile(units - 1)
+        low, high = value - q * math.sqrt(variance), value + q * math.sqrt(variance)
+        if self.metric.scale == "proportion":
+            is_flat = variance < 1e-24 or not 0 < value < 1
+            rarest = np.unique(split.truth.y, return_counts=True)[1].min()
+            low, high = wilson(value, min(units, rarest) if is_flat else value * (1 - value) / variance, q)
+        low = max(low, 0.0) if self.metric.scale == "loss" else low
+        return {"low": low, "high": high, "variance": variance, "degrees": units - 1}
+
+
+def against_others(subgroups: Sequence[SubgroupSums]) -> dict[int, StudentT]:
+    """Return, by position, each subgroup's score minus the weighted mean of the others' scores.
+
+    A few rows may happen to agree, so each variance is at least what the column's rows give for that size.
+    """
+    tested = {place: each for place, each in enumerate(subgroups) if each.can_be_tested}
+    if len(tested) < 2:
+        return {}
+    values, weights, variances, rows, degrees = np.array(
+        [[each.value, each.weight, each.variance, each.rows, each.degrees] for each in tested.values()]
+    ).T
+    variances = np.maximum(variances, (weights @ (variances * rows)) / weights.sum() / rows)
+    found = {}
+    for index, place in enumerate(tested):
+        shares = np.where(np.arange(len(tested)) == index, 0, weights)
+        shares /= shares.sum()
+        parts = shares**2 * variances
+        parts[index] = variances[index]
+        # Welch's degrees of freedom.
+        freedom = 1 / ((parts / parts.sum()) ** 2 / degrees).sum() if parts.any() else degrees[index]
+        found[place] = StudentT(
+            float(values[index] - shares @ values), math.sqrt(parts.sum()), float(freedom)
+        )
+    return found
+
+
+def _units(rows: Rows, groups: Rows | None, time: Rows | None) -> Rows | None:
+    """Number each row's unit. Neighbours in time are alike, so n times are cut into about √n runs."""
+    labels = time if groups is None else groups
+    if labels is None:
+        return None
+    units: Rows = np.unique(labels[rows], return_inverse=True)[1]
+    size = int(units.max()) + 1
+    if groups is not None:
+        return units
+    return units * math.ceil(math.sqrt(size)) // size if size > 1 else None
