@@ -27,7 +27,7 @@ def measure_column(
     """Return the sums of each subgroup of a column. `whole` has those of all held-out rows."""
     table, declared = record.table("subgroups"), record.table("rows")
     assert table is not None
-    roles = {name: declared[name].to_numpy() for name in (declared.column_names if declared else ())}
+    roles = {name: declared[name].to_numpy() for name in declared.column_names} if declared else {}
     own = whole.models.get(PROCEDURE)
     inflation = own.inflation if isinstance(own, RowSums) else LEAST_INFLATION if held.splits[1:] else 1
     method = SubgroupMethod(metric, held, inflation, record.setup.settings["seed"])

@@ -86,7 +86,7 @@ class Dataset:
         """The features' names, or else their positions. Empty unless the features are a table or a matrix."""
         if hasattr(self.X, "columns"):
             return list(self.frame.columns)
-        shape = getattr(self.X, "shape", ())
+        shape: tuple[int, ...] = getattr(self.X, "shape", ())
         return list(range(shape[1])) if len(shape) == 2 else []
 
     def only(self, features: tuple[int, ...] | None) -> Self:

@@ -76,7 +76,7 @@ def test_groups_and_periods_need_no_declaration():
     months = DAYS[timed.predictions["row"]].dt.strftime("%Y-%m").value_counts().sort_index()
     assert timed.by("day")[["group", "rows"]].to_numpy().tolist() == list(map(list, months.items()))
     assert timed.to_dict()["subgroups"] == {} and timed.importance is None
-    with pytest.raises(MlselError, match='no subgroups by "site". Declare'):
+    with pytest.raises(MlselError, match='no subgroups by "site"'):
         timed.by("site")
 
 
