@@ -53,7 +53,7 @@ class EarlierFits:
     def __call__(self, job: Job) -> Outcome | None:
         if job.candidate not in self.names or job.kind not in ("fit", "replay", "refit"):
             return None
-        if job.kind == "refit" and not self._takes_refits:
+        if job.kind == "refit" and (self.plan.importance or not self._takes_refits):
             return None
         split = None if job.kind == "refit" else job.split  # under "best_fold" a refit names an inner split
         if job.theta.key not in self._thetas:

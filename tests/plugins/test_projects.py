@@ -152,3 +152,11 @@ def test_ordinary_folds_flatter_the_grouped_project():
 def test_a_project_beats_its_baseline(name):
     found = project(name, "trials=5")[0]
     assert found.baseline.skill > 0.2 and found.estimate.approximate == (name == "seatbelts")
+
+
+def test_the_project_of_several_sites_tests_a_block_of_features():
+    found = project("london_schools", "protocol.inner=2")[0]
+    (pair,) = found.comparisons
+    assert pair.winner is None and -0.03 < pair.low < 0 < pair.high < 0.03
+    assert found.baseline.comparison.winner == "procedure" and found.importance[0].feature == "reading_score"
+    assert [each.rows for each in found.subgroups["sex"]] == [2436, 1623]
