@@ -96,4 +96,4 @@ def worse_subgroups(found: Conclusions) -> Iterator[Finding]:
 
 
 def _is(subgroup: Subgroup) -> str:
-    return "is missing" if subgroup.group is None else f'is "{shorten(str(subgroup.group), 80)}"'
+    return "is missing" if subgroup.group is None else f'is "{shorten(str(subgroup.group), 200)}"'

@@ -9,6 +9,7 @@ from dataclasses import replace
 import pandas as pd
 
 from mlsel_plugin.data.dataset import Column, Dataset, Inputs, as_columns
+from mlsel_plugin.data.leaks import misaligned
 from mlsel_plugin.data.subgroups import Partition
 from mlsel_plugin.errors import MlselError, at, suggest
 
@@ -18,6 +19,15 @@ MOST_SUBGROUPS = 1000
 def side_column(given: Column, inputs: Inputs, data: Dataset) -> pd.Series:
     """Return a value for each of the study's rows, from a column's name or from the values themselves."""
     values = _named(given, inputs, data) if pd.api.types.is_scalar(given) else given
+    if isinstance(values, pd.Series) and any(misaligned(Inputs(inputs.X, values))):
+        raise MlselError(
+            "It has the index of X in another order. Give values.loc[X.index] to pair the rows by index, or "
+            "values.to_numpy() to pair them by position."
+        )
+    return _study_rows(values, data)
+
+
+def _study_rows(values: Column, data: Dataset) -> pd.Series:
     column = as_columns("It", values).iloc[:, 0].reset_index(drop=True)
     if len(column) != (size := len(data) + len(data.dropped)):
         raise MlselError(f"It has {len(column):,} values, and X has {size:,} rows. Give one for each row.")
@@ -27,10 +37,10 @@ def side_column(given: Column, inputs: Inputs, data: Dataset) -> pd.Series:
 def with_subgroups(data: Dataset, inputs: Inputs, given: object) -> Dataset:
     """Return the data with its declared subgroups, and with those that its groups and times give."""
     found: dict[str, Partition] = {}
-    if data.groups is not None:
-        found[data.names["groups"]] = Partition.of_values(side_column(inputs.groups, inputs, data))
-    if data.time is not None:
-        found[data.names["time"]] = Partition.of_times(side_column(inputs.time, inputs, data))
+    for role, divide in (("groups", Partition.of_values), ("time", Partition.of_times)):
+        if (values := inputs.roles[role]) is not None:
+            column = _study_rows(inputs.X[values] if isinstance(values, str) else values, data)
+            found[data.names[role]] = divide(column)
     # A file's columns are found whatever their case, and then go by their own names.
     declared = {
         str(inputs.side[name].name) if name in inputs.side else name: values

@@ -6,6 +6,7 @@ from typing import Any
 from mlsel_plugin.record.answer import Baseline, Conclusions, Estimate
 from mlsel_plugin.record.summary import CandidateNote, DataNote, Setup, Summary
 from mlsel_plugin.record.sums import PROCEDURE
+from mlsel_plugin.report import explanations
 from mlsel_plugin.stats.comparisons import SIGNIFICANT, Comparison
 from mlsel_plugin.text import assignments, count, number, printable, shorten
 
@@ -290,5 +291,7 @@ def as_text(summary: Summary) -> str:
     parts = ["\n".join(filter(None, [columns(answer(summary)), meaning(summary), interval_sources(summary)]))]
     if len(found.candidates) > 1:
         parts.append("\n".join([columns(candidate_table(found)), *verdicts(found)]))
+    for rows, note in explanations.blocks(found, score_name(found)):
+        parts.append(f"{columns(rows)}\n{note}".rstrip())
     parts.append("\n".join(f"Warning ({warning.code}): {warning.message}" for warning in found.warnings))
     return printable("\n\n".join(filter(None, parts)))
