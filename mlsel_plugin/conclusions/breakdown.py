@@ -27,10 +27,12 @@ def breakdown(record: Record, column: str, metric: str | None) -> list[Subgroup]
         return subgroups_of({column: own}, notes[name])[column]
     if stored:
         return stored
+    if has_rows and notes[name].source:
+        raise MlselError("A score of several targets has no subgroups. Use the table of predictions.")
     if has_rows:
         raise MlselError(
-            f'"{name}" cannot be computed again from the stored predictions. Name a built-in metric of one '
-            "target, or declare the column under subgroups."
+            f'"{name}" is a scorer of your own, which the study does not keep. Name a built-in metric that '
+            "it reports, or declare the column under subgroups."
         )
     if setup.settings["log_rows"]:
         raise MlselError(f'The study was stored without the values of "{column}". Run it again.')
