@@ -18,6 +18,7 @@ from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.record.answer import (
     Baseline,
+    Calibration,
     CandidateResult,
     Estimate,
     Importance,
@@ -27,6 +28,7 @@ from mlsel_plugin.record.answer import (
     Selected,
     Stability,
     Subgroup,
+    ThresholdCurve,
 )
 from mlsel_plugin.record.optuna_studies import optuna_study
 from mlsel_plugin.record.record import Record
@@ -50,7 +52,7 @@ class Result:
         How well the whole procedure does on new data: `value`, with the 95% interval from `low` to
         `high`. `estimates` has the same for each reported metric.
     selected
-        The delivered candidate and its θ.
+        The delivered candidate, its θ, and its `threshold` if the study has one.
     candidates
         Each candidate's estimates, final θ and folds, by name.
     comparisons
@@ -67,6 +69,9 @@ class Result:
         With `oracle=True`, what choosing θ by the test rows would have scored.
     permutation
         With `permutations`, the estimates on shuffled targets and their p-value.
+    calibration, threshold_curve
+        With `costs`, `threshold` or `calibrate`: the held-out calibration `slope` and `intercept`, and
+        the held-out cost at each threshold.
     warnings
         Reasons to doubt the result, each with a `code` and a `message`.
 
@@ -97,6 +102,8 @@ class Result:
     stability: Stability | None = field(init=False)
     oracle: Oracle | None = field(init=False)
     permutation: Permutation | None = field(init=False)
+    calibration: Calibration | None = field(init=False)
+    threshold_curve: ThresholdCurve | None = field(init=False)
     warnings: list[Finding] = field(init=False)
 
     def __post_init__(self) -> None:

@@ -13,7 +13,7 @@ from mlsel_plugin.errors import MlselError, suggest
 from mlsel_plugin.metrics.built_in import Metric
 from mlsel_plugin.metrics.held_out import HeldOut
 from mlsel_plugin.metrics.responses import Floats
-from mlsel_plugin.metrics.scorers import make_metric
+from mlsel_plugin.metrics.scorers import identity_of
 from mlsel_plugin.record.held_out import held_out_models
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.record.searches import Searches
@@ -69,7 +69,7 @@ def _differences(a: Record, b: Record) -> list[str]:
 
 def _shared_metric(a: Record, b: Record, wanted: str | None) -> MetricNote | None:
     def identity(note: MetricNote) -> tuple[str, bool, str | None]:
-        return note.name, note.greater_is_better, note.source and make_metric(note.source).name
+        return note.name, note.greater_is_better, note.source and identity_of(note.source)
 
     theirs = set(map(identity, b.setup.metrics))
     shared = [note for note in a.setup.metrics if identity(note) in theirs and wanted in (None, note.name)]

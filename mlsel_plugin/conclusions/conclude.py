@@ -101,6 +101,7 @@ class _Concluder:
                 candidate=self.searches.delivered,
                 params=self.final.params or {},
                 validation=self.final.chosen["validation"],
+                threshold=self.final.chosen.get("threshold"),
             ),
             candidates={name: self._candidate(name) for name in self.setup.candidates},
             comparisons=comparisons,
@@ -111,6 +112,8 @@ class _Concluder:
             oracle=self._oracle() if self.setup.settings["oracle"] else None,
             permutation=self._permutation() if self.assessment.permutations else None,
             warnings=[],
+            calibration=self.sums.calibration,
+            threshold_curve=self.sums.threshold_curve,
             subgroups=subgroups_of(self.sums.subgroups, self.metric),
             importance=importances(self.record),
         )
@@ -130,7 +133,14 @@ class _Concluder:
         """Return whether the rows that give the estimate also made a choice."""
         if self.tested:
             return self.setup.protocol.get("select") == "outer" and len(self.assessment.assessed) > 1
-        return sum(search.thetas_tried for search in self.searches.searches.values()) > 1
+        return (
+            sum(search.thetas_tried for search in self.searches.searches.values()) > 1
+            or self._learns_decision
+        )
+
+    @property
+    def _learns_decision(self) -> bool:
+        return self.setup.settings.get("threshold") == "tune" or bool(self.setup.settings.get("calibrate"))
 
     def _estimates(self, model: str, optimistic: bool) -> dict[str, Estimate]:
         return {name: assessor.estimate(model, optimistic) for name, assessor in self.assessors.items()}
@@ -139,7 +149,8 @@ class _Concluder:
         searches = [self.searches[name, fold] for fold in self.folding.folds]
         estimates = {}
         if name in self.assessment.assessed:
-            estimates = self._estimates(model_key(name), not self.tested and searches[0].thetas_tried > 1)
+            has_chosen = searches[0].thetas_tried > 1 or self._learns_decision
+            estimates = self._estimates(model_key(name), not self.tested and has_chosen)
         folds = [self._fold(name, fold) for fold in self.folding.folds]
         return CandidateResult(
             estimate=estimates.get(self.metric.name),
@@ -160,6 +171,7 @@ class _Concluder:
             train=search.refit.get("train"),
             validation=search.chosen.get("validation"),
             test=search.refit.get("test"),
+            threshold=search.chosen.get("threshold"),
             group=self.assessment.groups[fold] if isinstance(fold, int) else None,
         )
 

@@ -55,7 +55,7 @@ def _optimistic(found: Conclusions) -> Iterator[Finding]:
         cause, remedy = (
             ("The test rows also chose the candidate", 'Use select="inner"')
             if found.tested
-            else ("The validation rows also chose θ", "Use nested CV, or a test fraction,")
+            else ("The validation rows also tuned the model", "Use nested CV, or a test fraction,")
         )
         yield Finding(
             "optimistic_estimate", f"{cause}, so the estimate is too good. {remedy} for a fair one."

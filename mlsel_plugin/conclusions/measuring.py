@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
+from mlsel_plugin.conclusions.decisions import measure_decisions
 from mlsel_plugin.conclusions.subgroups import measure_declared
 from mlsel_plugin.metrics.built_in import BUILT_IN, Metric
 from mlsel_plugin.metrics.held_out import HeldOut
@@ -115,8 +116,11 @@ def _measure(record: RawRecord, metrics: Sequence[Metric], models: dict[str, Hel
     if not held.splits:
         return Sums(metrics=by_metric)
     is_r2 = metrics[0].scale == "r2" and held.truth.y.ndim == 1
+    calibration, threshold_curve = measure_decisions(record.setup, metrics, held)
     return Sums(
         metrics=by_metric,
+        calibration=calibration,
+        threshold_curve=threshold_curve,
         effective_rows=_effective_rows(held),
         dominating_rows=_dominating_rows(BUILT_IN["mse"] if is_r2 else metrics[0], held),
         squared_errors={

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
+from mlsel_plugin.config.decisions import check_can_decide, check_decisions
 from mlsel_plugin.config.feature_sets import in_use
 from mlsel_plugin.config.recipes import tags_of
 from mlsel_plugin.data.leaks import Finding
@@ -45,6 +46,7 @@ def check_plan(plan: Plan, examples: dict[str, list[Any]]) -> None:
     """Refuse a plan whose metrics, models and options do not fit each other or the data."""
     if not all(_may_take_infinity(model) for models in examples.values() for model in models):
         check_finite(in_use(plan))
+    check_decisions(plan)
     for metric in plan.metrics:
         with at("metric" if metric is plan.metric else "metrics"):
             _check_metric(plan, metric)
@@ -167,11 +169,13 @@ def _check_model(plan: Plan, recipe: Recipe, model: Any) -> None:
         )
     if not hasattr(model, "predict"):
         raise MlselError(f"{kind} cannot predict. End with a regressor or a classifier.")
-    for metric in plan.metrics:
+    if plan.decides and recipe is not plan.baseline:
+        check_can_decide(plan, model)
+    for metric in plan.metrics if recipe is plan.baseline or not plan.calibrate else ():
         if metric.needs and not any(gives(model, need, plan.data.classes) for need in metric.needs):
             raise MlselError(
-                f'{kind} gives no probabilities, which "{metric.name}" needs. Use another metric, or wrap '
-                "the model in CalibratedClassifierCV."
+                f'{kind} gives no probabilities, which "{metric.name}" needs. Use another metric, or set '
+                "calibrate."
             )
     is_pairwise = (tags := tags_of(model)) and tags.input_tags.pairwise
     if plan.final == "average" and (is_pairwise or (task == "classification" and plan.data.y.ndim > 1)):

@@ -27,6 +27,7 @@ from mlsel_plugin.data.side_columns import with_subgroups
 from mlsel_plugin.data.typed_columns import check_typed_column
 from mlsel_plugin.errors import MlselError, at, one_line, suggest, under
 from mlsel_plugin.metrics.built_in import Metric
+from mlsel_plugin.metrics.costs import COST, Costs, cost_source, read_costs
 from mlsel_plugin.metrics.scorers import make_metric
 from mlsel_plugin.models.preprocessing import encoded_width
 from mlsel_plugin.plan.plan import Plan
@@ -130,12 +131,16 @@ def _plan(inputs: Inputs, settings: Settings) -> Plan:
     folding = draw(protocol, data, settings.seed)
     with under("baseline"):
         baseline = baseline_recipe(inputs, data, folding, settings)
+    with at("costs"):
+        costs = None if settings.costs is None else read_costs(settings.costs, data.classes, data.positive)
+    default_metric = COST if costs else _default_metric(data, folding, examples, bool(settings.calibrate))
     plan = Plan(
         data,
         recipes,
         protocol,
         folding,
-        _metrics(settings, _default_metric(data, folding, examples), data.y.ndim > 1),
+        _metrics(settings, default_metric, data.y.ndim > 1, costs),
+        costs=costs,
         pruner=_pruner(settings.pruner),
         sklearn_config=sklearn.get_config(),
         baseline=baseline,
@@ -189,25 +194,30 @@ def _pruner(given: Any) -> Any:
     raise MlselError(f'pruner: {given!r} cannot be used. Give "median", "wilcoxon" or an Optuna pruner.')
 
 
-def _default_metric(data: Dataset, folding: Folding, examples: dict[str, list[Any]]) -> str:
+def _default_metric(data: Dataset, folding: Folding, examples: dict[str, list[Any]], calibrates: bool) -> str:
     if data.task == "regression":
         return "mse" if any(len(split.held) < 2 for _, _, split in folding) else "rmse"
     has_proba = all(hasattr(model, "predict_proba") for models in examples.values() for model in models)
-    return "log_loss" if has_proba and data.y.ndim == 1 else "accuracy"
+    return "log_loss" if (has_proba or calibrates) and data.y.ndim == 1 else "accuracy"
 
 
-def _metrics(settings: Settings, default: str, several_targets: bool) -> list[Metric]:
+def _metrics(settings: Settings, default: str, several_targets: bool, costs: Costs | None) -> list[Metric]:
+    def made(given: Any, name: str | None) -> Metric:
+        is_cost = costs and isinstance(given, str) and given == COST
+        return make_metric(cost_source(costs) if costs and is_cost else given, name, several_targets)
+
     with at("metric"):
-        first = make_metric(default if settings.metric is None else settings.metric, None, several_targets)
+        first = made(default if settings.metric is None else settings.metric, None)
     given = settings.metrics or []
     if isinstance(given, Mapping):
         named: list[tuple[str | None, Any]] = [(str(name), each) for name, each in given.items()]
     else:
         named = [(None, each) for each in (given if isinstance(given, list | tuple) else [given])]
+    named += [(None, COST)] if costs else []
     metrics, sources = {first.name: first}, {first.name: settings.metric}
     with at("metrics"):
         for name, each in named:
-            metric = make_metric(each, name, several_targets)
+            metric = made(each, name)
             is_same = each is sources.get(metric.name) or (isinstance(each, str) and name in (None, each))
             if metric.name in metrics and not is_same:
                 raise MlselError(
@@ -215,6 +225,8 @@ def _metrics(settings: Settings, default: str, several_targets: bool) -> list[Me
                 )
             metrics.setdefault(metric.name, metric)
             sources.setdefault(metric.name, each)
+    if costs and metrics[COST].source != cost_source(costs):
+        raise MlselError('metrics: With costs, "cost" is their metric. Give your scorer another name.')
     return list(metrics.values())
 
 

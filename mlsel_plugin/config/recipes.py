@@ -152,7 +152,12 @@ def _style(model: Any) -> str:
         return "unscaled"
     if (tags := tags_of(model)) and tags.input_tags.positive_only:
         return "positive"
-    trees = ("sklearn.tree", "sklearn.ensemble._forest", "sklearn.ensemble._gb")
+    trees = (
+        "sklearn.tree",
+        "sklearn.ensemble._forest",
+        "sklearn.ensemble._gb",
+        "mlsel_plugin.models.boosting",
+    )
     return "trees" if library(model) or type(model).__module__.startswith(trees) else "standard"
 
 

@@ -151,6 +151,8 @@ class StudyFile(Options):
     """More metrics to report."""
     baseline: BaselineSection | None = None
     """By default a model that ignores the features."""
+    costs: dict[Any, Any] | None = None
+    """What each mistake costs: {fp: 1, fn: 5}, or {true class: {predicted class: cost}}."""
     sampler: str = "auto"
     """auto, tpe, random, grid, or an importable sampler class or function of a seed."""
     pruner: Any = None

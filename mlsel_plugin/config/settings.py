@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from datetime import timedelta
 from enum import Enum, auto
+from numbers import Real
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
@@ -60,10 +61,18 @@ def _in_seconds(value: object) -> object:
     )
 
 
+def _tune_or_probability(value: object) -> object:
+    is_probability = isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= 1
+    if not (is_probability or value == "tune"):
+        raise ValueError('Give "tune", or a probability from 0 to 1')
+    return value
+
+
 Text = Annotated[str, BeforeValidator(_as_text)]
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Count = Annotated[Whole, Field(ge=1)]
 Seconds = Annotated[float, BeforeValidator(_in_seconds, json_schema_input_type=float | str), Field(gt=0)]
+Threshold = Annotated[Literal["tune"] | float, BeforeValidator(_tune_or_probability)]
 Task = Literal["regression", "classification"]
 Recorded = Annotated[T, Mark.RECORDED]
 HowItRuns = Annotated[T, Mark.HOW_IT_RUNS]
@@ -120,6 +129,13 @@ class Options(Checked):
     """The metric that chooses: a name or a scorer. By default "rmse" or "log_loss"."""
     metrics: Object = None
     """More metrics to report: a list of names, or {name: scorer}."""
+    costs: Object = None
+    """What each mistake costs: {"fp": 1, "fn": 5}, or {true class: {predicted class: cost}}. It gives the
+    metric "cost", which then chooses by default."""
+    threshold: Recorded[Threshold | None] = None
+    """The probability from which a row is called positive. With "tune", each search learns it."""
+    calibrate: Recorded[Literal["sigmoid", "isotonic"] | None] = None
+    """Let each search learn a calibration of the probabilities: "sigmoid" or "isotonic"."""
     interval: Recorded[Literal["auto", "folds"]] = "auto"
     """How intervals and paired tests are computed: "auto", or "folds" for the folds' scores alone."""
     margin: Recorded[float | None] = Field(None, ge=0)

@@ -100,6 +100,8 @@ def _can_share_folds(section: ProtocolSection) -> bool:
 
 def _build(key: str, given: object, builder: Builder) -> object:
     """Build one setting. Any that is not named here can be written as {class: ...} or {import: ...}."""
+    if key == "costs":  # its keys are the user's classes
+        return given
     if isinstance(given, ProtocolSection):
         return _protocol(given, builder)
     if key == "candidates" and isinstance(given, dict):

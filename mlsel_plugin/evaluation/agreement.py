@@ -6,7 +6,7 @@ from mlsel_plugin.evaluation.labels import positions
 from mlsel_plugin.evaluation.model import Model
 from mlsel_plugin.metrics.built_in import Metric
 from mlsel_plugin.metrics.responses import Truth
-from mlsel_plugin.metrics.scorers import make_metric
+from mlsel_plugin.metrics.scorers import identity_of
 from mlsel_plugin.record.answer import Estimate
 from mlsel_plugin.record.summary import MetricNote
 
@@ -44,4 +44,4 @@ def agrees(new: Estimate, expected: Estimate | None) -> bool | None:
 
 def _identity(metric: Metric | MetricNote) -> str:
     """Return the metric's own name, whatever a study called it."""
-    return make_metric(metric.source).name if metric.source else f"own scorer {metric.name}"
+    return identity_of(metric.source) if metric.source else f"own scorer {metric.name}"

@@ -110,6 +110,7 @@ def differences(models: Sequence[Model], request: Request) -> Iterator[Finding]:
     setups = {model.name: model.summary.setup for model in models if model.summary}
     choices = {
         "metric": (request.metric, {setup.metrics[0].name for setup in setups.values()}),
+        "costs": (None, {str(costs) for setup in setups.values() if (costs := setup.settings.get("costs"))}),
         "positive class": (request.positive, _positives(models)),
     }
     for what, (given, found) in choices.items():

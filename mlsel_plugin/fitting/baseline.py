@@ -5,11 +5,15 @@ from typing import Any
 import numpy as np
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
+from mlsel_plugin.metrics.responses import Responses, Truth
+from mlsel_plugin.metrics.thresholds import label_metric
 from mlsel_plugin.plan.plan import Plan
 
+MOST_CLASSES_TRIED = 100
 
-class _Commonest(DummyClassifier):  # type: ignore[misc]
-    """Predicts the commonest class of all rows. Under leave-one-out, a fold's own could always be wrong."""
+
+class _Constant(DummyClassifier):  # type: ignore[misc]
+    """Predicts one class in every fold. Under leave-one-out, a fold's own choice could always be wrong."""
 
     def predict(self, X: Any) -> Any:
         return np.full(len(self.predict_proba(X)), self.constant[0])
@@ -20,6 +24,19 @@ def baseline_of(plan: Plan) -> Any:
     data = plan.data
     if data.task == "regression":
         return DummyRegressor(strategy="median" if plan.metric.name == "mae" else "mean")
-    if data.classes is None or data.codes is None:
+    if data.classes is None:
         return DummyClassifier()
-    return _Commonest(constant=[data.classes[np.bincount(data.codes, data.weights).argmax()]])
+    return _Constant(constant=[_best_constant(plan)])
+
+
+def _best_constant(plan: Plan) -> object:
+    """Return the class that scores best as the answer for all rows. Ties go to the commonest."""
+    data, metric = plan.data, label_metric(plan.metrics)
+    assert data.classes is not None and data.codes is not None
+    labels = data.classes[np.argsort(-np.bincount(data.codes, data.weights), kind="stable")]
+    if metric is None:
+        return labels[0]
+    truth = Truth(data.y, data.weights, data.classes, data.positive)
+    answers = (Responses({"prediction": np.full(len(data), label)}) for label in labels[:MOST_CLASSES_TRIED])
+    losses = np.nan_to_num([metric.loss(metric.or_nan(truth, each)) for each in answers], nan=np.inf)
+    return labels[np.isclose(losses, losses.min(), rtol=1e-9, atol=0).argmax()]

@@ -20,6 +20,7 @@ from mlsel_plugin.fitting.shortcuts import Shortcuts
 from mlsel_plugin.fitting.stages import Chain, Place, Stager
 from mlsel_plugin.metrics.built_in import Metric
 from mlsel_plugin.metrics.responses import METHODS, Array, Floats, ModelResponses, Responses, Truth
+from mlsel_plugin.models.decisions import DecidingClassifier, Decision
 from mlsel_plugin.models.wrappers import AverageClassifier, AverageRegressor
 from mlsel_plugin.plan.jobs import Job, Outcome
 from mlsel_plugin.plan.plan import Plan, Recipe
@@ -36,6 +37,12 @@ class _Scored:
     responses: Responses
     model: Any = None
     raw: Callable[[], Any] = lambda: None
+
+    def followed_by(self, decision: Decision) -> "_Scored":
+        """Return the same rows, with the model in the form in which it is delivered."""
+        assert self.truth.classes is not None
+        model = DecidingClassifier(self.model, decision, self.truth.classes, self.truth.positive)
+        return _Scored(self.truth, ModelResponses(model, self.raw, self.truth), model, self.raw)
 
     def score(self, metric: Metric, sample: Rows | None = None) -> float:
         if sample is None:
@@ -77,10 +84,7 @@ class Fitter:
         convergence_flag.unconverged = False
         twin = job.twin and replace(job, fold=job.twin[0], split=job.twin[1], twin=None)
         try:
-            scored = self._fit(job)
-            found = [self._assess(job, scored)]
-            if twin:
-                found.append(found[0] | {"responses": {}} | self._assess_held(twin, scored["twin"]))
+            found = self._assess_all(job, twin, self._fit(job))
         except Exception as error:
             if twin:  # one split's held-out rows must not fail the other
                 return replace(self.run(replace(job, twin=None)), twin=self.run(twin))
@@ -96,6 +100,7 @@ class Fitter:
         chain = self.stager.chain(job.candidate, self.recipes[job.candidate], job.theta)
         if (
             job.kind in ("fit", "replay")
+            and not job.decision
             and self.takes_shortcuts
             and (answer := self.shortcuts.answer(chain, job))
         ):
@@ -133,6 +138,35 @@ class Fitter:
     def _fold_model(self, chain: Chain, place: Place) -> tuple[Any, Rows]:
         stage = self.stager.stage(chain, place)
         return self.stager.assemble(chain, stage, self.stager.fit_last(chain, stage)), stage.rows["fit"]
+
+    def _assess_all(self, job: Job, twin: Job | None, scored: dict[str, _Scored]) -> list[dict[str, Any]]:
+        """Return the fields of the job's outcome, and then those of its twin's."""
+        if job.decision:
+            scored = {part: each.followed_by(job.decision) for part, each in scored.items()}
+        elif self.plan.decides and job.kind != "baseline":
+            trained = self._undecided(job, scored["train"], "train")
+            return [
+                {
+                    "n_train": len(scored["train"].truth.y),
+                    "n_held": len(held.truth.y),
+                    "undecided": trained | self._undecided(job, held, "held"),
+                }
+                for part in ("held", "twin")
+                if (held := scored.get(part))
+            ]
+        found = self._assess(job, scored)
+        return (
+            [found, found | {"responses": {}} | self._assess_held(twin, scored["twin"])] if twin else [found]
+        )
+
+    def _undecided(self, job: Job, scored: _Scored, part: str) -> dict[str, Array]:
+        """Return the responses from which the trial learns its decision, and with which it is then scored."""
+        kinds = [kind for kind in ("proba", "score") if scored.responses.has(kind)]
+        found = {f"{part} {kind}": scored.responses[kind] for kind in kinds}
+        if part == "train" and self.recipes[job.candidate].early_stopping:  # it was fitted on fewer rows
+            chain = self.stager.chain(job.candidate, self.recipes[job.candidate], job.theta)
+            found["train rows"] = self.stager.stage(chain, (job.fold, job.split), job.twin).rows["train"]
+        return found
 
     def _assess(self, job: Job, scored: dict[str, _Scored]) -> dict[str, Any]:
         train, held = scored["train"], scored.get("held")

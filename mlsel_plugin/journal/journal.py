@@ -22,12 +22,13 @@ from mlsel_plugin.journal.facts import FORMAT, Facts
 from mlsel_plugin.layout.place import Place
 from mlsel_plugin.layout.runs import CLOSED, Run
 from mlsel_plugin.metrics.responses import Array
+from mlsel_plugin.models.decisions import Decision
 from mlsel_plugin.plan.jobs import Job, Outcome
 from mlsel_plugin.record.record import check_format
 from mlsel_plugin.state import home
 
 FACTS_FILE, DATABASE_FILE = "facts.json", "journal.db"
-ARRAYS = ("responses", "draws", "importance")
+ARRAYS = ("responses", "draws", "importance", "undecided")
 DROPPED_AT_ONCE = 200
 SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -169,7 +170,9 @@ class Journal:
                     f'The sampler now proposes another θ for trial {job.trial} of "{job.candidate}", so the '
                     "study cannot go on. Use the same space, a seeded sampler and the same version of Optuna."
                 )
-            known = Outcome(**json.loads(outcome) | (_unpack(packed) if packed else {}))
+            values = json.loads(outcome) | (_unpack(packed) if packed else {})
+            decision = values.pop("decision", None)
+            known = Outcome(**values, decision=decision and Decision(**decision))
             # No sampler has learned from a refit, so one that was lost can be tried again.
             return None if known.lost and job.kind == "refit" and self._undelivered is None else known
         return None
@@ -272,7 +275,7 @@ def _pack(outcome: Outcome) -> tuple[str, bytes | None]:
     values = vars(outcome).copy()
     del values["model"], values["twin"]
     arrays = {part: values.pop(part) for part in ARRAYS}
-    plain = json.dumps(values)
+    plain = json.dumps(values, default=vars)
     return plain, pickle.dumps(arrays) if any(arrays.values()) else None
 
 

@@ -216,6 +216,9 @@ def study_metrics(found: Conclusions) -> dict[str, float | None]:
     scores = {f"val_{metric}": found.selected.validation} | estimate_metrics(found.prefix, found.estimates)
     if found.baseline:
         scores |= {f"baseline_{metric}": found.baseline.estimate.value, "skill": found.baseline.skill}
+    scores["threshold"] = found.selected.threshold
+    if found.calibration:
+        scores |= {f"calibration_{name}": each.value for name, each in found.calibration if each}
     if found.optimism:
         scores[f"optimism_{metric}"] = found.optimism.gap
     if found.oracle:

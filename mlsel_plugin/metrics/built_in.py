@@ -35,6 +35,7 @@ class Metric:
     scorer: Callable[..., float] | None = None  # takes the model itself, and the raw rows
     needs_rows: bool = False  # it means nothing on a single row
     needs_classes: bool = False  # it is undefined unless every class is there
+    worst: float = 1  # about what a bad mistake adds to a loss of classes
     source: str | None = None  # the name that makes it again, with no code of the user's
 
     def __call__(self, truth: Truth, responses: Responses) -> float:

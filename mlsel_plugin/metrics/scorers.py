@@ -9,6 +9,7 @@ from sklearn.metrics._scorer import _Scorer
 
 from mlsel_plugin.errors import MlselError, suggest
 from mlsel_plugin.metrics.built_in import BUILT_IN, Metric, Scale
+from mlsel_plugin.metrics.costs import COST, cost_metric
 from mlsel_plugin.metrics.responses import METHODS, Responses, Truth, ranking
 
 SCORER_NAMES = {
@@ -29,6 +30,11 @@ def make_metric(given: Any, name: str | None = None, several_targets: bool = Fal
     return replace(metric, name=name or metric.name, source=given if isinstance(given, str) else None)
 
 
+def identity_of(source: str) -> str:
+    """Return a text that is equal for two names of one metric. Other costs make another metric."""
+    return source if (name := make_metric(source).name) == COST else name
+
+
 def takes_weights(metric: Metric) -> bool:
     """Return whether the metric can weigh its rows."""
     function = metric.whole.function if isinstance(metric.whole, _Scored) else metric.scorer
@@ -39,6 +45,12 @@ def takes_weights(metric: Metric) -> bool:
 
 
 def _named(name: str, several_targets: bool) -> Metric:
+    if name.startswith(f"{COST} {{"):
+        return cost_metric(name)
+    if name == COST:
+        raise MlselError(
+            '"cost" needs to know what each mistake costs. Give the study costs, such as {fp: 1, fn: 5}.'
+        )
     name = _OWN_NAMES.get(name, name)
     if name in BUILT_IN:
         if not several_targets:

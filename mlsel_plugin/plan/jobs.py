@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlsel_plugin.fingerprints import fingerprint, label
+from mlsel_plugin.models.decisions import Decision
 from mlsel_plugin.splitting.splits import FINAL, Fold, InnerPlace
 
 Status = Literal["complete", "failed", "pruned"]
@@ -55,6 +56,7 @@ class Job:
     deliver: bool = False
     common: bool = False  # θ depends on no data, so every search of the candidate proposes it
     twin: InnerPlace | None = None  # a split with the same training rows, on which to score the model too
+    decision: Decision | None = None  # the calibration and threshold that follow the model
     again: bool = False  # a stored outcome will not do, as it lacks the predictions or the model
 
     @property
@@ -79,6 +81,10 @@ class Outcome:
     responses: dict[str, NDArray[Any]] = field(default_factory=dict)  # prediction, proba and score
     draws: dict[str, NDArray[Any]] = field(default_factory=dict)  # a scorer's bootstrap scores
     importance: dict[str, NDArray[Any]] = field(default_factory=dict)  # of each feature, after an outer refit
+    undecided: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """In place of scores, until the trial has learned its decision: responses such as "held proba"."""
+    decision: Decision | None = None  # with which it was then scored
+    interim: float | None = None  # for a pruner, its score under the decision that the fits so far gave
     model: Any = None
     twin: "Outcome | None" = None
     reused: bool = False  # an earlier study made this fit
@@ -98,6 +104,11 @@ class Trial:
     distributions: dict[str, Any]
     duplicate_of: int | None = None
     error: str | None = None
+
+    @property
+    def decision(self) -> Decision | None:
+        """The calibration and the threshold that the trial learned."""
+        return self.fits[0].decision if self.fits else None
 
 
 @dataclass(frozen=True, eq=False)

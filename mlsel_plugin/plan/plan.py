@@ -15,6 +15,7 @@ from sklearn.pipeline import Pipeline
 from mlsel_plugin.compat import without_deprecated_parameters
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.metrics.built_in import Metric
+from mlsel_plugin.metrics.costs import Costs
 from mlsel_plugin.plan.boosters import EarlyStopping, library
 from mlsel_plugin.plan.jobs import Job
 from mlsel_plugin.plan.probe import Probe
@@ -76,6 +77,9 @@ class Plan:
     threads: int
     shortcuts: bool
     sklearn_config: dict[str, Any]
+    threshold: float | str | None = None
+    calibrate: str | None = None
+    costs: Costs | None = None
     importance: bool = False
     baseline: Recipe | None = None  # the user's own
 
@@ -83,6 +87,11 @@ class Plan:
     def metric(self) -> Metric:
         """The metric that selects the model."""
         return self.metrics[0]
+
+    @property
+    def decides(self) -> bool:
+        """Whether a calibration or a threshold follows each model."""
+        return self.threshold is not None or self.calibrate is not None
 
     @property
     def selects_by_test(self) -> bool:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.data.subgroups import Label
 from mlsel_plugin.splitting.splits import Fold
+from mlsel_plugin.stats.calibration import Coefficient
 from mlsel_plugin.stats.comparisons import Comparison
 
 
@@ -39,6 +40,8 @@ class Selected(Part):
     candidate: str
     params: dict[str, Any]
     validation: float
+    threshold: float | None = None
+    """With the setting `threshold`, the value from which the delivered model calls a row positive."""
 
 
 class FoldResult(Part):
@@ -51,6 +54,7 @@ class FoldResult(Part):
     validation: float | None
     test: float | None
     group: str | None = None
+    threshold: float | None = None
 
 
 class CandidateResult(Part):
@@ -143,6 +147,24 @@ class Importance(Part):
     high: float | None
 
 
+class Calibration(Part):
+    """How well the held-out probabilities hold. Ideally the slope is 1 and the intercept 0.
+
+    A slope below 1 means that they are too extreme, and an intercept above 0 that they are too low.
+    """
+
+    slope: Coefficient | None
+    intercept: Coefficient | None
+
+
+class ThresholdCurve(Part):
+    """A metric's held-out value at each threshold. Choosing one from it would flatter that value."""
+
+    metric: str
+    thresholds: list[float]
+    values: list[float]
+
+
 class Conclusions(Part):
     """All that follows from a record."""
 
@@ -165,6 +187,8 @@ class Conclusions(Part):
     warnings: list[Finding]
     subgroups: dict[str, list[Subgroup]] = Field(default_factory=dict)  # by declared column
     importance: list[Importance] | None = None  # the most important first
+    calibration: Calibration | None = None
+    threshold_curve: ThresholdCurve | None = None
 
     @property
     def prefix(self) -> str:

@@ -23,7 +23,7 @@ from mlsel_plugin.text import shorten
 
 SUMMARY_FILE = "study.json"
 # These hold the rows' values.
-ROW_TABLES = ("predictions", "baseline", "inner_predictions", "rows", "subgroups", "curve")
+ROW_TABLES = ("predictions", "baseline", "inner_predictions", "rows", "subgroups", "curve", "decisions")
 TABLES = ("splits", "trials", "fits", "draws", "importance", *ROW_TABLES)
 LIST_COLUMNS = {"held.list.element": "DELTA_BINARY_PACKED", "train.list.element": "DELTA_BINARY_PACKED"}
 

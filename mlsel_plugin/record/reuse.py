@@ -14,6 +14,7 @@ from mlsel_plugin.metrics.responses import Array
 from mlsel_plugin.plan.jobs import Job, Outcome
 from mlsel_plugin.plan.plan import Plan
 from mlsel_plugin.record.contents import theta_digest
+from mlsel_plugin.record.decisions import read_decisions
 from mlsel_plugin.record.held_out import read_splits
 from mlsel_plugin.record.record import RawRecord
 from mlsel_plugin.record.searches import Row, Searches
@@ -34,6 +35,8 @@ class EarlierFits:
         self.run_id, self.record, self.plan, self.setup = run_id, record, plan, setup
         self.names: dict[str, str] = {}  # each candidate's name in the earlier study
         self.reasons = list(_study_differences(record.setup, setup))
+        if plan.decides and not self.reasons:
+            self.reasons += self._decision_differences()
         if not self.reasons and (before := record.setup.contents) and setup.contents:
             for name in plan.recipes:
                 self._match(name, before, setup.contents)
@@ -45,7 +48,7 @@ class EarlierFits:
                 read_splits(record, "predictions"),
                 read_splits(record, "inner_predictions"),
             )
-            self._fits = self._by_content()
+            self._fits, self._decisions = self._by_content(), read_decisions(record)
         self.taken: set[tuple[str, str, str]] = set()
         self._rows_now = cache(lambda fold, split: rows_key(plan.folding.at(fold, split)))
         self._thetas: LRUCache[str, str] = LRUCache(1024)
@@ -82,6 +85,15 @@ class EarlierFits:
             return f"No fit is reused from the study {self.run_id}: {reasons}."
         taken = f"Reused {count(len(self.taken), 'fit')} from the study {self.run_id}"
         return f"{taken}; {reasons}." if reasons else f"{taken}."
+
+    def _decision_differences(self) -> Iterator[str]:
+        """A trial's scores then rest on the decision that it learned from all of its fits together."""
+        if not self._has_same_searches:
+            yield "its decisions were learned on other splits or for another metric"
+        elif self.plan.pruner:
+            yield "a pruner needs the predictions from which each decision was learned"
+        elif self.record.table("decisions") is None:
+            yield "it did not log its decisions"
 
     def _why_none(self) -> str:
         if self.record.setup.digests["splits"] != self.setup.digests["splits"]:
@@ -135,6 +147,9 @@ class EarlierFits:
 
     def _outcome(self, job: Job, fit: Row) -> Outcome | None:
         """Return a stored fit as the job's outcome, or None if it lacks something that the job needs."""
+        decision = self._decisions.get((fit["candidate"], fit["fold"], fit["trial"]))
+        if self.plan.decides and (decision is None or fit["fold"] != str(job.fold)):
+            return None
         held = self._scores(fit, "test" if job.kind == "refit" else "validation") if fit["n_held"] else {}
         if held and not math.isfinite(held[self.plan.metric.name]):
             return None
@@ -155,6 +170,7 @@ class EarlierFits:
             unconverged=fit["unconverged"],
             responses=responses,
             draws=draws,
+            decision=decision,
             reused=True,
         )
 
@@ -215,7 +231,7 @@ def _python(setup: Setup) -> dict[str, str]:
 
 def _fit_settings(setup: Setup) -> dict[str, object]:
     """The gap is among them, as it also parts the rows of early stopping."""
-    settings = {name: setup.settings.get(name) for name in ("seed", "threads")}
+    settings = {name: setup.settings.get(name) for name in ("seed", "threads", "threshold", "calibrate")}
     return settings | {"gap": setup.protocol["gap"], "positive class": setup.data.positive}
 
 

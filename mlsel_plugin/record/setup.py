@@ -39,7 +39,7 @@ def describe(study: Study) -> Setup:
         | plan.folding.digests()
         | {"pruner": pruner and fingerprint(plan.pruner)},
         protocol=settings_of(plan.protocol),
-        settings=study.settings.recorded() | {"pruner": pruner},
+        settings=study.settings.recorded() | {"pruner": pruner, "costs": plan.costs},
         metrics=[
             MetricNote(name=m.name, greater_is_better=m.greater_is_better, scale=m.scale, source=m.source)
             for m in plan.metrics
@@ -64,7 +64,10 @@ def differences(before: Setup, now: Setup) -> list[str]:
     ]
     # A setting that is newer than the study must stay at its default.
     was, settings = (
-        before.protocol | Settings.from_record(before.settings).recorded() | before.settings,
+        {"costs": None}
+        | before.protocol
+        | Settings.from_record(before.settings).recorded()
+        | before.settings,
         now.protocol | now.settings,
     )
     changed += [

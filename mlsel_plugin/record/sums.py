@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from mlsel_plugin.record.answer import Part
+from mlsel_plugin.record.answer import Calibration, Part, ThresholdCurve
 from mlsel_plugin.stats.folds import FoldSums
 from mlsel_plugin.stats.rows import RowSums
 from mlsel_plugin.stats.subgroups import SubgroupSums
@@ -36,3 +36,5 @@ class Sums(Part):
     """The procedure's and the baseline's, where R² chooses."""
     subgroups: dict[str, list[SubgroupSums]] = Field(default_factory=dict)
     """The procedure's, by declared column, in the metric that chooses."""
+    calibration: Calibration | None = None
+    threshold_curve: ThresholdCurve | None = None

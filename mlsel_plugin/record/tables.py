@@ -19,6 +19,7 @@ from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.plan.jobs import Evidence, Outcome, Search, Trial
 from mlsel_plugin.plan.plan import Plan
 from mlsel_plugin.record.contents import theta_digest
+from mlsel_plugin.record.decisions import decision_tables
 from mlsel_plugin.record.explanations import explanation_tables
 from mlsel_plugin.record.predictions import prediction_tables
 from mlsel_plugin.search.searcher import complexity
@@ -30,9 +31,11 @@ _distribution_json = lru_cache(1024)(distribution_to_json)
 
 def tabulate(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> dict[str, pa.Table]:
     """Return all tables of the record, by name."""
-    tables = {"splits": _splits(plan), **prediction_tables(plan, evidence)} | explanation_tables(
-        plan, evidence
-    )
+    tables = {
+        "splits": _splits(plan),
+        **prediction_tables(plan, evidence),
+        **decision_tables(evidence),
+    } | explanation_tables(plan, evidence)
     for name, rows in (("trials", _trial_rows), ("fits", _fit_rows)):
         frame = _frame(row for search in evidence.searches.values() for row in rows(plan, search))
         errors = [
@@ -80,6 +83,7 @@ def _trial_rows(plan: Plan, search: Search) -> Iterator[dict[str, Any]]:
         yield _place(search, trial) | {
             "status": trial.status,
             **_scores(plan, train=trial.train, validation=trial.validation),
+            **_threshold(plan, trial),
             "chosen": trial is search.chosen,
             "duplicate_of": trial.duplicate_of,
             "oracle_test": search.oracle.get(trial.number, Outcome()).held.get(plan.metric.name, np.nan),
@@ -89,6 +93,12 @@ def _trial_rows(plan: Plan, search: Search) -> Iterator[dict[str, Any]]:
             "asked": json.dumps(asked),
             "key": theta_digest(trial.theta),
         }
+
+
+def _threshold(plan: Plan, trial: Trial) -> dict[str, float | None]:
+    if plan.threshold is None:
+        return {}
+    return {"threshold": trial.decision.threshold if trial.decision else np.nan}
 
 
 def _is_plain(distribution: BaseDistribution) -> bool:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from mlsel_plugin.record.answer import Baseline, Conclusions, Estimate
+from mlsel_plugin.metrics.thresholds import ABOVE_ONE, NEVER
+from mlsel_plugin.record.answer import Baseline, Calibration, Conclusions, Estimate
 from mlsel_plugin.record.summary import CandidateNote, DataNote, Setup, Summary
 from mlsel_plugin.record.sums import PROCEDURE
 from mlsel_plugin.report import explanations
@@ -206,6 +207,32 @@ def _baseline(baseline: Baseline) -> str:
     return text
 
 
+def threshold(summary: Summary) -> str:
+    """Say when the delivered model calls a row positive, and what the outer folds chose."""
+    found, positive = summary.conclusions, f'"{summary.setup.data.positive}"'
+    value = found.selected.threshold or 0
+    if abs(value) >= NEVER or value in (0, ABOVE_ONE):
+        return f"{'no' if value > 0 else 'every'} row is called {positive}"
+    text = f"{number(value)}: from there on a row is called {positive}"
+    folds = found.candidates[found.selected.candidate].folds
+    chosen = [fold.threshold for fold in folds if fold.threshold is not None and abs(fold.threshold) < NEVER]
+    if len(set(chosen)) > 1:
+        text += f"; the outer folds chose {number(min(chosen))} to {number(max(chosen))}"
+    return text
+
+
+def calibration(found: Calibration) -> str:
+    """Give the calibration slope and intercept, each with its interval."""
+    parts = [
+        f"{name} {number(own.value)} ({number(own.low)} to {number(own.high)})" for name, own in found if own
+    ]
+    return (
+        f"{', '.join(parts)}; ideal is a slope of 1 and an intercept of 0"
+        if parts
+        else "it cannot be measured"
+    )
+
+
 def answer(summary: Summary) -> list[tuple[str, str]]:
     """Return the result as labelled lines, the answer first."""
     found = summary.conclusions
@@ -216,6 +243,10 @@ def answer(summary: Summary) -> list[tuple[str, str]]:
     lines += [
         (score_name(found, m), with_interval(e)) for m, e in found.estimates.items() if m != found.metric
     ]
+    if found.selected.threshold is not None:
+        lines.append(("Threshold", threshold(summary)))
+    if found.calibration:
+        lines.append(("Calibration", calibration(found.calibration)))
     if found.comparisons:
         lines.append(("Contenders", contenders(found.contenders)))
     if found.baseline:

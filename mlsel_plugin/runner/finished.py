@@ -1,19 +1,25 @@
 """Refuse to resume a finished study with other data or settings, since its old result would mislead."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.document import override
+from mlsel_plugin.config.own_baseline import baseline_recipe
 from mlsel_plugin.config.recipes import make_recipe, with_named_trials
 from mlsel_plugin.config.settings import Mark, Settings, checked
 from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
 from mlsel_plugin.data.digests import data_digests
+from mlsel_plugin.data.side_columns import declared_columns
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.fingerprints import fingerprint
+from mlsel_plugin.metrics.costs import COST, read_costs
 from mlsel_plugin.metrics.scorers import make_metric
 from mlsel_plugin.record.record import Record
-from mlsel_plugin.record.setup import candidate_differences, describe_candidate
+from mlsel_plugin.record.setup import candidate_differences, describe_baseline, describe_candidate
 from mlsel_plugin.splitting.protocols import Protocol, settings_of
 
 
@@ -28,6 +34,11 @@ def check_same_call(record: Record, inputs: Inputs, keywords: dict[str, Any]) ->
         changed += _candidate_changes(record, data, settings)
         given = {name: value for name, value in given.items() if name not in ("trials", "sampler")}
     changed += [name for name, value in sorted(given.items()) if _is_same(record, name, value) is False]
+    if recipe := baseline_recipe(
+        inputs, replace(data, positive=setup.data.positive), record.folding, settings
+    ):
+        is_same = setup.baseline and setup.baseline.fingerprint == describe_baseline(recipe, data).fingerprint
+        changed += [] if is_same else ["baseline"]
     _refuse(changed)
 
 
@@ -69,9 +80,15 @@ def _is_same(record: Record, name: str, value: Any) -> bool | None:
         case "pruner":
             return fingerprint(value) == setup.digests["pruner"]
         case "metric":
-            return make_metric(value, None, False).name == record.conclusions.metric
+            return _metric_names(value)[0] == record.conclusions.metric
         case "metrics":
-            return {record.conclusions.metric, *_metric_names(value)} == {each.name for each in setup.metrics}
+            implied = [record.conclusions.metric, *([COST] if setup.settings.get("costs") else [])]
+            return {*implied, *_metric_names(value)} == {each.name for each in setup.metrics}
+        case "costs":
+            classes = None if setup.data.classes is None else np.array(setup.data.classes)
+            return read_costs(value, classes, setup.data.positive) == setup.settings.get("costs")
+        case "subgroups":
+            return set(declared_columns(value)) == set(setup.data.subgroups)
         case "task":
             return bool(value == record.conclusions.task)
         case "positive":
@@ -83,11 +100,9 @@ def _is_same(record: Record, name: str, value: Any) -> bool | None:
 
 def _metric_names(given: object) -> list[str]:
     if isinstance(given, Mapping):
-        return [make_metric(each, str(name), False).name for name, each in given.items()]
-    return [
-        make_metric(each, None, False).name
-        for each in (given if isinstance(given, list | tuple) else [given])
-    ]
+        return list(map(str, given))
+    listed = given if isinstance(given, list | tuple) else [given]
+    return [COST if each == COST else make_metric(each, None, False).name for each in listed]
 
 
 def _candidate_changes(record: Record, data: Dataset, settings: Settings) -> list[str]:

@@ -70,6 +70,9 @@ class JournalObserver(Observer):
                 self._warn_of_slow_upload(ended, *self.slow_upload)
         self.listener.fitted(round(self.done * self.fits_per_job), round(self.total * self.fits_per_job))
 
+    def fits_decided(self, fits: list[tuple[Job, Outcome]]) -> None:
+        self.journal.keep(fits)
+
     def predictions_dropped(self, jobs: list[Job]) -> None:
         self.journal.drop_predictions(jobs)
 

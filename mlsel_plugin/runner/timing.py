@@ -14,7 +14,7 @@ from mlsel_plugin.config.planning import Study
 from mlsel_plugin.execution import executors
 from mlsel_plugin.execution.executors import ClosableExecutor
 from mlsel_plugin.fitting.shortcuts import size_parameter
-from mlsel_plugin.plan.jobs import Job, Theta
+from mlsel_plugin.plan.jobs import Job, Outcome, Theta
 from mlsel_plugin.plan.plan import Plan, Recipe
 from mlsel_plugin.search.budget import Pace
 from mlsel_plugin.search.samplers import GridWalk, quiet_optuna
@@ -41,7 +41,7 @@ def time_fits(plan: Plan, executor: ClosableExecutor, enough: float, limit: floa
         thetas = dict(filter(None, wave))
         jobs = [Job("fit", name, fold, split, 0, theta) for name, own in thetas.items() for theta in own]
         executor.submit(jobs)
-        ended = []
+        ended: list[tuple[Job, Outcome]] = []
         while len(ended) < len(jobs) and (seconds or time.monotonic() - started < limit):
             ended += executor.collect(wait=True)
             raise_if_stopped()

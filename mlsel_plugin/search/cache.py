@@ -8,6 +8,7 @@ from cachetools import LRUCache
 
 from mlsel_plugin.plan.jobs import Job, Outcome
 from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.search.deciding import decided
 from mlsel_plugin.search.engine import Executor, Observer
 from mlsel_plugin.splitting.splits import FINAL, InnerPlace
 
@@ -96,11 +97,12 @@ class FitCache:
         """Give each job its own copy of an outcome, with the predictions that its kind keeps."""
         for job in jobs:
             keeps = job.kind == "refit" or (job.kind == "fit" and job.fold in self.plan.probe.folds)
-            self.answered.append((job, replace(outcome, responses=dict(outcome.responses) if keeps else {})))
+            own = replace(outcome, responses=dict(outcome.responses) if keeps else {})
+            self.answered.append((job, decided(self.plan, job, own, job.decision) if job.decision else own))
             outcome = replace(outcome, seconds=0)  # its time counts once
         if not outcome.lost and _size(outcome) <= MOST_BYTES:
             self.known[key] = outcome
 
 
 def _size(outcome: Outcome) -> int:
-    return BYTES_OF_SCORES + sum(values.nbytes for values in outcome.responses.values())
+    return BYTES_OF_SCORES + sum(values.nbytes for values in (outcome.responses | outcome.undecided).values())

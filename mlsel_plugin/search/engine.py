@@ -36,6 +36,9 @@ class Observer:
     def jobs_ended(self, ended: list[tuple[Job, Outcome]]) -> None:
         pass
 
+    def fits_decided(self, fits: list[tuple[Job, Outcome]]) -> None:
+        """These outcomes, of one trial, replace those that waited for its decision."""
+
     def predictions_dropped(self, jobs: list[Job]) -> None:
         """The predictions in these jobs' outcomes are needed no more."""
 

@@ -68,7 +68,9 @@ def mean_score(plan: Plan, outcomes: Iterable[Outcome]) -> float:
 
 def _refit_job(plan: Plan, search: Search, trial: Trial) -> Job:
     split = int(np.argmin(losses(plan, trial))) if plan.final == "best_fold" else None
-    return Job("refit", search.candidate, search.fold, split, trial.number, trial.theta)
+    return Job(
+        "refit", search.candidate, search.fold, split, trial.number, trial.theta, decision=trial.decision
+    )
 
 
 def _search_and_refit(plan: Plan, searcher: Searcher, observer: Observer) -> Routine[Search]:
@@ -127,7 +129,8 @@ def _assess(plan: Plan, searches: Searches, winners: list[str]) -> Routine[dict[
             chosen = own[0].chosen
             assert chosen is not None
             outcomes = yield [
-                Job("replay", name, FINAL, k, chosen.number, chosen.theta) for k in range(len(own))
+                Job("replay", name, FINAL, k, chosen.number, chosen.theta, decision=chosen.decision)
+                for k in range(len(own))
             ]
         if not (error := next((outcome.error for outcome in outcomes if outcome.error), None)):
             assessed[name] = outcomes

@@ -1,5 +1,6 @@
 """One search: Optuna proposes θ in rounds, and the inner splits score each."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ from optuna.trial import TrialState
 from mlsel_plugin.errors import Halted, one_line
 from mlsel_plugin.plan.jobs import Job, Outcome, Search, Status, Theta, Trial
 from mlsel_plugin.plan.plan import Plan, Recipe
+from mlsel_plugin.search.deciding import decide, decided, learn
 from mlsel_plugin.search.engine import Observer, Routine
 from mlsel_plugin.search.pruning import PrunerAdapter, SearchPruner
 from mlsel_plugin.search.rules import Contender, choose, complexity_of
@@ -35,8 +37,9 @@ class Searcher:
         self.pruner = SearchPruner(plan.pruner, plan.metric.greater_is_better) if plan.pruner else None
         self.untold: list[optuna.Trial] = []  # of the round that is under way
         self.width = plan.batch
-        if self.recipe.sampler in ("grid", "random") and plan.pruner is None:
+        if self.recipe.sampler in ("grid", "random") and plan.pruner is None and not plan.decides:
             # These learn nothing from a round, so a wider one changes no θ and keeps more workers busy.
+            # With a decision to learn, it would hold too many predictions at once.
             self.width = max(self.width, min(WIDEST_ROUND, 2000 // self.n_splits))
 
     @cached_property
@@ -66,7 +69,8 @@ class Searcher:
         yield from self.run_to(recipe.trials)
         self._end_round()
         if self.best and self._lacks_predictions(self.best):
-            again = yield [replace(job, again=True) for job in self._jobs(self.best)]
+            jobs = [replace(job, again=True) for job in self._jobs(self.best)]
+            again = self._decided(jobs, (yield jobs))
             for fit, other in zip(self.best.fits, again, strict=True):
                 fit.responses.update(other.responses)
         is_walked = recipe.sampler == "grid" and len(self.trials) == recipe.space.size
@@ -137,10 +141,15 @@ class Searcher:
                 fits += yield [job]
                 if fits[-1].error:
                     break
-                scores = [fit.held[metric.name] for fit in fits]
+                if fits[-1].undecided:
+                    decision = learn(self.plan, list(zip(jobs, fits, strict=False)))
+                    interim = decided(self.plan, job, fits[-1], decision).held.get(metric.name, math.nan)
+                    fits[-1] = replace(fits[-1], interim=interim)
+                scores = [fit.held[metric.name] if fit.interim is None else fit.interim for fit in fits]
                 live.report(float(np.mean(scores)), len(scores) - 1)
                 if pruner.should_prune(scores):
                     break
+        fits = self._decided(jobs, fits)
         trial = replace(trial, fits=tuple(fits), error=next((fit.error for fit in fits if fit.error), None))
         if not trial.error:
             trial = replace(
@@ -154,6 +163,13 @@ class Searcher:
         if pruner:
             pruner.end(STATES[trial.status], self._value(trial))
         return trial
+
+    def _decided(self, jobs: list[Job], fits: list[Outcome]) -> list[Outcome]:
+        """Return a trial's fits, scored with its calibration and threshold if it has yet to learn those."""
+        if any(fit.undecided for fit in fits):
+            fits = decide(self.plan, list(zip(jobs, fits, strict=False)))
+            self.observer.fits_decided(list(zip(jobs, fits, strict=False)))
+        return fits
 
     def _keep_predictions_of_best(self, trial: Trial) -> None:
         """Drop the inner predictions of all trials but the best, so that memory does not grow with trials."""

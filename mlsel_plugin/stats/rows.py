@@ -100,7 +100,7 @@ class RowMethod:
             excess = max(_kurtosis(contributions.by_unit) - LIGHT_KURTOSIS, 0) / len(held.held_units)
             tail = math.sqrt(variance) * min(TAIL_PER_KURTOSIS * excess, LONGEST_TAIL)
         else:  # a sample may happen to lack the rows that a sure model gets wrong
-            tail = max(UNSEEN_ERRORS / (degrees + 1) - score, 0)
+            tail = max(UNSEEN_ERRORS * metric.worst / (degrees + 1) - score, 0)
         # Pooling the scores of different models biases an AUC, where the mean over splits does not.
         if (metric.root or metric.as_ratios) and not metric.needs_classes:
             shift = np.nan_to_num(held.pooled(metric) - score)

@@ -13,6 +13,7 @@ from mlsel_plugin.record.record import Record
 from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.sums import PROCEDURE
 from mlsel_plugin.text import shorten
+from mlsel_plugin.verify.decisions import check_thresholds
 from mlsel_plugin.verify.problems import Problem, agree
 from mlsel_plugin.verify.scores import TOLERANCE, check_scores
 
@@ -33,6 +34,8 @@ def check_conclusions(record: Record, skip: Callable[[str], None]) -> Iterator[P
     if has_rows and (problems := list(check_scores(record, held_out_models(record, searches), repeatable))):
         yield from problems
         return
+    if has_rows:
+        yield from check_thresholds(searches)
     if record.summary.sums and (
         lost := [m.name for m in metrics if m.name not in record.summary.sums.metrics]
     ):

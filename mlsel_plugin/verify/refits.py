@@ -20,13 +20,16 @@ from mlsel_plugin.data.digests import data_digests
 from mlsel_plugin.execution.inline import Inline
 from mlsel_plugin.layout.runs import STUDY_KEY, key_of
 from mlsel_plugin.metrics.built_in import Metric
+from mlsel_plugin.metrics.costs import COST, cost_source
 from mlsel_plugin.metrics.scorers import make_metric
+from mlsel_plugin.models.decisions import Decision
 from mlsel_plugin.plan.boosters import EarlyStopping
-from mlsel_plugin.plan.jobs import Job, Theta
+from mlsel_plugin.plan.jobs import Job, Outcome, Theta
 from mlsel_plugin.plan.plan import Plan, Recipe
 from mlsel_plugin.plan.spaces import Space
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.record.setup import positions_of
+from mlsel_plugin.search.deciding import decide
 from mlsel_plugin.splitting.protocols import NestedCV
 from mlsel_plugin.verify.problems import Problem, agree
 
@@ -85,7 +88,8 @@ def check_fits(record: Record, data: Dataset, candidates: Path, fits: pd.DataFra
     importance = {}
     if (table := record.frame("importance")) is not None:
         importance = dict(list(table.groupby(["fold", "candidate"])["value"]))
-    with closing(Inline(_plan(record, data, metric, recipes))) as worker:
+    plan = _plan(record, data, metric, recipes)
+    with closing(Inline(plan)) as worker:
         for fit in fits.itertuples():
             theta = Theta.of(kept["thetas"].get((fit.candidate, fit.fold, fit.trial), fit.params))
             if fit.kind == "inner":
@@ -95,10 +99,9 @@ def check_fits(record: Record, data: Dataset, candidates: Path, fits: pd.DataFra
                 job, due = Job("oracle", fit.candidate, fit.fold, None, fit.trial, theta), fit.test
                 job = job if (fit.fold, fit.candidate) not in importance else replace(job, kind="refit")
                 key = key_of(fit.candidate, fit.fold)
-            worker.submit([job])
-            while not (ended := worker.collect(wait=True)):
-                pass
-            outcome = ended[0][1]
+            if plan.decides:
+                job = replace(job, decision=_learned_again(record, plan, worker, job))
+            outcome = _outcome(worker, job)
             if not agree(score := outcome.held.get(metric.name), due, TOLERANCE):
                 yield Problem(
                     key, f"Fitted again it gives {outcome.error or score}, but the record has {due}."
@@ -109,16 +112,33 @@ def check_fits(record: Record, data: Dataset, candidates: Path, fits: pd.DataFra
                     yield Problem(key, "Fitted again it gives its features another importance.")
 
 
+def _outcome(worker: Inline, job: Job) -> Outcome:
+    worker.submit([job])
+    while not (ended := worker.collect(wait=True)):
+        pass
+    return ended[0][1]
+
+
+def _learned_again(record: Record, plan: Plan, worker: Inline, job: Job) -> Decision | None:
+    """Return the decision of the job's trial, from all of that trial's fits."""
+    fits = record.fits
+    is_own = (fits["candidate"] == job.candidate) & (fits["fold"] == job.fold) & (fits["trial"] == job.trial)
+    splits = fits["split"][is_own & (fits["kind"] == "inner") & (fits["status"] == "complete")]
+    jobs = [replace(job, kind="fit", split=split) for split in splits]
+    return decide(plan, [(each, _outcome(worker, each)) for each in jobs])[0].decision
+
+
 def _plan(record: Record, data: Dataset, metric: Metric, recipes: dict[str, Recipe]) -> Plan:
     settings = Settings.from_record(record.setup.settings).for_plan()
     settings |= {"oracle": False, "permutations": 0, "shortcuts": False}
+    costs = record.setup.settings.get("costs")
     protocol = NestedCV(gap=record.setup.protocol["gap"])  # the splits are drawn, so only its gap is read
     return Plan(
         data,
         recipes,
         protocol,
         record.folding,
-        [metric],
+        [metric, *([make_metric(cost_source(costs))] if costs and metric.name != COST else [])],
         pruner=None,
         sklearn_config=sklearn.get_config(),
         **settings,
