@@ -160,3 +160,9 @@ def test_the_project_of_several_sites_tests_a_block_of_features():
     assert pair.winner is None and -0.03 < pair.low < 0 < pair.high < 0.03
     assert found.baseline.comparison.winner == "procedure" and found.importance[0].feature == "reading_score"
     assert [each.rows for each in found.subgroups["sex"]] == [2436, 1623]
+
+
+def test_the_credit_project_beats_refusing_everyone():
+    found = project("credit", "protocol.outer=3", "candidates.boosting.space.max_iter=[5]")[0]
+    assert found.baseline.estimate.value == pytest.approx(3200 / 4454, abs=1e-3)
+    assert found.estimate.high < 0.6 and 0.1 < found.selected.threshold < 0.25  # in theory 1 / (1 + 5)
