@@ -40,8 +40,8 @@ def run(name, depths=(1, 2, 3, None), **settings):
     kernels = [{"kernel": ["linear"]}, {"kernel": ["rbf"], "gamma": FloatDistribution(0.01, 10, log=True)}]
     candidates = {
         ARABIC: Candidate(DecisionTreeRegressor(), {"max_depth": list(depths)}),
-        HEBREW: Candidate(Ridge(0.1), by_function, trials=6, sampler="random"),
-        ODD: Candidate(SVR(C=100), kernels, trials=7, sampler="random"),
+        HEBREW: Candidate(Ridge(0.1), by_function, trials=6),
+        ODD: Candidate(SVR(C=100), kernels, trials=7),
     }
     quick = {"protocol": mlsel.NestedCV(2, 2), "n_jobs": 1, "report": False, "log_model": False}
     return mlsel.run(X, Y, name=name, experiment="pages", **{"candidates": candidates} | quick | settings)
