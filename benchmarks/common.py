@@ -2,10 +2,15 @@
 
 import contextlib
 import os
+import resource
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+
+import numpy as np
+
+CORES = 2
 
 
 @contextlib.contextmanager
@@ -28,6 +33,22 @@ def seconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
+
+
+@contextlib.contextmanager
+def stopwatch() -> Iterator[Callable[[], float]]:
+    """Gives a function that returns, after the block, how many seconds the block took."""
+    started = time.perf_counter()
+    yield lambda: ended - started
+    ended = time.perf_counter()
+
+
+def cpu_seconds() -> np.ndarray:
+    """Of ended workers, of this thread, and of this process's other threads."""
+    workers = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return np.array(
+        [workers.ru_utime + workers.ru_stime, time.thread_time(), time.process_time() - time.thread_time()]
+    )
 
 
 def header(*cells: str) -> None:

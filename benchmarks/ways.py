@@ -1,6 +1,5 @@
 """One nested study three ways: tracked by hand, untracked, and by mlsel."""
 
-import resource
 import time
 import warnings
 from typing import Any
@@ -17,12 +16,11 @@ from sklearn.utils import _safe_indexing as take
 
 import mlsel_plugin as mlsel
 import mlsel_plugin.runner.tracked
-from benchmarks.common import new_store, scratch, seconds
+from benchmarks.common import CORES, cpu_seconds, new_store, scratch, seconds
 from benchmarks.workloads import WORKLOADS, Workload
 from mlsel_plugin.plan.spaces import Space
 
 FOLDS = KFold(5, shuffle=True, random_state=0)
-CORES = 2
 
 
 def by_hand(work: Workload, uri: str) -> None:
@@ -95,14 +93,6 @@ def with_mlsel(work: Workload, uri: str) -> mlsel.Result:
 def quieten() -> None:
     warnings.simplefilter("ignore")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-
-
-def cpu_seconds() -> np.ndarray:
-    """Of ended workers, of this thread, and of this process's other threads."""
-    workers = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return np.array(
-        [workers.ru_utime + workers.ru_stime, time.thread_time(), time.process_time() - time.thread_time()]
-    )
 
 
 def print_seconds(way: str, name: str) -> None:

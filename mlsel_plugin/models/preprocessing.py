@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Hashable
 from typing import Any, Self, TypeAlias
 
@@ -12,7 +13,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
 MOST_CATEGORIES = 100
 MOST_CATEGORIES_FOR_TREES = 16
@@ -51,7 +52,7 @@ def encoded_width(frame: pd.DataFrame) -> int:
     for _, column in frame.items():
         kind = kind_of(column)
         if kind == "category":
-            width += min(_labels(column).nunique(), MOST_CATEGORIES)
+            width += min(len(set(_labels(column)[0])), MOST_CATEGORIES)
         elif kind == "text":
             width += MOST_WORDS
         else:
@@ -69,8 +70,9 @@ def bare_code(label: str) -> str:
     return whole[1] if (whole := re.fullmatch(r"0*(\d+)(?:\.0*)?", label)) else label
 
 
-def _labels(column: pd.Series, spellings: dict[str, str] | None = None) -> pd.Series:
-    codes, values = pd.factorize(column)
+def _labels(column: pd.Series, spellings: dict[str, str] | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the label of each distinct value, which is "" for a gap, and each row's place among them."""
+    places, values = pd.factorize(column)
     labels = list(map(as_label, values))
     if spellings:
         if labels and not any(label in spellings or bare_code(label) in spellings for label in labels):
@@ -78,12 +80,14 @@ def _labels(column: pd.Series, spellings: dict[str, str] | None = None) -> pd.Se
                 f'No value of "{column.name}", such as "{labels[0]}", was seen in training.', stacklevel=2
             )
         labels = [spellings.get(label, spellings.get(bare_code(label), label)) for label in labels]
-    return pd.Series(np.array([*labels, ""], dtype=object)[codes], dtype=object)
+    if (places < 0).any():
+        places = np.where(places < 0, len(labels), places)
+        labels.append("")
+    return np.array(labels, dtype=object), places
 
 
-def _spellings(column: pd.Series) -> dict[str, str]:
-    seen = _labels(column).unique()
-    return {bare_code(label): label for label in seen} | {label: label for label in seen}
+def _spellings(labels: np.ndarray) -> dict[str, str]:
+    return {bare_code(label): label for label in labels} | {label: label for label in labels}
 
 
 def _numbers(column: pd.Series, kind: str) -> list[np.ndarray]:
@@ -102,6 +106,32 @@ def _parts(column: pd.Series, kind: str) -> list[np.ndarray]:
     else:
         parts = [column.dt.total_seconds() if column.dtype.kind == "m" else column]
     return [part.to_numpy(dtype=float, na_value=np.nan) for part in parts]
+
+
+class CategoryEncoder:
+    """Encodes labels as scikit-learn's `OneHotEncoder` does, or with `as_number` as its `OrdinalEncoder`.
+
+    Those check and sort every row in every call, which on a table of many categories takes longer than the
+    fit of the model. Categories seen once share one code, so that an id cannot be learned by heart.
+    """
+
+    def __init__(self, counts: Counter[str], as_number: bool) -> None:
+        common = sorted((count, label) for label, count in counts.items() if count > 1)
+        kept = sorted(label for _, label in (common if as_number else common[1 - MOST_CATEGORIES :]))
+        self.as_number = as_number
+        self.codes = dict.fromkeys(counts, len(kept)) | {label: code for code, label in enumerate(kept)}
+        has_rare = len(kept) < len(counts)
+        self.columns = [*kept, "infrequent_sklearn"] if has_rare else kept
+        self.unseen = len(kept) if has_rare and not as_number else -1
+
+    def transform(self, labels: np.ndarray) -> np.ndarray:
+        """Return the encoding of a column of labels."""
+        codes = np.array([self.codes.get(label, self.unseen) for label in labels[:, 0]])[:, None]
+        return (codes if self.as_number else codes == np.arange(len(self.columns))).astype(float)
+
+    def get_feature_names_out(self, names: list[str]) -> list[str]:
+        """Return the name of each column that `transform` makes."""
+        return names if self.as_number else [f"{names[0]}_{label}" for label in self.columns]
 
 
 class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -131,13 +161,15 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
             return self
         frame = as_frame(X)
         self.kinds_ = {name: kind_of(column) for name, column in frame.items()}
+        labelled = {
+            name: _labels(frame[name]) for name, kind in self.kinds_.items() if kind in ("category", "text")
+        }
         self.encoders_ = {
-            name: None if name in self.unencoded else self._encoder(_labels(frame[name]), kind)
-            for name, kind in self.kinds_.items()
-            if kind in ("category", "text")
+            name: None if name in self.unencoded else self._encoder(labels, places, self.kinds_[name])
+            for name, (labels, places) in labelled.items()
         }
         self.spellings_ = {
-            name: _spellings(frame[name]) for name, kind in self.kinds_.items() if kind == "category"
+            name: _spellings(labels) for name, (labels, _) in labelled.items() if self.kinds_[name] != "text"
         }
         self.number_steps_ = None
         if len(self.encoders_) < len(self.kinds_):
@@ -157,13 +189,13 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
             raise ValueError(f"The rows lack these columns, which the model needs: {missing}.")
         blocks = [self.number_steps_.transform(self._number_block(frame))] if self.number_steps_ else []
         for name, encoder in self.encoders_.items():
-            labels = _labels(frame[name], self.spellings_.get(name)).to_numpy()
+            labels, places = _labels(frame[name], self.spellings_.get(name))
             if encoder is None:
-                blocks.append(labels[:, None])
+                blocks.append(labels[places, None])
             elif self.kinds_[name] == "text":
-                blocks.append(encoder.transform(labels).toarray())
+                blocks.append(encoder.transform(labels)[places].toarray())
             else:
-                blocks.append(encoder.transform(labels[:, None]))
+                blocks.append(encoder.transform(labels[:, None])[places])
         if self.as_table:
             table = pd.concat(map(pd.DataFrame, blocks), axis=1)
             return table.set_axis(self.get_feature_names_out(), axis=1)
@@ -209,17 +241,12 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         columns = [(name, kind) for name, kind in self.kinds_.items() if name not in self.encoders_]
         return np.array([part for name, kind in columns for part in _numbers(frame[name], kind)]).T
 
-    def _encoder(self, labels: pd.Series, kind: str) -> TransformerMixin:
+    def _encoder(
+        self, labels: np.ndarray, places: np.ndarray, kind: str
+    ) -> TfidfVectorizer | CategoryEncoder:
         if kind == "text":
-            return TfidfVectorizer(max_features=MOST_WORDS).fit(labels)
-        # Categories seen once share one code, so that an id cannot be learned by heart.
-        if self.style == "trees" and labels.nunique() > MOST_CATEGORIES_FOR_TREES:
-            encoder = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1, min_frequency=2)
-        else:
-            encoder = OneHotEncoder(
-                handle_unknown="infrequent_if_exist",
-                min_frequency=2,
-                max_categories=MOST_CATEGORIES,
-                sparse_output=False,
-            )
-        return encoder.set_output(transform="default").fit(labels.to_numpy()[:, None])
+            return TfidfVectorizer(max_features=MOST_WORDS).fit(labels[places])
+        counts: Counter[str] = Counter()
+        for label, count in zip(labels, np.bincount(places).tolist(), strict=True):
+            counts[label] += count  # 7 and "7" are two values with one label
+        return CategoryEncoder(counts, self.style == "trees" and len(counts) > MOST_CATEGORIES_FOR_TREES)
