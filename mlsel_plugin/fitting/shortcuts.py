@@ -4,8 +4,8 @@ Each shortcut gives the same numbers whatever the cache holds, so that the worke
 """
 
 import copy
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from sklearn.base import BaseEstimator, clone
 from mlsel_plugin.fitting.routing import has_requests
 from mlsel_plugin.fitting.stages import PREPROCESS, Chain, Stage, Stager
 from mlsel_plugin.metrics.responses import ModelResponses, Responses, Truth, finite
+from mlsel_plugin.models.boosting import BoostingClassifier, BoostingRegressor
 from mlsel_plugin.models.families import Floats, PolynomialRegressor, RBFRegressor, RidgePolynomialRegressor
 from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.plan.jobs import Job
@@ -38,14 +39,29 @@ ENSEMBLES = {
     ensemble.HistGradientBoostingClassifier: ("max_iter", "_predictors"),
     ensemble.HistGradientBoostingRegressor: ("max_iter", "_predictors"),
 }
+PAIRS = (BoostingClassifier, BoostingRegressor)
 Answer = tuple[dict[str, Truth], dict[str, Responses]]
 
 
 def size_parameter(recipe: Recipe) -> str | None:
     """Return the searched parameter that counts an ensemble's members: one large fit serves smaller ones."""
     prefix, model = last_step(recipe.model)
-    name = prefix + ENSEMBLES[type(model)][0] if type(model) in ENSEMBLES else None
-    return name if name and recipe.space.dimensions(name) else None
+    name = _size_name(model)
+    return prefix + name if name and recipe.space.dimensions(prefix + name) else None
+
+
+def _size_name(model: BaseEstimator) -> str | None:
+    return "max_iter" if type(model) in PAIRS else ENSEMBLES.get(type(model), (None,))[0]
+
+
+@dataclass(frozen=True)
+class _Ensemble:
+    """The largest fit so far of one θ on one split."""
+
+    key: Hashable
+    size: int
+    model: BaseEstimator
+    raw: dict[tuple[str, int], Floats] = field(default_factory=dict)  # of `Boosting`, by part and size
 
 
 @dataclass(frozen=True)
@@ -65,7 +81,7 @@ class Shortcuts:
 
     def __init__(self, stager: Stager) -> None:
         self.stager, self.plan = stager, stager.plan
-        self.largest: tuple[Hashable, int, BaseEstimator | None] = (None, 0, None)
+        self.largest: _Ensemble | None = None
 
     def answer(self, chain: Chain, job: Job) -> Answer | None:
         """Return the targets and predictions of a job's rows, or None if no shortcut applies."""
@@ -164,21 +180,35 @@ class Shortcuts:
         return _Basis(q, r, q.T @ (truth.y * root), designs, features, max(sound, default=0))
 
     def _first_members(self, chain: Chain, stage: Stage, name: str) -> dict[str, Responses] | None:
-        if type(chain.last) not in ENSEMBLES or type(chain.last.random_state) is not int:
+        if not (parameter := _size_name(chain.last)) or type(chain.last.random_state) is not int:
             return None
-        parameter, members = ENSEMBLES[type(chain.last)]
         key, size = (stage.key, chain.theta.key_without(name)), getattr(chain.last, parameter)
         if type(size) is not int or size < 1:
             return None
-        if self.largest[0] != key or self.largest[1] < size:
-            self.largest = (None, 0, None)  # frees the last ensemble before the next one grows
-            self.largest = (key, size, self.stager.fit_last(chain, stage))
-        model: BaseEstimator = copy.copy(self.largest[2])
-        vars(model).update({parameter: size, members: getattr(model, members)[:size]})
-        return {
-            part: ModelResponses(model, partial(stage.copy_of, part), stage.truth[part])
-            for part in stage.scored_parts
-        }
+        if not self.largest or self.largest.key != key or self.largest.size < size:
+            self.largest = None  # frees the last ensemble before the next one grows
+            self.largest = _Ensemble(key, size, self.stager.fit_last(chain, stage))
+        model, raw = copy.copy(self.largest.model), self.largest.raw
+        if type(model) not in PAIRS:
+            members = ENSEMBLES[type(model)][1]
+            vars(model).update({parameter: size, members: getattr(model, members)[:size]})
+            return _responses_of(model, stage, stage.copy_of)
+        if ("train", size) not in raw:  # one pass through the trees serves every listed size
+            sizes = [size, *(each for d in chain.recipe.space.dimensions(name) for each in d.values)]
+            raw |= {
+                (part, rounds): values
+                for part in stage.scored_parts
+                for rounds, values in enumerate(model.staged_raw_predict(stage.features[part]), 1)
+                if rounds in sizes
+            }
+        model.raw_predict = np.copy  # the copy is given raw predictions in place of features
+        return _responses_of(model, stage, lambda part: raw[part, size])
+
+
+def _responses_of(model: BaseEstimator, stage: Stage, rows: Callable[[str], object]) -> dict[str, Responses]:
+    return {
+        part: ModelResponses(model, partial(rows, part), stage.truth[part]) for part in stage.scored_parts
+    }
 
 
 def _predicted(values: Floats) -> Responses:
