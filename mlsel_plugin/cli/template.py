@@ -87,9 +87,12 @@ def project_files(origin: Origin) -> dict[str, str]:
         name=study.name, data=data, metric=plan.metric.name, protocol=protocol, seed=plan.seed
     )
     document.update(given)
-    document.setdefault("candidates", {name: _candidate(recipe) for name, recipe in plan.recipes.items()})
+    settings = study.settings
+    if not (settings.is_quick and (settings.trials or settings.time_budget)):  # those shape its spaces
+        document.setdefault("candidates", {name: _candidate(recipe) for name, recipe in plan.recipes.items()})
     for key, remark in REMARKS.items():
-        document.yaml_set_comment_before_after_key(key, before=f"\n{remark}")
+        if key in document:
+            document.yaml_set_comment_before_after_key(key, before=f"\n{remark}")
     yaml, text = YAML(), io.StringIO()
     yaml.default_flow_style, yaml.width = None, 120
     data.fa.set_block_style()

@@ -1,16 +1,12 @@
-"""Give the built-in model families their default spaces, and make the default candidates."""
+"""Give the built-in model families their default spaces."""
 
 from dataclasses import dataclass, field
 from math import comb
 from typing import Any
 
-import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
-from sklearn import ensemble, linear_model
 
-from mlsel_plugin.config.candidates import Candidate
-from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.models.families import (
     BasisRegressor,
     PolynomialRegressor,
@@ -73,36 +69,3 @@ class FreeCenters:
             "centers": [[trial.suggest_float(f"center_{j}_{i}", -2.5, 2.5) for i in axes] for j in centers],
             "widths": [trial.suggest_float(f"width_{j}", widest / 1000, widest, log=True) for j in centers],
         }
-
-
-def default_candidates(data: Dataset, trials: int | None) -> dict[str, Candidate]:
-    """Return a regularised linear model, a forest and, for a table with one target, gradient boosting."""
-    strengths = [float(f"{value:.1g}") for value in np.logspace(-3, 3, 13)]
-    if data.task == "regression":
-        linear, space, order = linear_model.Ridge(), {"alpha": strengths}, "-alpha"
-        forest, booster = ensemble.RandomForestRegressor, ensemble.HistGradientBoostingRegressor
-    else:
-        linear, space, order = linear_model.LogisticRegression(max_iter=1000), {"C": strengths}, "C"
-        forest, booster = ensemble.RandomForestClassifier, ensemble.HistGradientBoostingClassifier
-    candidates = {
-        "linear": Candidate(linear, space, complexity=[order], preprocess="auto"),
-        "forest": Candidate(
-            forest(),
-            {"min_samples_leaf": [1, 5, 20], "max_features": [0.3, 0.6]},
-            complexity=["-min_samples_leaf", "max_features"],
-            preprocess="auto",
-        ),
-    }
-    if data.frame is not None and data.y.ndim == 1:
-        candidates["boosting"] = Candidate(
-            booster(early_stopping=False),  # its own stopping rows would ignore groups and time
-            {
-                "learning_rate": FloatDistribution(0.02, 0.3, log=True),
-                "max_leaf_nodes": IntDistribution(2, 48, log=True),
-                "min_samples_leaf": IntDistribution(2, 50, log=True),
-            },
-            complexity=["max_leaf_nodes", "learning_rate"],
-            trials=trials or 12,
-            preprocess="auto",
-        )
-    return candidates

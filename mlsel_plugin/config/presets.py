@@ -1,10 +1,115 @@
-"""The candidates of a study that names none."""
+"""The candidates of a study that names none: a linear model, a forest and gradient boosting."""
 
-from mlsel_plugin.config.built_in import default_candidates
-from mlsel_plugin.config.candidates import Candidate
+import math
+
+import numpy as np
+from optuna.distributions import FloatDistribution, IntDistribution
+from sklearn import ensemble, linear_model
+
+from mlsel_plugin.config.candidates import Candidate, Portfolio
 from mlsel_plugin.data.dataset import Dataset
+from mlsel_plugin.models.boosting import BoostingClassifier, BoostingRegressor
+
+# From so many rows on: the most rounds of boosting, and its learning rate.
+SCHEDULES = {0: (150, 0.2), 300: (200, 0.15), 1500: (300, 0.12), 10_000: (400, 0.12)}
 
 
 def preset_candidates(preset: str, data: Dataset, trials: int | None) -> dict[str, Candidate]:
     """Return the candidates of the preset "quick" or "thorough"."""
-    return default_candidates(data, trials)
+    return _quick(data) if preset == "quick" else _thorough(data, trials)
+
+
+def _can_boost(data: Dataset) -> bool:
+    """Histogram boosting takes neither a sparse matrix nor several targets."""
+    return data.frame is not None and data.y.ndim == 1
+
+
+def _quick(data: Dataset) -> dict[str, Candidate]:
+    """Short lists of θ that depend on the table's shape alone, so that all searches can share their fits."""
+    candidates: dict[str, Candidate] = {"linear": _quick_linear(data), "forest": _quick_forest(data)}
+    if _can_boost(data):
+        candidates["boosting"] = _quick_boosting(data)
+    return candidates
+
+
+def _quick_linear(data: Dataset) -> Portfolio:
+    if data.task == "regression":
+        model, order = linear_model.Ridge(), "-alpha"
+        strengths = [1.0, 10.0, 100.0, 0.1, 30.0, 3.0, 300.0, 1000.0, 0.001]
+    else:
+        model, order = linear_model.LogisticRegression(max_iter=1000), "C"
+        strengths = [0.1, 1.0, 0.01, 10.0, 0.03, 0.3, 3.0, 0.001, 100.0]
+    name = order.removeprefix("-")
+    wider = {name: FloatDistribution(1e-4, 1e4, log=True)}
+    return Portfolio(model, {name: strengths}, complexity=[order], preprocess="auto", wider=wider)
+
+
+def _quick_forest(data: Dataset) -> Portfolio:
+    """A forest seldom beats boosting, so it gets few trees unless it has to stand in for that."""
+    trees = 30 if _can_boost(data) else 100
+    if data.task == "regression":
+        model, share, leaves = ensemble.ExtraTreesRegressor(trees), 0.5, [2, 8]
+    else:
+        model, share, leaves = ensemble.RandomForestClassifier(trees), 0.3, [3, 12]
+    return Portfolio(
+        model,
+        {"min_samples_leaf": leaves, "max_features": [share]},
+        complexity=["-min_samples_leaf", "max_features"],
+        preprocess="auto",
+        wider={
+            "min_samples_leaf": IntDistribution(1, 40, log=True),
+            "max_features": FloatDistribution(0.1, 1),
+        },
+    )
+
+
+def _quick_boosting(data: Dataset) -> Portfolio:
+    """All listed θ differ only in their rounds, so one fit for each split scores them all."""
+    most, rate = SCHEDULES[max(rows for rows in SCHEDULES if rows <= len(data))]
+    leaves = min(max(round(math.sqrt(len(data) / 30)), 8), 48)
+    rounds = [round(most * share / 5) * 5 for share in (1 / 3, 1 / 6, 1 / 12, 1 / 4, 1 / 2, 1 / 30, 3 / 4, 1)]
+    return Portfolio(
+        BoostingRegressor() if data.task == "regression" else BoostingClassifier(),
+        {"max_iter": rounds, "learning_rate": [rate], "max_leaf_nodes": [leaves], "min_samples_leaf": [3]},
+        complexity=["max_iter", "max_leaf_nodes"],
+        preprocess="auto",
+        wider={
+            "max_iter": IntDistribution(5, 2 * most, log=True),
+            "learning_rate": FloatDistribution(0.04, 0.3, log=True),
+            "max_leaf_nodes": IntDistribution(3, 3 * leaves, log=True),
+            "min_samples_leaf": IntDistribution(2, 40, log=True),
+        },
+    )
+
+
+def _thorough(data: Dataset, trials: int | None) -> dict[str, Candidate]:
+    """These must not change: a journal of the first release is resumed with them."""
+    strengths = [float(f"{value:.1g}") for value in np.logspace(-3, 3, 13)]
+    if data.task == "regression":
+        linear, space, order = linear_model.Ridge(), {"alpha": strengths}, "-alpha"
+        forest, booster = ensemble.RandomForestRegressor, ensemble.HistGradientBoostingRegressor
+    else:
+        linear, space, order = linear_model.LogisticRegression(max_iter=1000), {"C": strengths}, "C"
+        forest, booster = ensemble.RandomForestClassifier, ensemble.HistGradientBoostingClassifier
+    candidates = {
+        "linear": Candidate(linear, space, complexity=[order], preprocess="auto"),
+        "forest": Candidate(
+            forest(),
+            {"min_samples_leaf": [1, 5, 20], "max_features": [0.3, 0.6]},
+            complexity=["-min_samples_leaf", "max_features"],
+            preprocess="auto",
+        ),
+    }
+    if _can_boost(data):
+        candidates["boosting"] = Candidate(
+            booster(early_stopping=False),  # its own stopping rows would ignore groups and time
+            {
+                "learning_rate": FloatDistribution(0.02, 0.3, log=True),
+                "max_leaf_nodes": IntDistribution(2, 48, log=True),
+                "min_samples_leaf": IntDistribution(2, 50, log=True),
+            },
+            complexity=["max_leaf_nodes", "learning_rate"],
+            trials=trials or 12,
+            preprocess="auto",
+        )
+    return candidates

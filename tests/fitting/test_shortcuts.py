@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from optuna.distributions import IntDistribution
 from sklearn import ensemble
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
@@ -12,7 +13,8 @@ from sklearn.random_projection import GaussianRandomProjection
 
 from mlsel_plugin import Candidate, KFoldCV, NestedCV, PolynomialRegressor, RidgePolynomialRegressor
 from mlsel_plugin.fitting.shortcuts import ENSEMBLES
-from tests.support import linear_data, record_of
+from mlsel_plugin.models.boosting import BoostingClassifier, BoostingRegressor
+from tests.support import linear_data, numbers_of, record_of
 
 CANDIDATES = [
     Candidate("polynomial", {"degree": [0, 1, 3, 6, 12]}),
@@ -71,6 +73,20 @@ def test_the_first_members_of_an_ensemble(kind):
             )
 
 
+@pytest.mark.parametrize("edges", [None, [0], [-1, 1]])
+@pytest.mark.parametrize("sizes", [[2, 9, 5], IntDistribution(1, 5)])
+def test_the_first_rounds_of_the_quick_booster(edges, sizes):
+    X, y = linear_data(60)
+    model, y = (BoostingClassifier(), np.digitize(y, edges)) if edges else (BoostingRegressor(), y)
+    metrics = ["accuracy", "roc_auc"] if edges else []
+    settings = {"candidates": {"m": Candidate(model, {"max_iter": sizes})}, "metrics": metrics}
+    quick, plain = (
+        numbers_of(record_of(X, y, protocol=NestedCV(3, "shared"), shortcuts=on, **settings))
+        for on in (True, False)
+    )
+    assert quick == plain
+
+
 @pytest.mark.parametrize(
     ("candidate", "owner", "method"),
     [
@@ -86,6 +102,7 @@ def test_the_first_members_of_an_ensemble(kind):
             ensemble.RandomForestRegressor,
             "fit",
         ),
+        (Candidate(BoostingRegressor(), {"max_iter": [2, 3, 1]}), BoostingRegressor, "fit"),
     ],
 )
 def test_shared_work_is_done_once_for_each_split(candidate, owner, method, monkeypatch):
