@@ -14,14 +14,15 @@ if TYPE_CHECKING:
     from mlsel_plugin.api.comparing import compare
     from mlsel_plugin.api.evaluating import evaluate
     from mlsel_plugin.api.result import Result
+    from mlsel_plugin.api.search_cv import NestedSearchCV
     from mlsel_plugin.config.candidates import Candidate
     from mlsel_plugin.models.families import PolynomialRegressor, RBFRegressor, RidgePolynomialRegressor
     from mlsel_plugin.splitting.protocols import Holdout, KFoldCV, NestedCV
 
 __all__ = [
-    "Candidate", "Holdout", "KFoldCV", "MlselError", "NestedCV", "PolynomialRegressor", "RBFRegressor",
-    "Result", "RidgePolynomialRegressor", "StudyFailed", "__version__", "compare", "evaluate", "load",
-    "resume", "run",
+    "Candidate", "Holdout", "KFoldCV", "MlselError", "NestedCV", "NestedSearchCV", "PolynomialRegressor",
+    "RBFRegressor", "Result", "RidgePolynomialRegressor", "StudyFailed", "__version__", "compare", "evaluate",
+    "load", "resume", "run",
 ]  # fmt: skip
 
 _HOMES = {
@@ -29,6 +30,7 @@ _HOMES = {
     "api.comparing": ("compare",),
     "api.evaluating": ("evaluate",),
     "api.result": ("Result",),
+    "api.search_cv": ("NestedSearchCV",),
     "models.families": ("PolynomialRegressor", "RidgePolynomialRegressor", "RBFRegressor"),
     "splitting.protocols": ("NestedCV", "Holdout", "KFoldCV"),
     "config.candidates": ("Candidate",),

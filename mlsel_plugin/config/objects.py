@@ -170,6 +170,8 @@ class Builder:
                 raise MlselError(
                     f"{given!r} is one value. Give a list or {{low, high}}, or move it to params."
                 )
+            if "class" in given:  # a distribution
+                return self.value(given)
             span = checked(RangeSection, given)
             is_whole = all(isinstance(end, int | None) for end in (span.low, span.high, span.step))
             try:

@@ -12,6 +12,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 
 from mlsel_plugin.errors import MlselError, at
 from mlsel_plugin.fingerprints import label
+from mlsel_plugin.plan.distributions import Quantiles, is_distribution, read_distribution
 
 BRANCH = "mlsel_branch"  # the name of the Optuna parameter that picks a branch
 
@@ -43,6 +44,10 @@ class Choices:
     def ask(self, trial: optuna.Trial, name: str) -> Any:
         """Return the value that Optuna proposes."""
         return self.values[self.labels.index(trial.suggest_categorical(name, self.labels))]
+
+    def describe(self) -> list[Any]:
+        """Return the choices as values that JSON can hold."""
+        return self.labels
 
 
 @dataclass(frozen=True)
@@ -80,8 +85,12 @@ class Range:
             )
         return trial.suggest_float(name, self.low, self.high, step=self.step, log=self.log)
 
+    def describe(self) -> dict[str, Any]:
+        """Return the range as values that JSON can hold."""
+        return {"low": self.low, "high": self.high, "log": self.log, "step": self.step}
 
-Dimension = Choices | Range
+
+Dimension = Choices | Range | Quantiles
 
 
 @dataclass(frozen=True)
@@ -103,9 +112,7 @@ class Space:
         if not (
             isinstance(branches, list | tuple) and branches and all(isinstance(b, Mapping) for b in branches)
         ):
-            raise MlselError(
-                "Give a dict of lists or Optuna distributions, a list of such dicts, or a function."
-            )
+            raise MlselError("Give a dict of lists or distributions, a list of such dicts, or a function.")
         return cls([{str(name): _dimension(name, values) for name, values in b.items()} for b in branches])
 
     @property
@@ -129,9 +136,7 @@ class Space:
             return dict(self.function(trial))
         count = len(self.branches)
         index = trial.suggest_categorical(BRANCH, range(count)) if count > 1 else 0
-        return {
-            name: d.ask(trial, self._optuna_name(index, name)) for name, d in self.branches[index].items()
-        }
+        return {name: d.ask(trial, self.optuna_name(index, name)) for name, d in self.branches[index].items()}
 
     def point(self, number: int) -> dict[str, Any]:
         """Return a grid point, by Optuna's names and labels. The order is that of ParameterGrid."""
@@ -140,7 +145,7 @@ class Space:
                 point: dict[str, Any] = {BRANCH: index}
                 for name in sorted(branch, reverse=True):
                     number, position = divmod(number, branch[name].size or 1)
-                    point[self._optuna_name(index, name)] = branch[name].point(position)
+                    point[self.optuna_name(index, name)] = branch[name].point(position)
                 return point
             number -= size
         raise IndexError(number)
@@ -165,17 +170,9 @@ class Space:
         """Return the space as values that JSON can hold."""
         if self.function:
             return label(self.function)
-        return [
-            {
-                name: d.labels
-                if isinstance(d, Choices)
-                else {"low": d.low, "high": d.high, "log": d.log, "step": d.step}
-                for name, d in branch.items()
-            }
-            for branch in self.branches
-        ]
+        return [{name: d.describe() for name, d in branch.items()} for branch in self.branches]
 
-    def _optuna_name(self, branch: int, name: str) -> str:
+    def optuna_name(self, branch: int, name: str) -> str:
         """Return a parameter's name in Optuna, which allows only one distribution for each name."""
         own = self.branches[branch][name]
         return name if all(other is own for other in self.dimensions(name)) else f"{name} ({branch})"
@@ -188,6 +185,10 @@ def _size(branch: dict[str, Dimension]) -> int | None:
 
 def _dimension(name: object, given: object) -> Dimension:
     with at(str(name)):
+        if is_distribution(given):
+            given = read_distribution(given)
+        if isinstance(given, Quantiles):
+            return given
         if isinstance(given, CategoricalDistribution):
             return Choices.of(given.choices)
         if isinstance(given, IntDistribution | FloatDistribution):
@@ -196,7 +197,7 @@ def _dimension(name: object, given: object) -> Dimension:
             return Range(given.low, given.high, given.log, given.step, isinstance(given, IntDistribution))
         if not isinstance(given, list | tuple | range | np.ndarray) or not len(given):
             raise MlselError(
-                f"{label(given)!r} is no set of values. Give a list of choices, or an Optuna IntDistribution "
-                "or FloatDistribution."
+                f"{label(given)!r} is no set of values. Give a list of choices, an Optuna IntDistribution "
+                "or FloatDistribution, or a SciPy distribution such as loguniform(0.01, 100)."
             )
         return Choices.of(list(given))

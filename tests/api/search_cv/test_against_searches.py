@@ -1,0 +1,150 @@
+"""NestedSearchCV against GridSearchCV, RandomizedSearchCV and cross_val_score."""
+
+import numpy as np
+import pytest
+import sklearn
+from scipy import stats
+from sklearn.datasets import load_iris
+from sklearn.dummy import DummyClassifier
+from sklearn.exceptions import FitFailedWarning
+from sklearn.linear_model import LinearRegression, PoissonRegressor, Ridge
+from sklearn.metrics import make_scorer, max_error, mean_absolute_error
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    RandomizedSearchCV,
+    ShuffleSplit,
+    TimeSeriesSplit,
+    cross_val_score,
+)
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
+
+from tests.api.search_cv.untracked import Untracked
+from tests.support import linear_data
+
+X, Y = linear_data(48, noise=2)
+IRIS = load_iris(return_X_y=True)
+WEIGHTS, GROUPS = np.linspace(0.2, 3, 48), np.arange(48) % 8
+ALPHAS = {"alpha": [0.1, 5.0, 50.0]}
+SEVERAL = {"fit": "r2", "worst": make_scorer(max_error, greater_is_better=False)}
+STEPS = [{"last": [GaussianNB()]}, {"last": [SVC()], "last__C": [0.01, 1], "scale": ["passthrough", None]}]
+CASES = {
+    "defaults": (Ridge(), ALPHAS, (X, Y), {"cv": None}, {}),
+    "stratified": (SVC(), {"kernel": ["rbf", "linear"], "C": np.array([0.01, 1, 1])}, IRIS, {}, {}),
+    "own score": (PoissonRegressor(), {"alpha": [0.1, 5.0]}, (X, abs(Y)), {}, {}),
+    "negative": (Ridge(), ALPHAS, (X, Y), {"scoring": "neg_mean_squared_error"}, {}),
+    "scorer": (Ridge(), ALPHAS, (X, Y), {"scoring": SEVERAL["worst"]}, {}),
+    "function": (Ridge(), ALPHAS, (X, Y), {"scoring": lambda m, X, y: -abs(m.predict(X) - y).sum()}, {}),
+    "named": (Ridge(), ALPHAS, (X, Y), {"scoring": SEVERAL, "refit": "worst"}, {}),
+    "listed": (Ridge(), ALPHAS, (X, Y), {"scoring": ["neg_mean_absolute_error", "r2"], "refit": "r2"}, {}),
+    "steps": (Pipeline([("scale", StandardScaler()), ("last", DummyClassifier())]), STEPS, IRIS, {}, {}),
+    "weights": (Ridge(), ALPHAS, (X, Y), {}, {"sample_weight": WEIGHTS}),
+    "step's weights": (
+        make_pipeline(StandardScaler(), Ridge()),
+        {"ridge__alpha": [1, 30]},
+        (X, Y),
+        {},
+        {"ridge__sample_weight": WEIGHTS},
+    ),
+    "groups": (Ridge(), ALPHAS, (X, Y), {"cv": GroupKFold(3)}, {"groups": GROUPS}),
+    "time": (Ridge(), ALPHAS, (X, Y), {"cv": TimeSeriesSplit(2, gap=1)}, {}),
+    "two targets": (Ridge(), ALPHAS, (X, np.column_stack([Y, Y[::-1]])), {}, {}),
+    "kernel": (SVC(kernel="precomputed"), {"C": [0.01, 1]}, (X @ X.T, Y > 0), {"scoring": "roc_auc"}, {}),
+    "no space": (LinearRegression(), {}, (X, Y), {}, {}),
+}
+
+
+def assert_same(ours, theirs, X, y):
+    assert ours.best_index_ == theirs.best_index_ and ours.n_splits_ == theirs.n_splits_
+    assert ours.best_params_ == theirs.best_params_
+    assert ours.best_score_ == pytest.approx(theirs.best_score_)
+    assert ours.cv_results_.keys() == theirs.cv_results_.keys()
+    for key, values in theirs.cv_results_.items():
+        if key.startswith("param"):
+            assert list(ours.cv_results_[key]) == list(values) or str(ours.cv_results_[key]) == str(values)
+        elif not key.endswith("_time"):
+            np.testing.assert_allclose(ours.cv_results_[key], values, atol=1e-12, err_msg=key)
+    assert type(ours.best_estimator_) is type(theirs.best_estimator_)
+    assert ours.score(X, y) == pytest.approx(theirs.score(X, y))
+    for method in ("predict", "predict_proba", "decision_function", "transform"):
+        assert hasattr(ours, method) == hasattr(theirs, method)
+        if hasattr(theirs, method):
+            np.testing.assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_it_gives_what_a_grid_search_gives(case):
+    model, grid, data, keywords, params = CASES[case]
+    keywords = {"cv": 2, "return_train_score": True} | keywords
+    ours, theirs = Untracked(model, param_grid=grid, **keywords), GridSearchCV(model, grid, **keywords)
+    assert_same(ours.fit(*data, **params), theirs.fit(*data, **params), *data)
+    if not params:
+        nested = cross_val_score(theirs, *data, cv=keywords["cv"])
+        assert ours.estimate_.value == pytest.approx(nested.mean())
+    assert ours.estimate_.low <= ours.estimate_.value <= ours.estimate_.high
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        {"max_depth": [1, 2, 3, None], "min_samples_leaf": [1, 20, 40]},
+        {"max_depth": [1, 2]},
+        {
+            "max_depth": stats.randint(1, 4),
+            "ccp_alpha": stats.expon(scale=0.1),
+            "splitter": ["best", "random"],
+        },
+        [{"ccp_alpha": stats.loguniform(0.01, 1)}, {"min_samples_leaf": stats.geom(0.1), "ccp_alpha": [0.0]}],
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The total space")
+def test_with_n_iter_it_gives_what_a_randomized_search_gives(space):
+    model = DecisionTreeClassifier(random_state=0)
+    keywords = {"param_distributions": space, "n_iter": 5, "cv": 2, "random_state": 3}
+    assert_same(
+        Untracked(model, **keywords).fit(*IRIS), RandomizedSearchCV(model, **keywords).fit(*IRIS), *IRIS
+    )
+
+
+@pytest.mark.filterwarnings("ignore:One or more of the", "ignore::sklearn.exceptions.FitFailedWarning")
+@pytest.mark.parametrize("error_score", [np.nan, -9])
+def test_a_failed_fit_gets_the_error_score(error_score):
+    keywords = {"param_grid": {"alpha": [-1, 1]}, "cv": 2, "error_score": error_score}
+    with pytest.warns(FitFailedWarning, match="alpha"):
+        ours = Untracked(Ridge(), **keywords).fit(X, Y)
+    assert_same(ours, GridSearchCV(Ridge(), **keywords).fit(X, Y), X, Y)
+
+
+@pytest.mark.parametrize("in_scores", [True, False])
+def test_routed_weights_go_where_they_are_requested(in_scores):
+    with sklearn.config_context(enable_metadata_routing=True):
+        scorer = make_scorer(mean_absolute_error, greater_is_better=False)
+        keywords = {"cv": GroupKFold(2), "scoring": scorer.set_score_request(sample_weight=in_scores)}
+        model, params = (
+            Ridge().set_fit_request(sample_weight=True),
+            {"sample_weight": WEIGHTS, "groups": GROUPS},
+        )
+        ours = Untracked(model, ALPHAS, **keywords).fit(X, Y, **params)
+        assert_same(ours, GridSearchCV(model, ALPHAS, **keywords).fit(X, Y, **params), X, Y)
+
+
+@pytest.mark.parametrize(
+    ("cv", "outer_cv", "groups", "expected"),
+    [
+        (2, 3, None, KFold(3)),
+        (2, 3, GROUPS, GroupKFold(3)),
+        (TimeSeriesSplit(2, max_train_size=9), 3, None, TimeSeriesSplit(3)),
+        (ShuffleSplit(2, random_state=0), None, None, KFold(5, shuffle=True, random_state=0)),
+        (2, list(KFold(4).split(X)), None, KFold(4)),
+    ],
+)
+def test_the_outer_splits_follow_cv_and_the_groups(cv, outer_cv, groups, expected):
+    splits = Untracked(Ridge(), {}, cv=cv, outer_cv=outer_cv).fit(X, Y, groups=groups).result_.splits
+    outer = splits[splits["split"].isna()]
+    for train, test, theirs in zip(outer["train"], outer["test"], expected.split(X, Y, groups), strict=True):
+        assert (train.tolist(), test.tolist()) == tuple(rows.tolist() for rows in theirs)
