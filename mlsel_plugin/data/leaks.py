@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from mlsel_plugin.data.dataset import Dataset, Inputs, Rows
 from mlsel_plugin.data.groups import is_whole, name_words
 from mlsel_plugin.data.groups import likely_groups as likely_groups
+from mlsel_plugin.data.time_order import ignored_order
 from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.text import count
 
@@ -29,7 +30,7 @@ class Finding:
 def find_leaks(
     data: Dataset, unused: pd.DataFrame | None, splits: Sequence[tuple[Rows, Rows]]
 ) -> Iterator[Finding]:
-    """Yield a warning for copied rows, ids, features that reveal the target, and undeclared groups."""
+    """Warn of copied rows, ids, features that reveal the target, and undeclared groups or time."""
     if data.frame is None:
         return
     frame = _comparable(data.frame)
@@ -49,7 +50,9 @@ def find_leaks(
                 "time of prediction.",
             )
     if data.groups is None and data.time is None:
-        for column in _undeclared_groups(data, frame, unused):
+        columns = _all_columns(data, frame, unused)
+        yield from _undeclared_time(data, columns, splits)
+        for column in _undeclared_groups(data, columns):
             yield Finding(
                 "undeclared_group",
                 f'The column "{column.name}" looks like a group: {column.nunique():,} values, with several '
@@ -69,13 +72,29 @@ def _is_hashable(column: pd.Series) -> bool:
     return bool(column.dropna().head(100).astype(object).map(pd.api.types.is_hashable).all())
 
 
-def _undeclared_groups(
-    data: Dataset, features: pd.DataFrame, unused: pd.DataFrame | None
-) -> Iterator[pd.Series]:
+def _all_columns(data: Dataset, features: pd.DataFrame, unused: pd.DataFrame | None) -> list[pd.Series]:
     columns = [column for _, column in features.items()]
     if unused is not None and not unused.empty:
         kept = unused.reset_index(drop=True).drop(index=list(data.dropped))
         columns += [column for _, column in _comparable(kept).items()]
+    return columns
+
+
+def _undeclared_time(
+    data: Dataset, columns: list[pd.Series], splits: Sequence[tuple[Rows, Rows]]
+) -> Iterator[Finding]:
+    index = pd.Series(data.frame.index[:MOST_ROWS].to_flat_index())
+    ids = [] if data.ids is None else [pd.Series(data.ids[:MOST_ROWS], name=data.names["id"])]
+    if (column := ignored_order([*columns, *ids, index], splits)) is not None:
+        source = "its index" if column is index else f'"{column.name}"'
+        yield Finding(
+            "undeclared_time",
+            f"The table is in time order by {source}, but the splits train on later rows than they test. If "
+            "the model is meant for the future, declare that as time, or the estimate is too good.",
+        )
+
+
+def _undeclared_groups(data: Dataset, columns: list[pd.Series]) -> Iterator[pd.Series]:
     target = (data.y if data.codes is None else data.codes)[:MOST_ROWS]
     yield from likely_groups(columns, target.astype(float) if target.ndim == 1 else None)
     if data.ids is not None:

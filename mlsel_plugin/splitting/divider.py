@@ -39,6 +39,7 @@ class Divider:
     data: Dataset
     seed: int
     gap: int = 0
+    horizon: int | None = None  # the number of times that every split holds out
 
     def splits(
         self, scheme: Scheme, parent: Split | None = None, repeats: int = 1
@@ -70,11 +71,11 @@ class Divider:
             return sum(1 for _ in islice(self._draw(scheme, pool, repeats), limit + 1))
 
     def cut(self, pool: Rows, fraction: float) -> Pair:
-        """Return one split, as positions in `pool`, that holds out about this fraction of its rows."""
+        """Return one split, as positions in `pool`, that holds out the horizon or about this fraction."""
         data = self.data
         units = self._units(pool)
         sizes = np.bincount(units)
-        if len(sizes) < 2 + self.gap:
+        if len(sizes) < 1 + self.gap + (self.horizon or 1):
             raise MlselError(f"There are too few {self._unit_name} to hold some out. Give more data.")
         if data.time is not None:
             order = np.arange(len(sizes))[::-1]
@@ -87,7 +88,7 @@ class Divider:
                 place = (by_class.cumcount() + 0.5) / by_class.transform("size")
                 order = order[np.argsort(place.to_numpy(), kind="stable")]
         rows_held = sizes[order].cumsum()[: len(sizes) - 1 - self.gap]
-        taken = 1 + int(np.abs(rows_held - fraction * len(pool)).argmin())
+        taken = self.horizon or 1 + int(np.abs(rows_held - fraction * len(pool)).argmin())
         train, held = order[taken + self.gap :], order[:taken]
         return np.flatnonzero(np.isin(units, train)), np.flatnonzero(np.isin(units, held))
 
@@ -133,6 +134,10 @@ class Divider:
             raise MlselError(
                 "A splitter of your own sets its own gap. Remove protocol.gap, or give a number."
             )
+        if self.horizon and not is_built_in:
+            raise MlselError(
+                "A splitter of your own sets its own horizon. Remove protocol.horizon, or give a number."
+            )
         if isinstance(scheme, list) and data.dropped:
             raise MlselError("Listed splits name rows that drop_missing_target moves. Drop those rows first.")
         if is_built_in and data.groups is not None and data.time is not None:
@@ -174,8 +179,14 @@ class Divider:
             raise MlselError(
                 f"{available:,} {self._unit_name} are too few for {folds} folds. Use fewer folds."
             )
+        if self.horizon and folds * self.horizon + self.gap >= available:
+            raise MlselError(
+                f"{available:,} times are too few for {folds} folds with a horizon of {self.horizon:,}. Use "
+                "fewer folds, or a shorter horizon."
+            )
         if self.data.time is not None:
-            for past, future in TimeSeriesSplit(folds, gap=self.gap).split(np.arange(available)):
+            splitter = TimeSeriesSplit(folds, test_size=self.horizon, gap=self.gap)
+            for past, future in splitter.split(np.arange(available)):
                 yield units <= past[-1], (units >= future[0]) & (units <= future[-1])
             return
         classes = None if self.data.codes is None else self.data.codes[pool]

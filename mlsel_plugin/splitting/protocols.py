@@ -18,6 +18,7 @@ from mlsel_plugin.splitting.divider import Divider
 from mlsel_plugin.splitting.schemes import Folds, Scheme
 from mlsel_plugin.splitting.sharing import SHARED, shared_inner_splits
 from mlsel_plugin.splitting.splits import FINAL, Fold, Folding, Split
+from mlsel_plugin.splitting.windows import windowed
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class Protocol:
     _: KW_ONLY
     gap: int = 0
     """With `time`, the number of distinct times left out between training rows and held-out rows."""
+    window: int | None = None
+    """With `time`, every fit trains on only this many distinct times, the latest that it may see."""
+    horizon: int | None = None
+    """With `time`, the number of distinct times that each fold holds out."""
 
     kind: ClassVar[str]
 
@@ -71,6 +76,8 @@ class NestedCV(Protocol):
         select: "inner" delivers the candidate with the best validation score. "outer" delivers the one with
             the best test score, which is then marked as optimistic.
         gap: With `time`, the number of distinct times left out between training rows and held-out rows.
+        window: With `time`, every fit trains on only this many distinct times, the latest that it may see.
+        horizon: With `time`, the number of distinct times that each fold holds out.
 
     Example:
         Ten outer folds, drawn twice, with three inner folds. Pass it to `mlsel.run` as `protocol`.
@@ -101,6 +108,7 @@ class Holdout(Protocol):
         test: The fraction of all rows to test on. With 0, the estimate is a validation score, which is marked
             as optimistic, and the model is fitted on all rows.
         gap: With `time`, the number of distinct times left out between training rows and held-out rows.
+        window: With `time`, every fit trains on only this many distinct times, the latest that it may see.
 
     Example:
         Train on 70% of the rows, choose on 10% and test on 20%. Pass it to `mlsel.run` as `protocol`.
@@ -136,6 +144,8 @@ class KFoldCV(Protocol):
         test: The fraction of the rows to set aside for testing. The model that was tested is delivered. With
             0, the estimate is a validation score, which is marked as optimistic.
         gap: With `time`, the number of distinct times left out between training rows and held-out rows.
+        window: With `time`, every fit trains on only this many distinct times, the latest that it may see.
+        horizon: With `time`, the number of distinct times that each fold holds out.
 
     Example:
         Test on 20% of the rows, and choose by ten folds of the rest. Pass it to `mlsel.run` as `protocol`.
@@ -158,11 +168,12 @@ PROTOCOLS: dict[str, type[Protocol]] = {protocol.kind: protocol for protocol in 
 
 
 def settings_of(protocol: Protocol) -> dict[str, Any]:
-    """Return the protocol's kind and fields as values that JSON can hold."""
+    """Return the protocol's kind and fields as values that JSON can hold. Unset ones are left out."""
     values = {field.name: getattr(protocol, field.name) for field in fields(protocol)}
     return {"kind": protocol.kind} | {
         name: f"{len(value)} listed splits" if isinstance(value, list) else label(value)
         for name, value in values.items()
+        if value is not None
     }
 
 
@@ -199,6 +210,15 @@ def count_inner_splits(protocol: Protocol, data: Dataset, seed: int, limit: int)
 
 def draw(protocol: Protocol, data: Dataset, seed: int) -> Folding:
     """Return every split of a study. A single outer split delivers its model, so it has no final search."""
+    folding = _draw_with_whole_past(protocol, data, seed)
+    return (
+        windowed(folding, data.time, protocol.window)
+        if protocol.window and data.time is not None
+        else folding
+    )
+
+
+def _draw_with_whole_past(protocol: Protocol, data: Dataset, seed: int) -> Folding:
     divider = _divider(protocol, data, seed)
 
     def divide(loop: Loop, parent: Split | None = None) -> list[Split]:
@@ -223,9 +243,17 @@ def _repeats(loop: Loop) -> int:
 
 
 def _divider(protocol: Protocol, data: Dataset, seed: int) -> Divider:
-    if protocol.gap and data.time is None:
-        raise MlselError("protocol.gap: a gap is counted in times. Declare time, or remove the gap.")
-    return Divider(data, seed, protocol.gap)
+    for name in ("gap", "window", "horizon"):
+        if getattr(protocol, name) and data.time is None:
+            raise MlselError(
+                f"protocol.{name}: a {name} is counted in times. Declare time, or remove the {name}."
+            )
+    if protocol.horizon and any(loop and isinstance(loop.scheme, float) for loop in protocol._loops()):
+        raise MlselError(
+            "protocol.horizon: A fraction already says how many rows are held out. Use nested CV, or remove "
+            "the horizon."
+        )
+    return Divider(data, seed, protocol.gap, protocol.horizon)
 
 
 def _has_fixed_count(scheme: Scheme) -> bool:
@@ -237,6 +265,10 @@ def _has_fixed_count(scheme: Scheme) -> bool:
 
 def _inner(value: object) -> object:
     return value if isinstance(value, str) and value == SHARED else schemes.folds(value)
+
+
+def _times(value: object) -> int | None:
+    return None if value is None else schemes.whole_number(value, least=1)
 
 
 def _select(value: object) -> object:
@@ -253,5 +285,7 @@ _CHECKS: dict[str, Callable[[object], object]] = {
     "test": schemes.fraction,
     "repeats": partial(schemes.whole_number, least=1),
     "gap": partial(schemes.whole_number, least=0),
+    "window": _times,
+    "horizon": _times,
     "select": _select,
 }

@@ -62,6 +62,7 @@ class Folding:
     outer: list[Split]
     inner: dict[Fold, list[Split]]
     inner_repeats: int = 1
+    final: Split | None = None  # the rows of the last fit, under a window; a record does not keep them
 
     @property
     def folds(self) -> list[Fold]:
@@ -91,7 +92,7 @@ class Folding:
             return self.inner[fold][split]
         if isinstance(fold, int):
             return self.outer[fold]
-        return Split(np.empty(0, dtype=np.int32), None, self.inner[fold][0].size)
+        return self.final or Split(np.empty(0, dtype=np.int32), None, self.inner[fold][0].size)
 
     def __iter__(self) -> Iterator[tuple[Fold, int | None, Split]]:
         for fold, inner in self.inner.items():

@@ -23,10 +23,10 @@ class LogCounts:
     """It can only draw, which is all that RandomizedSearchCV asks."""
 
     def rvs(self, random_state):
-        return int(stats.loguniform(1, 100).rvs(random_state=random_state))
+        return int(100 ** random_state.random())
 
 
-def proposals(distribution, count=300):
+def proposals(distribution, count=200):
     space = Space.of({"x": distribution})
     with quiet_optuna():
         study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))

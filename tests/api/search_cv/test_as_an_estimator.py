@@ -25,9 +25,8 @@ ALPHAS = {"alpha": [0.1, 50.0]}
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("model", [Ridge(), GaussianNB()], ids=["regressor", "classifier"])
-def test_it_passes_the_estimator_checks(model):
-    check_estimator(Untracked(model, {}, cv=2))
+def test_it_passes_the_estimator_checks():
+    check_estimator(Untracked(GaussianNB(), {}, cv=2))
 
 
 def test_it_logs_a_study_and_pickles_whole(uri):

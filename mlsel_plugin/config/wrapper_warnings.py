@@ -1,0 +1,98 @@
+"""Warn, before any fit, of scikit-learn wrappers that work against the study."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+
+from sklearn.base import BaseEstimator, clone
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+
+from mlsel_plugin.data.leaks import Finding
+from mlsel_plugin.errors import MlselError
+from mlsel_plugin.fingerprints import label
+from mlsel_plugin.plan.distributions import is_distribution, name_of
+from mlsel_plugin.plan.plan import Plan, Recipe
+from mlsel_plugin.text import shorten
+
+SPACES = ("param_grid", "param_distributions", "search_spaces", "space")  # as searches name them
+LONGEST_PART = 200
+
+
+def wrapped_candidates(plan: Plan) -> Iterator[Finding]:
+    """Find candidates that hold a search of their own, or a threshold for the other class."""
+    for name, recipe in plan.recipes.items():
+        parts = list(_parts(recipe))
+        if search := next(((path, part) for path, part in parts if _space_of(part) is not None), None):
+            yield _search_warning(name, *search)
+        if plan.data.classes is None or (positive := plan.data.positive) is None:
+            continue
+        for _, part in parts:
+            if (own := _threshold_class(part, plan.data.classes.tolist()[-1])) not in (None, positive):
+                yield _threshold_warning(name, part, own, positive)
+                break
+
+
+def _parts(recipe: Recipe) -> Iterator[tuple[str, BaseEstimator]]:
+    """Yield each estimator in a candidate, with the path of its parameters, for a few θ."""
+    for values in recipe.space.examples():
+        model = clone(recipe.model).set_params(**clone(values, safe=False))
+        parts = {"": model} | model.get_params()
+        yield from ((path, part) for path, part in parts.items() if isinstance(part, BaseEstimator))
+
+
+def _space_of(part: BaseEstimator) -> object:
+    spaces = [getattr(part, name, None) for name in SPACES] if hasattr(part, "estimator") else []
+    return next((space for space in spaces if space is not None), None)
+
+
+def _search_warning(name: str, path: str, search: BaseEstimator) -> Finding:
+    kind, model = type(search).__name__, shorten(str(label(search.estimator)), LONGEST_PART)
+    space = shorten(_written(_space_of(search), f"{path}__" if path else ""), LONGEST_PART)
+    better = f"Give Candidate({model}, {space})."
+    if path:
+        better = f'Put {model} in its place at "{path}", and give the candidate the space {space}.'
+    if hasattr(search, "outer_cv"):
+        raise MlselError(f"candidates.{name}: A {kind} would run a whole study in every fit. {better}")
+    return Finding(
+        "search_candidate",
+        f'"{name}" holds a {kind}, which searches again inside every fit. Its trials are not logged, and its '
+        f"folds know nothing of the study's metric, groups or time. {better}",
+    )
+
+
+def _written(value: object, prefix: str = "") -> str:
+    """Return a space as it would be written in Python."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f'"{prefix}{key}": {_written(each)}' for key, each in value.items()) + "}"
+    if isinstance(value := getattr(value, "tolist", lambda: value)(), list):
+        return f"[{', '.join(_written(each, prefix) for each in value)}]"
+    if is_distribution(value):
+        return name_of(value)
+    return repr(value) if isinstance(value, str) else str(label(value))
+
+
+def _threshold_class(part: BaseEstimator, last_class: object) -> object:
+    """Return the class that a wrapper's threshold is for, or None if the class makes no difference."""
+    if isinstance(part, FixedThresholdClassifier) and part.threshold != "auto":
+        return last_class if part.pos_label is None else part.pos_label
+    if not isinstance(part, TunedThresholdClassifierCV):
+        return None
+    try:
+        scorer = get_scorer(part.scoring)
+        parameters = inspect.signature(scorer._score_func).parameters.values()
+    except (ValueError, AttributeError):  # a wrong name, or a plain function
+        return None
+    options = {each.name: each.default for each in parameters if each.default is not each.empty}
+    options |= scorer._kwargs
+    return options.get("pos_label") if options.get("average", "binary") == "binary" else None
+
+
+def _threshold_warning(name: str, part: BaseEstimator, own: object, positive: object) -> Finding:
+    remedy = f"pos_label={positive!r}"
+    if isinstance(part, TunedThresholdClassifierCV):
+        remedy = f"scoring=make_scorer({get_scorer(part.scoring)._score_func.__name__}, {remedy})"
+    return Finding(
+        "threshold_class",
+        f'"{name}" holds a {type(part).__name__} that takes "{own}" for the positive class, but the study\'s '
+        f'is "{positive}". So its threshold is for the other class. Give it {remedy}.',
+    )
