@@ -11,6 +11,7 @@ from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.data.leaks import MOST_ROWS, Finding
 from mlsel_plugin.models.columns import READ_AS_GAPS
 from mlsel_plugin.plan.plan import Plan, Recipe, last_step
+from mlsel_plugin.search.samplers import quiet_optuna
 
 EVALUATE = "To score a finished model, give mlsel.evaluate rows that it has not seen."
 
@@ -51,7 +52,8 @@ def words_like_gaps(plan: Plan) -> Iterator[Finding]:
 
 
 def _has_frozen_part(recipe: Recipe) -> bool:
-    choices = [value for values in recipe.space.examples() for value in values.values()]
+    with quiet_optuna():
+        choices = [value for values in recipe.space.examples() for value in values.values()]
     models = [model for model in (recipe.model, *choices) if isinstance(model, BaseEstimator)]
     return any(isinstance(part, FrozenEstimator) for m in models for part in (m, *m.get_params().values()))
 

@@ -12,6 +12,7 @@ from mlsel_plugin.errors import MlselError
 from mlsel_plugin.fingerprints import label
 from mlsel_plugin.plan.distributions import is_distribution, name_of
 from mlsel_plugin.plan.plan import Plan, Recipe
+from mlsel_plugin.search.samplers import quiet_optuna
 from mlsel_plugin.text import shorten
 
 SPACES = ("param_grid", "param_distributions", "search_spaces", "space")  # as searches name them
@@ -21,7 +22,8 @@ LONGEST_PART = 200
 def wrapped_candidates(plan: Plan) -> Iterator[Finding]:
     """Find candidates that hold a search of their own, or a threshold for the other class."""
     for name, recipe in plan.recipes.items():
-        parts = list(_parts(recipe))
+        with quiet_optuna():
+            parts = list(_parts(recipe))
         if search := next(((path, part) for path, part in parts if _space_of(part) is not None), None):
             yield _search_warning(name, *search)
         if plan.data.classes is None or (positive := plan.data.positive) is None:

@@ -7,11 +7,13 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import FitFailedWarning
 from sklearn.model_selection import TimeSeriesSplit
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.utils import check_random_state
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from mlsel_plugin.api.calls import run
 from mlsel_plugin.api.result import Result
@@ -33,7 +35,7 @@ from mlsel_plugin.splitting.schemes import Folds, whole_number
 RANDOMIZED_TRIALS = 10  # the default of RandomizedSearchCV
 
 
-class NestedSearchCV(BaseSearchCV):
+class NestedSearchCV(BaseSearchCV):  # type: ignore[misc]
     """A search that stands where GridSearchCV or RandomizedSearchCV stood, and also tests its own choice.
 
     `fit` runs a study with one candidate, and logs it to MLflow as `mlsel.run` does. The search on all rows
@@ -181,6 +183,8 @@ class NestedSearchCV(BaseSearchCV):
         if key := next((key for key in own if key in PARAMETERS), None):
             raise MlselError(f"settings: It cannot hold {key}. Use the parameter {PARAMETERS[key]}.")
         with at("settings"):
+            if own.get("dry_run"):
+                raise MlselError("A dry run fits nothing. Give dry_run to mlsel.run.")
             checked(Settings, own)
         seed = _seed(self.random_state)
         settings = {"seed": seed, "n_jobs": self.n_jobs or 1, "progress": True if self.verbose else None}
@@ -204,6 +208,10 @@ class NestedSearchCV(BaseSearchCV):
                 "scoring: A scorer can be given only the sample_weight that the estimator is fitted with. "
                 "Remove its other requests."
             )
+        if weights is not None and get_config()["enable_metadata_routing"]:
+            scorers = getattr(self._get_scorers()[0], "_scorers", {}).values()
+            if len({str(get_routing_for_object(scorer)) for scorer in scorers}) > 1:
+                raise MlselError("scoring: A study weighs all its scores alike. Give each the same request.")
         groups = routed.splitter.split.get("groups")
         return {"groups": groups, "sample_weight": weights}, for_fit
 
@@ -222,7 +230,8 @@ class NestedSearchCV(BaseSearchCV):
         """Set the attributes of a fitted search."""
         search = LastSearch(result)
         for name in ("best_estimator_", "refit_time_", "feature_names_in_"):  # of an earlier fit
-            vars(self).pop(name, None)
+            if hasattr(self, name):
+                delattr(self, name)
         if self.refit:
             self.best_estimator_, self.refit_time_ = detach(result.model), search.refit_seconds
             if hasattr(self.best_estimator_, "feature_names_in_"):

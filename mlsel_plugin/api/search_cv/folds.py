@@ -18,6 +18,7 @@ from mlsel_plugin.data.dataset import Column
 from mlsel_plugin.errors import MlselError, at
 from mlsel_plugin.splitting.protocols import NestedCV
 from mlsel_plugin.splitting.schemes import Folds, folds
+from mlsel_plugin.splitting.sharing import SHARED
 
 DEFAULT_FOLDS = 5
 # These ignore the order of the rows, and may give too many splits to be nested in themselves.
@@ -52,7 +53,7 @@ def protocol_of(
                 "Fixed splits name rows of the whole table, so they cannot divide the training rows of an "
                 "outer split. Give them as outer_cv, and give cv a number or a splitter."
             )
-        inner = splitter(DEFAULT_FOLDS if cv is None else cv)
+        inner = cv if cv == SHARED else splitter(DEFAULT_FOLDS if cv is None else cv)
     with at("outer_cv"):
         if isinstance(inner, TimeSeriesSplit) and (outer_cv is None or isinstance(outer_cv, Integral)):
             outer = copy.copy(inner)

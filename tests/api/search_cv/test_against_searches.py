@@ -24,6 +24,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
+from mlsel_plugin import MlselError
 from tests.api.search_cv.untracked import Untracked
 from tests.support import linear_data
 
@@ -133,6 +134,20 @@ def test_routed_weights_go_where_they_are_requested(in_scores):
         assert_same(ours, GridSearchCV(model, ALPHAS, **keywords).fit(X, Y, **params), X, Y)
 
 
+def test_scorers_that_request_different_weights_are_refused():
+    def search(*requests):
+        scorers = {
+            str(k): make_scorer(mean_absolute_error).set_score_request(sample_weight=request)
+            for k, request in enumerate(requests)
+        }
+        return Untracked(Ridge().set_fit_request(sample_weight=True), {}, scoring=scorers, refit="0", cv=2)
+
+    with sklearn.config_context(enable_metadata_routing=True):
+        assert search(True, True).fit(X, Y, sample_weight=WEIGHTS).multimetric_
+        with pytest.raises(MlselError, match="the same request"):
+            search(True, False).fit(X, Y, sample_weight=WEIGHTS)
+
+
 @pytest.mark.parametrize(
     ("cv", "outer_cv", "groups", "expected"),
     [
@@ -140,6 +155,7 @@ def test_routed_weights_go_where_they_are_requested(in_scores):
         (2, 3, GROUPS, GroupKFold(3)),
         (TimeSeriesSplit(2, max_train_size=9), 3, None, TimeSeriesSplit(3)),
         (ShuffleSplit(2, random_state=0), None, None, KFold(5, shuffle=True, random_state=0)),
+        ("shared", 3, None, KFold(3)),
         (2, list(KFold(4).split(X)), None, KFold(4)),
     ],
 )
