@@ -109,7 +109,7 @@ def _candidate(recipe: Recipe) -> dict[str, Any]:
     space = {
         name: each.values
         if isinstance(each, Choices)
-        else {"low": each.low, "high": each.high, "log": each.log}
+        else {key: each.describe()[key] for key in ("low", "high", "log")}
         for name, each in recipe.space.branches[0].items()
     }
     return (

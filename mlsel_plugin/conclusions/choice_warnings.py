@@ -42,6 +42,8 @@ def _position(note: CandidateNote, name: str, value: Any) -> float | None:
     if not ranges:
         ordered = sorted(set(values))
         return ordered.index(value) / (len(ordered) - 1) if len(ordered) > 2 and value in ordered else None
+    if len(dimensions) == 1 and (marks := ranges[0].get("percentiles")):  # a distribution
+        return float(np.interp(value, list(marks.values()), list(map(int, marks)))) / 100
     scale = math.log if ranges[0]["log"] and min(values) > 0 else float
     low, high = scale(min(values)), scale(max(values))
     return (scale(value) - low) / (high - low) if high > low else None

@@ -7,7 +7,7 @@ from typing import Any
 import optuna
 from sklearn.base import BaseEstimator
 
-Branch = Mapping[str, Any]  # from a parameter's name to a list of values or an Optuna distribution
+Branch = Mapping[str, Any]  # from a parameter's name to a list of values or a distribution
 
 
 @dataclass(frozen=True)
@@ -17,9 +17,10 @@ class Candidate:
     Args:
         model: A scikit-learn estimator or pipeline. Or the name of a built-in family: "polynomial",
             "ridge_polynomial", "rbf" or "rbf_free".
-        space: A dict from parameter names to lists of values or Optuna distributions. Or a list of such
-            dicts, of which each trial uses one. Or a function that takes an Optuna trial and returns the
-            parameters. With None, an estimator is used as it is, and a built-in family gets its own space.
+        space: A dict from parameter names to lists of values, or to Optuna or SciPy distributions. Or a list
+            of such dicts, of which each trial uses one. Or a function that takes an Optuna trial and returns
+            the parameters. With None, an estimator is used as it is, and a built-in family gets its own
+            space.
         complexity: The parameters that make the model more complex, the most important first. Put "-" before
             one whose larger values give a simpler model. `rule="one_se"` and the report use this order.
         trials: The number of trials for this candidate, in place of the study's `trials`.

@@ -21,6 +21,7 @@ from mlsel_plugin.config.recipes import (
     with_named_trials,
 )
 from mlsel_plugin.config.settings import Settings
+from mlsel_plugin.config.wrapper_warnings import wrapped_candidates
 from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
 from mlsel_plugin.data.leaks import Finding, find_leaks, misaligned
 from mlsel_plugin.data.side_columns import with_subgroups
@@ -84,6 +85,7 @@ def prepare(inputs: Inputs, settings: Settings) -> Study:
         *rare_classes(plan),
         *idle_weights(plan),
         *fitted_candidates(plan, settings.candidates),
+        *wrapped_candidates(plan),
         *words_like_gaps(plan),
     ]
     if data.dropped:

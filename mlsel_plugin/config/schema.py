@@ -73,6 +73,10 @@ class ProtocolSection(Checked):
     """holdout and kfold: a fraction of all rows."""
     gap: Whole | None = None
     """With time, the number of distinct times left out before the held-out rows."""
+    window: Whole | None = None
+    """With time, every fit trains on only this many distinct times, the latest that it may see."""
+    horizon: Whole | None = None
+    """With time, the number of distinct times that each fold holds out."""
 
 
 class RangeSection(Checked):

@@ -64,8 +64,9 @@ def _is_same(record: Record, name: str, value: Any) -> bool | None:
     setup, notes = record.setup, record.setup.candidates.values()
     match name:
         case "protocol":
-            values = settings_of(value) if isinstance(value, Protocol) else value
-            return isinstance(values, dict) and bool(setup.protocol | values == setup.protocol)
+            if isinstance(value, Protocol):
+                return settings_of(value) == setup.protocol
+            return isinstance(value, dict) and bool(setup.protocol | value == setup.protocol)
         case "trials":
             if isinstance(value, dict):
                 return value.items() <= {key: note.trials for key, note in setup.candidates.items()}.items()

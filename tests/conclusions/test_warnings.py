@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from optuna.samplers import PartialFixedSampler, RandomSampler
+from scipy.stats import lognorm
 from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 
@@ -52,6 +54,9 @@ ELSEWHERE = [
     "no_model",
     "fitted_candidate",
     "gap_or_category",
+    "search_candidate",
+    "threshold_class",
+    "undeclared_time",
     "one_class",
     "repeated_rows",
     "unknown_overlap",
@@ -93,3 +98,14 @@ def test_the_manual_explains_every_code():
 def test_only_a_parameters_own_bound_is_no_edge(model, space, is_edge):
     found = conclusions_of(X, Y, candidates={"m": Candidate(model, space)}, protocol=Holdout())
     assert list(found.selected.params.values()) == [1] and ("edge_of_range" in codes(found)) == is_edge
+
+
+@pytest.mark.filterwarnings("ignore:PartialFixedSampler")
+@pytest.mark.parametrize(("quantile", "is_edge"), [(0.005, True), (0.1, False), (0.995, True)])
+def test_the_edge_of_a_distribution_is_in_its_tails(quantile, is_edge):
+    def sampler(seed):
+        return PartialFixedSampler({"alpha (quantile)": quantile}, RandomSampler(seed))
+
+    candidates = {"m": Candidate(Ridge(), {"alpha": lognorm(2)}, trials=1)}
+    found = conclusions_of(X, Y, candidates=candidates, protocol=Holdout(), sampler=sampler)
+    assert ("edge_of_range" in codes(found)) == is_edge
