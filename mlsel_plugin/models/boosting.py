@@ -65,8 +65,8 @@ class Boosting(BaseEstimator):
     def _fit(self, kind: type, X: Floats, y: np.ndarray, numbers: Floats, weights: ArrayLike | None) -> Self:
         """Fit two boosters of this kind on `y`, and the ridge regression on `numbers`."""
         if weights is not None:
-            weights = _check_sample_weight(weights, X, dtype=np.float64, ensure_non_negative=True)
-            weights = weights / weights.mean()  # so that their unit does not change the penalties
+            checked = _check_sample_weight(weights, X, dtype=np.float64, ensure_non_negative=True)
+            weights = checked / checked.mean()  # so that their unit does not change the penalties
         self.ridge_ = None
         if len(X) >= LEAST_ROWS_PER_COLUMN * X.shape[1]:
             self.scaler_ = StandardScaler().set_output(transform="default").fit(X, sample_weight=weights)
