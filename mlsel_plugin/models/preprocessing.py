@@ -221,7 +221,7 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
                 (f"{made[k][0]}_missing", made[k][1]) for k in self.number_steps_[0].indicator_.features_
             ]
         for name, encoder in self.encoders_.items():
-            if self.kinds_[name] == "text" and encoder is not None:
+            if isinstance(encoder, TfidfVectorizer):
                 made += [(f"{name}_{word}", name) for word in encoder.get_feature_names_out()]
             else:
                 made += [

@@ -9,6 +9,7 @@ import numpy as np
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.record.summary import CandidateNote, Setup, Summary
 from mlsel_plugin.report import wording
+from mlsel_plugin.report.decisions import decision_methods
 from mlsel_plugin.report.wording import listed
 from mlsel_plugin.splitting.sharing import SHARED
 from mlsel_plugin.splitting.splits import Split
@@ -33,7 +34,7 @@ def methods(record: Record) -> list[str]:
     summary = record.summary
     return [
         *_data(summary), *_protocol(record), *_candidates(summary), *_trials(record), *_choice(summary),
-        *_estimate(summary), *_checks(summary), *_software(summary),
+        *decision_methods(summary), *_estimate(summary), *_checks(summary), *_software(summary),
     ]  # fmt: skip
 
 
@@ -74,6 +75,10 @@ def _protocol(record: Record) -> Iterator[str]:
     if "time" in data.roles:
         gap = f", with a gap of {count(protocol['gap'], 'time')}" if protocol["gap"] else ""
         yield f"Training rows always preceded held-out rows in time{wording.by_column(data, 'time')}{gap}."
+    if window := protocol.get("window"):
+        yield f"Each fit trained on at most the latest {count(window, 'time')} before them."
+    if horizon := protocol.get("horizon"):
+        yield f"The horizon of each fold was {count(horizon, 'time')}."
 
 
 def _inner_loop(record: Record) -> str:
@@ -150,6 +155,10 @@ def _search(note: CandidateNote, trials: list[int]) -> str:
 
 def _trials(record: Record) -> Iterator[str]:
     trials = record.trials
+    if budget := record.setup.settings.get("time_budget"):
+        yield f"A time budget of {budget:g} s set the numbers of trials, from measured times alone."
+    if (reuse := record.summary.reuse) and reuse.fits:
+        yield f"We took {count(reuse.fits, 'fit')} from an earlier study of the same data and code."
     if pruner := record.setup.settings["pruner"]:
         pruned = f"{(trials['status'] == 'pruned').sum():,} of {len(trials):,}"
         yield f"{pruner} could stop unpromising trials between splits, and stopped {pruned}."

@@ -10,6 +10,7 @@ from markupsafe import Markup, escape
 from mlsel_plugin import text
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.report import drawing, folds, wording
+from mlsel_plugin.report.decisions import threshold_chart
 from mlsel_plugin.report.diagnostics import diagnostics
 from mlsel_plugin.report.methods import methods
 from mlsel_plugin.report.names import Names, names_in, width
@@ -31,6 +32,7 @@ def render(record: Record) -> str:
         pictures = {
             "curves": {name: overfitting_curve(record, name) for name in drawn},
             "searches": [search for name in drawn if (search := progress(record, name))],
+            "threshold_chart": threshold_chart(record.summary),
             "diagnostics": diagnostics(record),
             "fitted_curve": fitted_curve(record),
         }

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from mlsel_plugin.metrics.costs import COST
 from mlsel_plugin.metrics.thresholds import ABOVE_ONE, NEVER
 from mlsel_plugin.record.answer import Baseline, Calibration, Conclusions, Estimate
 from mlsel_plugin.record.summary import CandidateNote, DataNote, Setup, Summary
@@ -156,6 +157,8 @@ def baseline_kind(summary: Summary) -> str:
     """Say what the baseline does, as the end of a sentence."""
     if own := summary.setup.baseline:
         return f"predicts by {own.name}"
+    if summary.conclusions.metric == COST:
+        return "takes the cheapest constant decision"
     return "ignores the features"
 
 
@@ -197,8 +200,9 @@ def contenders(names: Sequence[str]) -> str:
     return f"{', '.join(names)}: these cannot be ruled out as the best"
 
 
-def _baseline(baseline: Baseline) -> str:
-    how = f"by {baseline.name}" if baseline.name else "without the features"
+def _baseline(baseline: Baseline, metric: str) -> str:
+    constant = "by the cheapest constant decision" if metric == COST else "without the features"
+    how = f"by {baseline.name}" if baseline.name else constant
     text = f"{number(baseline.estimate.value)} {how}"
     if baseline.comparison and baseline.comparison.winner != PROCEDURE:
         return f"{text}; the model is not shown to be better"
@@ -207,13 +211,21 @@ def _baseline(baseline: Baseline) -> str:
     return text
 
 
+def _is_constant(threshold: float) -> bool:
+    return abs(threshold) >= NEVER or threshold in (0, ABOVE_ONE)
+
+
+def threshold_rule(value: float, positive: str) -> str:
+    """Say which rows a threshold calls positive."""
+    if _is_constant(value):
+        return f"{'no' if value > 0 else 'every'} row is called {positive}"
+    return f"a row is called {positive} from {number(value)} on"
+
+
 def threshold(summary: Summary) -> str:
     """Say when the delivered model calls a row positive, and what the outer folds chose."""
-    found, positive = summary.conclusions, f'"{summary.setup.data.positive}"'
-    value = found.selected.threshold or 0
-    if abs(value) >= NEVER or value in (0, ABOVE_ONE):
-        return f"{'no' if value > 0 else 'every'} row is called {positive}"
-    text = f"{number(value)}: from there on a row is called {positive}"
+    found = summary.conclusions
+    text = threshold_rule(found.selected.threshold or 0, f'"{summary.setup.data.positive}"')
     folds = found.candidates[found.selected.candidate].folds
     chosen = [fold.threshold for fold in folds if fold.threshold is not None and abs(fold.threshold) < NEVER]
     if len(set(chosen)) > 1:
@@ -221,16 +233,18 @@ def threshold(summary: Summary) -> str:
     return text
 
 
-def calibration(found: Calibration) -> str:
-    """Give the calibration slope and intercept, each with its interval."""
-    parts = [
+def coefficients(found: Calibration) -> list[str]:
+    """Give those of the calibration slope and intercept that could be measured, each with its interval."""
+    return [
         f"{name} {number(own.value)} ({number(own.low)} to {number(own.high)})" for name, own in found if own
     ]
-    return (
-        f"{', '.join(parts)}; ideal is a slope of 1 and an intercept of 0"
-        if parts
-        else "it cannot be measured"
-    )
+
+
+def calibration(found: Calibration) -> str:
+    """Say how well the probabilities hold."""
+    if parts := coefficients(found):
+        return f"{', '.join(parts)}; ideal is a slope of 1 and an intercept of 0"
+    return "it cannot be measured"
 
 
 def answer(summary: Summary) -> list[tuple[str, str]]:
@@ -250,7 +264,7 @@ def answer(summary: Summary) -> list[tuple[str, str]]:
     if found.comparisons:
         lines.append(("Contenders", contenders(found.contenders)))
     if found.baseline:
-        lines.append(("Baseline", _baseline(found.baseline)))
+        lines.append(("Baseline", _baseline(found.baseline, found.metric)))
     if optimism := found.optimism:
         lines.append(
             ("Optimism", f"validation said {number(optimism.validation)}, the test {number(optimism.test)}")

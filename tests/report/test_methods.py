@@ -11,6 +11,7 @@ from tests.report.test_report import GROUPS, LABELS, POLYNOMIAL, RIVALS, X, Y
 from tests.support import record_of
 
 BAYES = {"bayes": GaussianNB()}
+DECIDING = {"y": LABELS, "candidates": BAYES, "positive": "yes"}
 
 
 @pytest.mark.parametrize(
@@ -72,6 +73,17 @@ BAYES = {"bayes": GaussianNB()}
             ["the earlier outer splits", "its latest 7 training rows"],
             ["other outer"],
         ),
+        (
+            {"protocol": NestedCV(2, 2, window=20, horizon=5), "time": np.arange(90)},
+            ["at most the latest 20 times", "each fold was 5 times"],
+            ["gap", "cost", "threshold", "calibrat", "budget"],
+        ),
+        (
+            DECIDING | {"costs": {"fp": 1, "fn": 5}, "threshold": "tune", "calibrate": "sigmoid"},
+            ['5 for a true "yes" called "no"', "by a sigmoid", "was tuned", "calibration slope", "cheapest"],
+            ['"yes" called "yes"', "isotonic"],
+        ),
+        (DECIDING | {"threshold": 0.2}, ['called "yes" at a probability of 0.2'], ["cost", "was tuned"]),
     ],
 )  # fmt: skip
 def test_the_methods_are_those_of_the_study(settings, said, unsaid):

@@ -341,3 +341,17 @@ def test_the_page_does_not_grow_with_trials_and_rows(nested):
     page = Page(Record(nested.summary, lambda name: tables.get(name, nested.table(name))))
     assert len(page.html) < 500_000
     assert "the worst among them" in page.sections["diagnostics"]
+
+
+@pytest.mark.parametrize("log_rows", [True, False])
+def test_the_cost_is_drawn_against_the_threshold_only_if_asked_for(log_rows):
+    settings = {"candidates": {"bayes": GaussianNB()}, "protocol": NestedCV(3, 2), "log_rows": log_rows}
+    assert "decision" not in Page(record_of(X, LABELS, **settings)).sections
+    costs = {"costs": {"fp": 1, "fn": 1.2}, "positive": "yes"}
+    untuned = Page(record_of(X, LABELS, **settings, **costs)).sections
+    assert "set threshold to tune" in untuned["decision"]
+    record = record_of(X, LABELS, threshold="tune", **settings, **costs)
+    tuned = Page(record).sections
+    assert all(words in tuned["decision"] for words in ("held-out cost", "delivered threshold", "baseline"))
+    assert f'called "yes" from {number(record.conclusions.selected.threshold)} on' in tuned["answer"]
+    assert f"slope {number(record.conclusions.calibration.slope.value)}" in tuned["answer"]
