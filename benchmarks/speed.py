@@ -10,8 +10,7 @@ import sys
 from benchmarks.common import header, row
 from benchmarks.workloads import WORKLOADS
 
-ROUNDS = 3
-TARGETS = dict(zip(WORKLOADS, [(15, 2.4), (30, 5), (6.5, 2), (9, 3.5), (2, 1.25)], strict=True))
+ROUNDS, LONG_SECONDS = 3, 25
 
 
 def timed(way: str, name: str) -> list[float]:
@@ -21,17 +20,25 @@ def timed(way: str, name: str) -> list[float]:
 
 
 def main(names: list[str]) -> None:
-    header("Workload", "By hand", "Untracked", "mlsel", "Times faster than by hand", "Than untracked")
+    ways = "By hand", "Untracked", "mlsel", "Shared folds"
+    header("Workload", *ways, "Times faster than by hand", "Than untracked", "With shared folds")
     by_hand, parts = {}, {}
     for name in names:
         same = name.removesuffix("-built-in")
         by_hand[same] = by_hand.get(same) or timed("by_hand", same)[0]
-        # In turns, so that a slow spell of the machine meets both.
-        rounds = [(timed("untracked", same), timed("with_mlsel", name)) for _ in range(ROUNDS)]
-        untracked, (own, *parts[name]) = map(statistics.median_low, zip(*rounds, strict=True))
-        rivals = by_hand[same], untracked[0]
-        gains = [f"{t / own:.2f} (target {goal})" for t, goal in zip(rivals, TARGETS[name], strict=True)]
-        row(name, *(f"{each:.1f} s" for each in (*rivals, own)), *gains)
+        rounds: list[tuple[list[float], ...]] = []
+        # In turns, so that a slow spell of the machine meets all.
+        while len(rounds) < (1 if rounds and rounds[0][0][0] > LONG_SECONDS else ROUNDS):
+            rounds.append((timed("untracked", same), timed("with_mlsel", name), timed("shared", name)))
+        (untracked, *_), (own, *parts[name]), (shared, *_) = map(
+            statistics.median_low, zip(*rounds, strict=True)
+        )
+        times = [f"{each:.1f} s" for each in (by_hand[same], untracked, own, shared)]
+        row(
+            name,
+            *times,
+            *(f"{gain:.2f}" for gain in (by_hand[same] / own, untracked / own, untracked / shared)),
+        )
     header("Processor time", "Workers", "Optuna's proposals", "Rest of the driver", "Uploading")
     for name, own in parts.items():
         row(name, *(f"{each:.1f} s" for each in own))

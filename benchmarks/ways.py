@@ -1,4 +1,4 @@
-"""One nested study three ways: tracked by hand, untracked, and by mlsel."""
+"""One nested study four ways: tracked by hand, untracked, and by mlsel with and without shared folds."""
 
 import time
 import warnings
@@ -11,7 +11,7 @@ import optuna
 from optuna_integration import OptunaSearchCV
 from sklearn.base import clone
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import KFold, cross_validate
+from sklearn.model_selection import GridSearchCV, KFold, ParameterGrid, cross_validate
 from sklearn.utils import _safe_indexing as take
 
 import mlsel_plugin as mlsel
@@ -35,22 +35,27 @@ def by_hand(work: Workload, uri: str) -> None:
             mlflow.log_metrics(scores := {name: scorer(model, *part) for name, part in data.items()})
         return scores.get("held", np.nan)
 
-    def search(rows: Any, test: Any) -> None:
+    def validate(params: dict[str, Any], rows: Any) -> float:
+        with mlflow.start_run(nested=True):
+            score = np.mean([fit(params, rows[a], rows[b]) for a, b in FOLDS.split(rows)])
+            mlflow.log_params(params)
+            mlflow.log_metric("validation", score)
+        return score
+
+    def search(rows: Any) -> dict[str, Any]:
+        if work.trials is None:
+            return max(ParameterGrid(work.space), key=lambda params: validate(params, rows))
         study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=0))
         for _ in range(work.trials):
             trial = study.ask(work.space)
-            with mlflow.start_run(nested=True):
-                score = np.mean([fit(trial.params, rows[a], rows[b]) for a, b in FOLDS.split(rows)])
-                mlflow.log_params(trial.params)
-                mlflow.log_metric("validation", score)
-            study.tell(trial, score)
-        fit(study.best_params, rows, test)
+            study.tell(trial, validate(trial.params, rows))
+        return study.best_params
 
     mlflow.set_tracking_uri(uri)
     with mlflow.start_run():
         for rows, test in [*FOLDS.split(work.y), (np.arange(len(work.y)), [])]:
             with mlflow.start_run(nested=True):
-                search(rows, test)
+                fit(search(rows), rows, test)
 
 
 class QuietSearch(OptunaSearchCV):
@@ -60,34 +65,34 @@ class QuietSearch(OptunaSearchCV):
 
 
 def untracked(work: Workload, uri: str) -> None:
-    search = QuietSearch(
-        work.model,
-        work.space,
-        cv=FOLDS,
-        n_trials=work.trials,
-        scoring=work.scoring,
-        return_train_score=True,
-        random_state=0,
-    )
+    common = {"cv": FOLDS, "scoring": work.scoring, "return_train_score": True}
+    if work.trials is None:
+        search = GridSearchCV(work.model, work.space, **common)
+    else:
+        search = QuietSearch(work.model, work.space, n_trials=work.trials, random_state=0, **common)
     cross_validate(search, work.X, work.y, cv=FOLDS, return_train_score=True, n_jobs=CORES)
     search.fit(work.X, work.y)
 
 
-def with_mlsel(work: Workload, uri: str) -> mlsel.Result:
+def with_mlsel(work: Workload, uri: str, inner: Any = FOLDS) -> mlsel.Result:
     return mlsel.run(
         work.X,
         work.y,
         candidates={"model": work.candidate},
-        protocol=mlsel.NestedCV(FOLDS, FOLDS),
+        protocol=mlsel.NestedCV(FOLDS, inner),
         metric=work.scoring,
         trials=work.trials,
-        sampler="tpe",
+        sampler="tpe" if work.trials else "grid",
         n_jobs=CORES,
         tracking_uri=uri,
         log_model=False,
         report=False,
         progress=False,
     )
+
+
+def shared(work: Workload, uri: str) -> mlsel.Result:
+    return with_mlsel(work, uri, "shared")
 
 
 def quieten() -> None:
