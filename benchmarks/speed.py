@@ -34,11 +34,8 @@ def main(names: list[str]) -> None:
             statistics.median_low, zip(*rounds, strict=True)
         )
         times = [f"{each:.1f} s" for each in (by_hand[same], untracked, own, shared)]
-        row(
-            name,
-            *times,
-            *(f"{gain:.2f}" for gain in (by_hand[same] / own, untracked / own, untracked / shared)),
-        )
+        gains = by_hand[same] / own, untracked / own, untracked / shared
+        row(name, *times, *(f"{gain:.2f}" for gain in gains))
     header("Processor time", "Workers", "Optuna's proposals", "Rest of the driver", "Uploading")
     for name, own in parts.items():
         row(name, *(f"{each:.1f} s" for each in own))
