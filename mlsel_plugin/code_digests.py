@@ -11,6 +11,7 @@ import importlib
 import io
 import logging
 import sys
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -28,6 +29,7 @@ CLASS_NOISE = {
     "__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__annotations__", "__slotnames__",
     "__annotate_func__", "__annotations_cache__", "__dataclass_fields__", "__dataclass_params__", "_abc_impl",
 }  # fmt: skip
+ANY_MEMBER, ANY_NAME = {"getattr", "vars", "__dict__"}, {"globals", "eval", "exec", "__import__"}
 
 
 @dataclass
@@ -70,8 +72,9 @@ class _Reader:
     def _parts(self, value: object) -> list[object]:
         match value:
             case ModuleType():
-                self._is_installed(value.__name__)
-                return [value.__name__]
+                if self._is_installed(value.__name__):
+                    return [value.__name__]
+                return [{name: own for name, own in vars(value).items() if not name.startswith("__")}]
             case type():
                 if self._is_installed(value.__module__):
                     return [value.__module__, value.__qualname__]
@@ -109,6 +112,8 @@ class _Reader:
         steps = list(_instructions(function.__code__))
         names = {step.argval for step in steps if step.opcode in dis.hasname}
         loaded = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        if loaded & ANY_NAME or "import_module" in names:
+            raise ValueError("The code may reach anything.")
         found = list(_untallied(function.__globals__, loaded, steps).values())
         for level, step in zip(steps, steps[2:], strict=False):
             if step.opname == "IMPORT_NAME":
@@ -116,12 +121,12 @@ class _Reader:
                 found.append(importlib.import_module(name, function.__globals__.get("__package__")))
         opened = []
         for value in found:  # it grows as modules are opened
-            yield value
-            if (
-                isinstance(value, ModuleType)
-                and value not in opened
-                and not self._is_installed(value.__name__)
-            ):
+            if not isinstance(value, ModuleType) or self._is_installed(value.__name__):
+                yield value
+            elif names & ANY_MEMBER or _is_passed_on(value, function, steps):
+                yield value  # all of it
+            elif value not in opened:
+                yield value.__name__
                 opened.append(value)
                 found += _untallied(vars(value), names, steps).values()
 
@@ -148,6 +153,16 @@ def _members(kind: type) -> dict[str, object]:
     return _untallied(vars(kind), vars(kind).keys() - CLASS_NOISE, steps)
 
 
+def _is_passed_on(module: ModuleType, function: FunctionType, steps: list[dis.Instruction]) -> bool:
+    """Return whether the function uses a module as a value, and not just names that are in it."""
+    return any(
+        step.opname == "LOAD_GLOBAL"
+        and function.__globals__.get(step.argval) is module
+        and then.opname not in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "COPY")
+        for step, then in pairwise(steps)
+    )
+
+
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
     yield from (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
     for constant in code.co_consts:
@@ -158,15 +173,16 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 def _untallied(
     values: Mapping[str, object], names: set[str], steps: list[dis.Instruction]
 ) -> dict[str, object]:
-    """Return the named values, but no list or count that the code adds to. Those change with each fit."""
-    tallies: set[tuple[str, type]] = set()
+    """Return the named values, but no list or count that the code only adds to, as each fit changes it."""
+    tallies, loads = Counter[tuple[str, type]](), Counter[str]()
     for step, then in pairwise(step for step in steps if step.opname != "SWAP"):
-        if step.opname in ("LOAD_GLOBAL", "LOAD_ATTR") and then.argval == "append":
-            tallies.add((step.argval, list))
+        if step.opname in ("LOAD_GLOBAL", "LOAD_ATTR"):
+            loads[step.argval] += 1
+            tallies[step.argval, list] += then.argval == "append"
         elif step.argrepr == "+=" and then.opname in ("STORE_GLOBAL", "STORE_ATTR"):
-            tallies.add((then.argval, int))
+            tallies[then.argval, int] += 1
     return {
         name: values[name]
         for name in sorted(names & values.keys())
-        if (name, type(values[name])) not in tallies
+        if not 0 < loads[name] <= tallies[name, type(values[name])]
     }

@@ -11,6 +11,7 @@ from typing import Any
 import cloudpickle
 import joblib
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 
 _ADDRESS = re.compile(" at 0x[0-9a-fA-F]+")
@@ -37,7 +38,8 @@ def fingerprint(value: Any) -> str:
     """Return a short text that is equal for equal values, in any process.
 
     A repr would not do, as it may be cut short or hold an address. What an estimator keeps through `clone`
-    besides its parameters, such as the fitted state of a FrozenEstimator, is added after a "+".
+    besides its parameters, such as the fitted state of a FrozenEstimator, is added after a "+". So is the
+    layout of an array.
     """
     if isinstance(value, np.generic):
         value = value.item()
@@ -70,6 +72,8 @@ def _spell(value: Any, above: tuple[object, ...], states: list[str]) -> str:
         parts = _parts(value)
         if hasattr(value, "get_params"):
             states += _kept_state(value, above)
+        elif hasattr(value, "__array__"):
+            states += _layout(value)
     return f"{type(value).__name__}({','.join(_spell(part, (*above, value), states) for part in parts)})"
 
 
@@ -85,6 +89,15 @@ def _kept_state(estimator: Any, above: tuple[object, ...]) -> list[str]:
         except Exception:  # plain pickle cannot write a lambda or a local class
             state.append(hashlib.sha256(cloudpickle.dumps(estimator)).hexdigest())
     return state
+
+
+def _layout(array: Any) -> list[str]:
+    """Return what an array's bytes leave out: its shape, and the labels of its rows and columns."""
+    found = [str(np.shape(array))] if np.ndim(array) > 1 else []
+    for labels in (getattr(array, "index", None), getattr(array, "columns", None)):
+        if isinstance(labels, list | pd.Index) and not pd.Index(labels).equals(pd.RangeIndex(len(labels))):
+            found.append(repr(list(labels)))
+    return found
 
 
 def _clones_itself(estimator: object) -> bool:

@@ -2,6 +2,8 @@
 
 import pickle
 
+import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from sklearn.ensemble import RandomForestRegressor
@@ -61,3 +63,13 @@ def test_a_request_for_weights_counts():
     with sklearn.config_context(enable_metadata_routing=True):
         asking, declining = (StandardScaler().set_fit_request(sample_weight=each) for each in (True, False))
     assert len({fingerprint(each) for each in (asking, declining, StandardScaler())}) == 3
+
+
+def test_the_labels_and_the_shape_of_an_array_count():
+    values = np.arange(4)
+    plain, *others = (
+        pd.Series(values), pd.Series(values, list("abcd")), pd.Series(values, list("dcba")),
+        pd.DataFrame({"a": values}), pd.DataFrame({"b": values}), values.reshape(2, 2), values.reshape(4, 1),
+    )  # fmt: skip
+    assert len(set(map(fingerprint, [plain, *others]))) == 7
+    assert matches(fingerprint(plain), fingerprint(others[0]))  # as an older journal has it

@@ -60,10 +60,9 @@ class DryRun:
         lines += [("Candidate", f"{name}: {count(n, 'trial')} a search") for name, n in self.trials.items()]
         lines.append(("Fits", f"{self.fits:,}, or fewer where a θ is proposed twice"))
         time = f"{'more than' if self.at_least else 'about'} {duration(self.seconds)} on this machine"
-        if self.time_budget:
-            time += (
-                f" for these fewest trials; the budget of {duration(self.time_budget)} decides how many more"
-            )
+        if budget := self.time_budget:
+            verdict = "decides how many more" if budget >= self.seconds else "is less than that"
+            time += f" for these fewest trials; the budget of {budget:,g} s {verdict}"
         lines += [("Time", time), *(("Assumed", assumption) for assumption in self.assumptions)]
         parts = [wording.columns(lines), wording.columns([("Column", "Role"), *self.columns.items()])]
         return "\n\n".join([*parts, *(f"Warning ({each.code}): {each.message}" for each in self.warnings)])

@@ -80,6 +80,9 @@ def show_studies(
         score = f"{wording.score_name(found, metric)} {estimate}"
         rows.append([names[run_id], choice, f"{score}   {wording.protocol_name(record.setup.protocol)}"])
     say(wording.columns(rows) + "\n")
+    costs = [own for record in records.values() if (own := record.setup.settings.get("costs"))]
+    if any(own != costs[0] for own in costs):
+        say("These studies have different costs, so their values of cost cannot be compared.")
     for pair in paired:
         is_by_folds = pair.method == "folds" and len(records[pair.a].summary.assessment.winners) > 1
         by_folds = " This test rests on the fold scores." if is_by_folds else ""

@@ -86,7 +86,7 @@ def project_files(origin: Origin) -> dict[str, str]:
     document = CommentedMap(
         name=study.name, data=data, metric=plan.metric.name, protocol=protocol, seed=plan.seed
     )
-    document.update(given)
+    document.update(given | {"protocol": protocol | given.get("protocol", {})})
     settings = study.settings
     if not (settings.is_quick and (settings.trials or settings.time_budget)):  # those shape its spaces
         document.setdefault("candidates", {name: _candidate(recipe) for name, recipe in plan.recipes.items()})

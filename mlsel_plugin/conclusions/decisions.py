@@ -16,7 +16,7 @@ THRESHOLDS = np.arange(101) / 100
 
 
 def measure_decisions(
-    setup: Setup, metrics: Sequence[Metric], held: HeldOut
+    setup: Setup, metrics: Sequence[Metric], held: HeldOut, is_tested: bool
 ) -> tuple[Calibration | None, ThresholdCurve | None]:
     """Measure the probabilities of two classes, in a study with costs, a threshold or a calibration."""
     is_asked = any(setup.settings.get(name) is not None for name in ("costs", "threshold", "calibrate"))
@@ -30,7 +30,9 @@ def measure_decisions(
     proba = [ranking(split.truth, split.responses, ("proba",)).astype(float) for split in held.splits]
     is_positive = (truth.y == truth.positive).astype(float)
     slope, intercept = slope_and_intercept(np.concatenate(proba), is_positive, truth.row_weights, held.units)
-    calibration = Calibration(slope=slope, intercept=intercept)
+    calibration: Calibration | None = Calibration(slope=slope, intercept=intercept)
+    if setup.settings.get("calibrate") and not is_tested:  # it was fitted to these very rows
+        calibration = None
     counted = [metric for metric in metrics if has_counted_form(metric)]
     if not counted or (metric := label_metric(counted)) is None:
         return calibration, None

@@ -157,6 +157,8 @@ def _troubled_fits(searches: Searches) -> Iterator[Finding]:
     ]
     if errors := Counter(f"{each['candidate']}: {each['error']}" for each in failed):
         listed = " ".join(f"[{times} x {shorten(error, 200)}]" for error, times in errors.most_common(3))
+        if len(errors) > 3 and searches.record.summary.format > 1:  # format 1 stored the message without it
+            listed += f" The table of fits has {count(len(errors) - 3, 'other error')}."
         yield Finding(
             "failed_fits", f"{count(errors.total(), 'fit')} failed, and such a θ cannot win. {listed}"
         )

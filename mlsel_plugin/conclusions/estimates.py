@@ -7,6 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
+from mlsel_plugin.metrics.costs import highest_cost
 from mlsel_plugin.record.answer import Estimate
 from mlsel_plugin.record.summary import MetricNote
 from mlsel_plugin.record.sums import MetricSums
@@ -41,7 +42,7 @@ class Assessor:
         return Estimate(
             value=value if math.isfinite(value) else None,
             low=low,
-            high=high,
+            high=high and min(high, highest_cost(self.metric.source)),
             optimistic=optimistic,
             approximate=self.approximate and math.isfinite(value),
             method=self.sums.method,

@@ -116,7 +116,7 @@ def _measure(record: RawRecord, metrics: Sequence[Metric], models: dict[str, Hel
     if not held.splits:
         return Sums(metrics=by_metric)
     is_r2 = metrics[0].scale == "r2" and held.truth.y.ndim == 1
-    calibration, threshold_curve = measure_decisions(record.setup, metrics, held)
+    calibration, threshold_curve = measure_decisions(record.setup, metrics, held, bool(record.folding.outer))
     return Sums(
         metrics=by_metric,
         calibration=calibration,

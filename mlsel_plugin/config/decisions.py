@@ -3,6 +3,7 @@
 from sklearn.base import BaseEstimator
 
 from mlsel_plugin.errors import MlselError, at
+from mlsel_plugin.metrics.costs import COST
 from mlsel_plugin.metrics.responses import gives
 from mlsel_plugin.metrics.thresholds import label_metric
 from mlsel_plugin.plan.plan import Plan, last_step
@@ -15,9 +16,11 @@ def check_decisions(plan: Plan) -> None:
     with at("calibrate" if plan.threshold is None else "threshold"):
         if plan.data.classes is None:
             raise MlselError("It is for classification with one target. Remove it.")
-        if plan.threshold is not None and not plan.data.is_binary:
+        is_for_cost = plan.threshold == "tune" and getattr(label_metric(plan.metrics), "name", "") == COST
+        if plan.threshold is not None and not plan.data.is_binary and not (plan.costs and is_for_cost):
             raise MlselError(
-                f"It parts two classes, and this target has {len(plan.data.classes)}. Remove it."
+                f"It parts two classes, and this target has {len(plan.data.classes)}. Remove it. Or set it "
+                'to "tune" and choose by costs: each row then gets the class of least expected cost.'
             )
         if plan.threshold == "tune" and label_metric(plan.metrics) is None:
             raise MlselError(
@@ -41,6 +44,8 @@ def check_can_decide(plan: Plan, model: BaseEstimator) -> None:
             f"{kind} gives neither probabilities nor scores, which a threshold or a calibration needs. Use "
             "another model."
         )
+    if not plan.data.is_binary and not plan.calibrate:
+        raise MlselError(f"{kind} gives no probabilities, which an expected cost needs. Set calibrate.")
     if plan.threshold not in (None, "tune") and not plan.calibrate:
         raise MlselError(
             f"{kind} gives no probabilities to compare with the threshold. Set calibrate, or set "

@@ -33,14 +33,17 @@ def _quick(data: Dataset) -> dict[str, Candidate]:
 
 
 def _quick_linear(data: Dataset) -> Portfolio:
+    # These models weigh their penalty against the sum of the weights, whose unit is the user's.
+    unit = 1.0 if data.weights is None else 10.0 ** round(math.log10(data.weights.mean()))
     if data.task == "regression":
         model, order = linear_model.Ridge(), "-alpha"
         strengths = [1.0, 10.0, 100.0, 0.1, 30.0, 3.0, 300.0, 1000.0, 0.001]
     else:
         model, order = linear_model.LogisticRegression(max_iter=1000), "C"
-        strengths = [0.1, 1.0, 0.01, 10.0, 0.03, 0.3, 3.0, 0.001, 100.0]
+        unit, strengths = 1 / unit, [0.1, 1.0, 0.01, 10.0, 0.03, 0.3, 3.0, 0.001, 100.0]
     name = order.removeprefix("-")
-    wider = {name: FloatDistribution(1e-4, 1e4, log=True)}
+    wider = {name: FloatDistribution(1e-4 * unit, 1e4 * unit, log=True)}
+    strengths = [float(f"{each * unit:.1g}") for each in strengths]
     return Portfolio(model, {name: strengths}, complexity=[order], preprocess="auto", wider=wider)
 
 

@@ -37,7 +37,8 @@ def wrapped_candidates(plan: Plan) -> Iterator[Finding]:
 def _parts(recipe: Recipe) -> Iterator[tuple[str, BaseEstimator]]:
     """Yield each estimator in a candidate, with the path of its parameters, for a few θ."""
     for values in recipe.space.examples():
-        model = clone(recipe.model).set_params(**clone(values, safe=False))
+        model = clone(recipe.model)
+        model.set_params(**clone(values, safe=False))
         parts = {"": model} | model.get_params()
         yield from ((path, part) for path, part in parts.items() if isinstance(part, BaseEstimator))
 

@@ -83,10 +83,11 @@ def _all_columns(data: Dataset, features: pd.DataFrame, unused: pd.DataFrame | N
 def _undeclared_time(
     data: Dataset, columns: list[pd.Series], splits: Sequence[tuple[Rows, Rows]]
 ) -> Iterator[Finding]:
-    index = pd.Series(data.frame.index[:MOST_ROWS].to_flat_index())
+    index = data.frame.index[:MOST_ROWS]
+    levels = [pd.Series(index.get_level_values(level)) for level in range(index.nlevels)]
     ids = [] if data.ids is None else [pd.Series(data.ids[:MOST_ROWS], name=data.names["id"])]
-    if (column := ignored_order([*columns, *ids, index], splits)) is not None:
-        source = "its index" if column is index else f'"{column.name}"'
+    if (column := ignored_order([*columns, *ids, *levels], splits)) is not None:
+        source = "its index" if any(column is level for level in levels) else f'"{column.name}"'
         yield Finding(
             "undeclared_time",
             f"The table is in time order by {source}, but the splits train on later rows than they test. If "

@@ -11,7 +11,7 @@ from mlsel_plugin.data.groups import name_words
 
 # A column of numbers is a time if its whole name is one of these. "years_employed" is none.
 TIME_NAMES = {"date", "datetime", "timestamp", "time", "year", "quarter", "month", "week", "day", "period"}
-FEWEST_TIMES = 5
+FEWEST_TIMES, FEWEST_STEPS = 5, 20
 FIRST_CELLS = 20
 
 
@@ -28,14 +28,19 @@ def ignored_order(columns: Iterable[pd.Series], splits: Sequence[tuple[Rows, Row
 
 
 def _ranks_if_sorted(column: pd.Series) -> Rows | None:
-    """Return the rank of each row's time, or None unless these are times that only rise or only fall."""
+    """Return the rank of each row's time, or None unless these are times that rise or fall.
+
+    Dates may also start again now and then, as in a table that is sorted by shop and then by day.
+    """
     if (times := _times(column)) is None or times.count() < 0.9 * len(times):
         return None
-    times = times.ffill().bfill()
-    if not (times.is_monotonic_increasing or times.is_monotonic_decreasing):
+    ranks: Rows = pd.factorize(times.ffill().bfill(), sort=True)[0]
+    if np.ptp(ranks) + 1 < FEWEST_TIMES:
         return None
-    ranks: Rows = pd.factorize(times, sort=True)[0]
-    return ranks if np.ptp(ranks) + 1 >= FEWEST_TIMES else None
+    steps = np.diff(ranks)
+    against = min((steps > 0).sum(), (steps < 0).sum())
+    may_restart = column.dtype.kind not in "iuf" and np.count_nonzero(steps) >= FEWEST_STEPS
+    return ranks if against <= (np.count_nonzero(steps) // FEWEST_TIMES if may_restart else 0) else None
 
 
 def _times(column: pd.Series) -> pd.Series | None:

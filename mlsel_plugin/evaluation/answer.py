@@ -21,6 +21,7 @@ class ModelScore(Score):
 
     model: str
     study: str | None
+    about: str | None = None  # its study's name, and the selected candidate
     version: str | None  # as models:/NAME/VERSION, if the model was found in the registry
     metrics: dict[str, Score]
     matched_rows: int | None  # the new rows that equal a row of its study; None if that is unknown

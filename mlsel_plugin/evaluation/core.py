@@ -51,6 +51,7 @@ def judge(models: Sequence[Model], lead: Model, given: GivenRows, request: Reque
             **dict(scores[main.name]),
             model=model.name,
             study=model.study,
+            about=model.about,
             version=model.version,
             metrics=scores,
             matched_rows=overlap.rows if overlap else None,

@@ -37,6 +37,13 @@ class Model:
     study: str | None = None
     version: str | None = None
 
+    @property
+    def about(self) -> str | None:
+        """Its candidate and its study, by their names."""
+        if self.summary is None:
+            return None
+        return f'{self.summary.conclusions.selected.candidate} of the study "{self.summary.name}"'
+
     @cached_property
     def task(self) -> str:
         """Either "classification" or "regression"."""

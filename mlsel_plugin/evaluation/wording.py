@@ -58,7 +58,10 @@ def outcome(promotion: Promotion) -> str:
 def as_text(answer: Answer) -> str:
     """Return the answer as the terminal shows it."""
     parts = [
-        f"{heading(answer)}\n{columns(table(answer))}",
+        "\n".join([heading(answer), columns(table(answer))]),
+        "\n".join(
+            f"{own.model} is {own.about}." for own in answer.estimates if own.about and not own.version
+        ),
         "\n".join(verdicts(answer)),
         "\n".join(f"Warning ({warning.code}): {warning.message}" for warning in answer.warnings),
         f"{outcome(answer.promotion)} {answer.promotion.reason}" if answer.promotion else "",

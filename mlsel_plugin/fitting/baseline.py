@@ -1,11 +1,11 @@
-"""The model that ignores the features."""
+"""The model that ignores the features, and the terms on which the user's own baseline competes."""
 
 from typing import Any
 
 import numpy as np
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
-from mlsel_plugin.metrics.responses import Responses, Truth
+from mlsel_plugin.metrics.responses import Responses, Truth, gives
 from mlsel_plugin.metrics.thresholds import label_metric
 from mlsel_plugin.plan.plan import Plan
 
@@ -27,6 +27,17 @@ def baseline_of(plan: Plan) -> Any:
     if data.classes is None:
         return DummyClassifier()
     return _Constant(constant=[_best_constant(plan)])
+
+
+def baseline_decides(plan: Plan) -> bool:
+    """Return whether the user's baseline gets the study's calibration and threshold. Labels get neither."""
+    if not (plan.decides and plan.baseline):
+        return False
+    model, data = plan.baseline.model, plan.data
+    takes_scores = plan.baseline.column is None and (
+        plan.calibrate is not None or (plan.threshold == "tune" and data.is_binary)
+    )
+    return gives(model, "proba", data.classes) or (takes_scores and gives(model, "score", data.classes))
 
 
 def _best_constant(plan: Plan) -> object:

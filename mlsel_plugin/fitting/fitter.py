@@ -162,6 +162,13 @@ class Fitter:
     def _undecided(self, job: Job, scored: _Scored, part: str) -> dict[str, Array]:
         """Return the responses from which the trial learns its decision, and with which it is then scored."""
         kinds = [kind for kind in ("proba", "score") if scored.responses.has(kind)]
+        if _lacks_a_class(scored.model, scored.truth):
+            kinds = [kind for kind in kinds if kind != "score"]
+            if not kinds:
+                raise ValueError(
+                    "The training rows lack a class, so the model has no score for it. Use a model that "
+                    "gives probabilities, or merge that class with another."
+                )
         found = {f"{part} {kind}": scored.responses[kind] for kind in kinds}
         if part == "train" and self.recipes[job.candidate].early_stopping:  # it was fitted on fewer rows
             chain = self.stager.chain(job.candidate, self.recipes[job.candidate], job.theta)
@@ -201,6 +208,11 @@ class Fitter:
         units = np.arange(len(rows)) if groups is None else groups[rows]
         samples = bootstrap_samples(units, self.plan.seed, FEW_RESAMPLES)
         return np.array([held.score_or_nan(metric, sample) for sample in samples])
+
+
+def _lacks_a_class(model: Any, truth: Truth) -> bool:
+    assert truth.classes is not None
+    return len(getattr(model, "classes_", truth.classes)) < len(truth.classes)
 
 
 def _all_responses(responses: Responses) -> dict[str, Array]:

@@ -6,10 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from mlsel_plugin.errors import MlselError, one_line
+from mlsel_plugin.fitting.baseline import baseline_decides
 from mlsel_plugin.fitting.conditions import Conditions
 from mlsel_plugin.fitting.fitter import Fitter
+from mlsel_plugin.metrics.costs import COST
 from mlsel_plugin.plan.jobs import Job, Outcome
 from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.search.deciding import learn
 from mlsel_plugin.search.engine import Serial
 from mlsel_plugin.search.procedure import gather_evidence, mean_score
 from mlsel_plugin.search.samplers import quiet_optuna
@@ -26,7 +29,19 @@ class Worker:
         self.conditions = conditions or Conditions(plan.threads, plan.sklearn_config)
 
     def run(self, job: Job) -> Outcome:
-        return self._permutation(job.trial) if job.kind == "permutation" else self.fitter.run(job)
+        if job.kind == "permutation":
+            return self._permutation(job.trial)
+        if job.kind == "baseline" and baseline_decides(self.plan):
+            return self._decided_baseline(job)
+        return self.fitter.run(job)
+
+    def _decided_baseline(self, job: Job) -> Outcome:
+        """The user's baseline with a calibration and a threshold of its own, learned as a candidate's are."""
+        jobs = [replace(job, kind="fit", split=k) for k in range(len(self.plan.folding.inner[job.fold]))]
+        fits = [(each, self.fitter.run(each)) for each in jobs]
+        if not (sound := [(each, fit) for each, fit in fits if not fit.error]):
+            return fits[0][1]
+        return self.fitter.run(replace(job, decision=learn(self.plan, sound)))
 
     def _permutation(self, number: int) -> Outcome:
         """The whole procedure's estimate on shuffled targets."""
@@ -42,7 +57,7 @@ class Worker:
                 plan,
                 data=data,
                 folding=folding,
-                metrics=[plan.metric],
+                metrics=[plan.metric, *(each for each in plan.metrics[1:] if each.name == COST)],
                 oracle=False,
                 importance=False,
                 baseline=None,

@@ -18,9 +18,11 @@ from mlsel_plugin.layout.runs import RESULT_TAG, key_of
 from mlsel_plugin.record.answer import Conclusions
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.report import wording
+from mlsel_plugin.report.names import Names
 from mlsel_plugin.text import count
 
 MOST_WARNINGS = 10
+KEPT_OF_NAME = 12  # MLflow's table cannot wrap a long name
 RUNNING, STOPPED = "**Running.**", "**Stopped.**"
 IF_KILLED = "If that time stands still, the study was killed."
 
@@ -33,8 +35,11 @@ def describe(record: Record, links: Links, has_report: bool, to_deliver: str | N
     found, place, answer = record.conclusions, links.place, wording.answer(record.summary)
     report = link(place.experiment, place.study, "/artifacts/report.html") if has_report else None
     codes = ", ".join(dict.fromkeys(warning.code for warning in found.warnings))
-    # MLflow shows only the first few lines until it is asked for more.
-    first = [labelled([*answer[:2], *([("Warnings", codes)] if codes else [])])]
+    # Until it is asked for more, MLflow shows four lines, and only the first two take a click.
+    first = [
+        anchors({"Report": report} | _tables(links)),
+        labelled([*answer[:2], *([("Warnings", codes)] if codes else [])]),
+    ]
     if to_deliver:
         first.append(f"**No model** The last fit failed. To repeat it: `{to_deliver}`")
     warnings = [
@@ -44,7 +49,7 @@ def describe(record: Record, links: Links, has_report: bool, to_deliver: str | N
     if len(found.warnings) > MOST_WARNINGS:
         warnings.append(f"- `mlsel show` prints all {len(found.warnings):,} warnings.")
     return paragraphs(
-        "  \n".join([*first, anchors({"Report": report} | _tables(links))]),
+        "  \n".join(first),
         labelled(answer[2:]),
         wording.meaning(record.summary),
         "\n".join(warnings),
@@ -57,9 +62,9 @@ def running(links: Links, done: int, total: int, to_resume: str) -> dict[str, st
     """Return the tags of a study that is running."""
     progress = f"{done:,} of {count(total, 'fit')}"
     lines = [
+        anchors(_tables(links)),
         f"{RUNNING} {progress} at {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC. {IF_KILLED}",
         f"To resume it, run this where it was started: `{to_resume}`",
-        anchors(_tables(links)),
     ]
     return {RESULT_TAG: f"running: {progress}", DESCRIPTION: "  \n".join(lines)}
 
@@ -67,7 +72,7 @@ def running(links: Links, done: int, total: int, to_resume: str) -> dict[str, st
 def stopped(tags: dict[str, str]) -> dict[str, str]:
     """Return what to change in the tags of a running study, once it is stopped."""
     changes = {RESULT_TAG: re.sub("^running", "stopped", tags.get(RESULT_TAG, "running"))}
-    if tags.get(DESCRIPTION, "").startswith(RUNNING):
+    if RUNNING in tags.get(DESCRIPTION, ""):
         changes[DESCRIPTION] = tags[DESCRIPTION].replace(RUNNING, STOPPED).replace(f" {IF_KILLED}", "")
     return changes
 
@@ -86,11 +91,13 @@ def _tables(links: Links) -> dict[str, str | None]:
 def _candidates(found: Conclusions, links: Links) -> str:
     header, *rows = wording.candidate_table(found)
     has_trials, cells = "trial" in links.levels, []
+    names = Names(found.candidates, kept=KEPT_OF_NAME)
     for name, (_, *numbers, theta) in zip(found.candidates, rows, strict=True):
-        own = [anchor(name, links.to_run("candidate", key_of(name)))]
+        own = [anchor(names.label(name), links.to_run("candidate", key_of(name)))]
         own += [markdown_text(number).replace(" ", "\xa0") for number in numbers]
         own.append(markdown_text(theta, 200))
         if has_trials:
-            own.append(anchors({"chart": links.to_chart(name), "runs": links.to(links.charted(name))}))
+            chart = links.to_chart(name) if found.candidates[name].params is not None else None
+            own.append(anchors({"chart": chart, "runs": links.to(links.charted(name))}))
         cells.append(own)
     return table([*map(markdown_text, header), *(["Trials"] if has_trials else [])], cells)

@@ -11,7 +11,8 @@ DESCRIPTION = "mlflow.note.content"
 CUT = "\n\n*The rest does not fit here. It is in the tables linked above, and in the study's artifacts.*"
 _MARKUP = re.compile(r"[\\`*\[\]<>|&#~!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
 _RIGHT_TO_LEFT = "\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff"
-_PHRASE = re.compile(rf"[{_RIGHT_TO_LEFT}](?:[ _\u200c\u200d-]*(?:[{_RIGHT_TO_LEFT}]|\d+(?:\.\d+)?))*")
+_WORDS = rf"[{_RIGHT_TO_LEFT}](?:[ _\u200c\u200d-]*(?:[{_RIGHT_TO_LEFT}]|\d+(?:\.\d+)?))*"
+_PHRASE = re.compile(rf"{_WORDS}(?: ?\({_WORDS}\)(?:[ _-]*{_WORDS})?)*")
 
 
 def markdown_text(text: str, length: int = 400) -> str:

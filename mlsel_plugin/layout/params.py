@@ -40,6 +40,11 @@ def study_params(study: Study, setup: Setup) -> dict[str, str]:
         code = setup.contents and setup.contents.candidates[name].code
         own = _candidate(note, plan.recipes[name]) | ({"code": code.digest[:SHORT_DIGEST]} if code else {})
         params |= clean_params(own, _prefix(name))
+    if setup.baseline and plan.baseline:
+        own = {"name": setup.baseline.name, "digest": setup.baseline.fingerprint[:SHORT_DIGEST]}
+        if plan.baseline.column is None:
+            own["model"] = label(plan.baseline.model)
+        params |= clean_params(own, "mlsel.baseline.")
     return params if study.settings.time_budget else params | trials_params(setup)
 
 

@@ -40,7 +40,7 @@ def views_of(links: Links, name: str, record: Record | None = None) -> Iterator[
         "candidate": [*estimate, *chosen, "metrics.`wins`", "tags.`mlsel.selected`", *theta],
         "fold": [*scores, *chosen, *theta],
         "trial": [*where, *_columns("metrics", val, train), *theta, "tags.`mlsel.status`"],
-        "fit": [*where, *scores, *theta, "tags.`mlsel.key`"],
+        "fit": ["tags.`mlsel.key`", *scores, *theta, *where],
     }
     for level in links.levels:
         yield _view(f"{title} {level}s", links.level(level), columns[level])

@@ -54,6 +54,17 @@ def cost_metric(source: str) -> Metric:
     return Metric(COST, False, "loss", "classification", by_row=_RowCosts(costs), worst=worst)
 
 
+def highest_cost(source: str | None) -> float:
+    """Return the most that a row can cost under the metric with this source. Any other has no such limit."""
+    return cost_metric(source).worst if source and source.startswith(f"{COST} {{") else math.inf
+
+
+def cost_matrix(costs: Costs, classes: Array) -> list[list[float]]:
+    """Return the costs by the positions of the true and the predicted class. An unknown one is NaN."""
+    names = [class_name(label) for label in classes.tolist()]
+    return [[costs.get(true, {}).get(predicted, math.nan) for predicted in names] for true in names]
+
+
 def class_name(label: object) -> str:
     """Return one text for a class, whether a file gave it as 1 or as 1.0."""
     return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
@@ -65,9 +76,7 @@ class _RowCosts:
 
     def __call__(self, truth: Truth, responses: Responses) -> Floats:
         assert truth.classes is not None
-        names = [class_name(label) for label in truth.classes.tolist()]
-        # New rows may have a class whose cost is unknown.
-        matrix = np.array([[self.costs.get(a, {}).get(b, math.nan) for b in names] for a in names])
+        matrix = np.array(cost_matrix(self.costs, truth.classes))  # new rows may have an unknown class
         costs: Floats = matrix[truth.column_of(truth.y), truth.column_of(responses["prediction"])]
         return costs
 

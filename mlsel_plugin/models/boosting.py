@@ -75,6 +75,7 @@ class Boosting(BaseEstimator):
         coarse = kind(**shared, max_features=0.7, max_bins=63)
         slow = kind(**shared | {"learning_rate": self.learning_rate / 2}, max_features=0.3)
         self.boosters_ = [coarse.fit(X, y, weights), slow.fit(self._with_trend(X), y, weights)]
+        self.n_iter_ = self.max_iter
         return self
 
     def _with_trend(self, X: Floats) -> Floats:

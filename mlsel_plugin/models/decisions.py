@@ -27,6 +27,8 @@ class Decision:
     """The x and the y of each isotonic curve."""
     threshold: float | None = None
     """From this value on, a row is positive."""
+    costs: list[list[float]] | None = None
+    """With more than two classes, by true and predicted class. A row gets that of least expected cost."""
 
     @property
     def calibrates(self) -> bool:
@@ -58,6 +60,9 @@ class Decision:
 
     def choices(self, values: np.ndarray, positive: int | None) -> np.ndarray:
         """Return the position of the class that each row is given."""
+        if self.costs:
+            proba = self.proba(values, positive) if self.calibrates else values.astype(float)
+            return np.asarray((proba @ np.array(self.costs)).argmin(axis=1))
         if self.threshold is None or positive is None:
             return np.asarray(self.proba(values, positive).argmax(axis=1))
         return np.where(self.compared(values, positive) >= self.threshold, positive, 1 - positive)

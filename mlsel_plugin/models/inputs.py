@@ -139,6 +139,11 @@ class InputDescription:
         return positions
 
     def _check_width(self, width: int) -> None:
+        if width == self.width == self.study_width and self.positions != tuple(range(width)):
+            raise ValueError(
+                "The model has its study's columns in another order, so rows without names could be in "
+                "either. Give them as a DataFrame with names."
+            )
         if self.width not in (None, width) and width != self.study_width:
             raise ValueError(
                 f"The model was fitted on {self.width} columns, and these rows have {width} without names "

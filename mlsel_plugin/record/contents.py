@@ -12,7 +12,7 @@ from mlsel_plugin.plan.plan import Plan, Recipe
 from mlsel_plugin.record.summary import CandidateContent, Contents
 
 # The other fields of a recipe say how a θ is fitted.
-SEARCH_FIELDS = ("space", "sampler", "trials", "most_trials", "complexity", "first")
+SEARCH_FIELDS = ("space", "sampler", "trials", "most_trials", "complexity", "first", "is_default")
 
 
 def contents_of(plan: Plan) -> Contents:

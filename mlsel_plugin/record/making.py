@@ -46,6 +46,7 @@ def _assessment(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> Assessm
     data, splits = plan.data, plan.folding.assessed_splits
     rows = np.concatenate([split.held for split in splits])
     model, theta = plan.recipes[evidence.delivered].model, _chosen_trial(plan, evidence).theta.plain
+    decision = _chosen_trial(plan, evidence).decision
     error = next((outcome.error for outcome in evidence.baseline if outcome.error), None)
     return Assessment(
         winners=evidence.winners,
@@ -58,5 +59,6 @@ def _assessment(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> Assessm
         baseline_error=discreet(error, may_quote_rows) if error and plan.baseline else None,
         permutations=[outcome.held.get(plan.metric.name) for outcome in evidence.permutations],
         groups=[held_group(data, split) if may_quote_rows else None for split in splits],
+        thresholds_scores=decision is not None and decision.source == "score" and not decision.calibrates,
         at_bound=[name for name, value in theta.items() if is_bound(model, name, value)],
     )

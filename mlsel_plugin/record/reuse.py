@@ -66,6 +66,9 @@ class EarlierFits:
             self._thetas[job.theta.key],
             self._rows_now(job.fold, split),
         )
+        if job.again:  # it was taken, but lacks the predictions or the model
+            self.taken.discard((name, theta, rows[0]))
+            return None
         fits = self._fits.get((name, "refit" if job.kind == "refit" else "inner", theta, rows), [])
         for fit in sorted(fits, key=lambda fit: fit["fold"] != str(job.fold)):
             if outcome := self._outcome(job, fit):

@@ -137,6 +137,8 @@ class Assessment(Part):
     """For each split that holds out a single group, its label."""
     at_bound: list[str]
     """The delivered θ's parameters that are at a limit of the model itself."""
+    thresholds_scores: bool = False
+    """Whether the delivered threshold is compared with a model's raw scores, and not with probabilities."""
     baseline_error: str | None = None
     """Why the user's own baseline has no scores."""
 

@@ -76,7 +76,9 @@ def _having(rows: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
 
 
 def _coverage(known: pd.DataFrame, rows: pd.DataFrame) -> str:
-    return "" if len(known) == len(rows) else f"Only {len(known):,} of {len(rows):,} predictions have one."
+    if len(known) == len(rows):
+        return ""
+    return f"It shows {len(known):,} of {len(rows):,} predictions: other folds' winners give no such values."
 
 
 def _unit_square() -> Axes:

@@ -18,7 +18,8 @@ def threshold_chart(summary: Summary) -> Chart | None:
     axes.plot(curve.thresholds, curve.values, color=VALIDATION)
     axes.set_xlim(-0.02, 1.02)
     key = [("━", VALIDATION, f"held-out {metric}")]
-    if (threshold := found.selected.threshold) is not None:
+    threshold = found.selected.threshold
+    if threshold is not None and not summary.assessment.thresholds_scores:
         axes.axvline(min(max(threshold, 0), 1), color=TEST, linewidth=1.2)
         key.append(("│", TEST, "the delivered threshold"))
     if found.baseline and found.baseline.estimate.value is not None and curve.metric == found.metric:
@@ -45,11 +46,13 @@ def decision_methods(summary: Summary) -> Iterator[str]:
         yield f"The cost was {wording.listed(charged)}."
     if kind := settings.get("calibrate"):
         yield f"Probabilities were calibrated by {CALIBRATIONS[kind]}, fitted to {pooled}."
-    if settings.get("threshold") == "tune":
+    if wording.decides_by_cost(summary.setup):
+        yield "Each row was given the class of least expected cost."
+    elif settings.get("threshold") == "tune":
         yield f"The threshold for calling a row {positive} was tuned on {pooled}."
     elif settings.get("threshold") is not None:
         yield f"A row was called {positive} at a probability of {settings['threshold']:g} or more."
     if found.calibration and (parts := wording.coefficients(found.calibration)):
         yield f"The held-out probabilities had a calibration {' and '.join(parts)}."
-    if settings.get("threshold") == "tune" and (value := found.selected.threshold) is not None:
-        yield f"With the delivered threshold, {wording.threshold_rule(value, positive)}."
+    if settings.get("threshold") == "tune" and found.selected.threshold is not None:
+        yield f"With the delivered threshold, {wording.threshold_rule(summary)}."

@@ -9,6 +9,7 @@ import numpy as np
 from mlsel_plugin.data.dataset import Rows
 from mlsel_plugin.record.answer import CandidateResult
 from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.summary import CandidateNote
 from mlsel_plugin.report import wording
 from mlsel_plugin.report.drawing import spaced
 from mlsel_plugin.splitting.splits import Split
@@ -17,12 +18,14 @@ from mlsel_plugin.text import count
 MOST_FOLDS, MOST_CANDIDATES, MOST_STRIPS, STRIP_ROWS = 20, 8, 10, 160
 
 
-def commonest(own: CandidateResult) -> list[str]:
+def commonest(own: CandidateResult, note: CandidateNote) -> list[str]:
     """Say, of each parameter whose chosen value recurs, which value the folds chose most often."""
     times = Counter(wording.theta(dict([item])) for fold in own.folds for item in (fold.params or {}).items())
     best: dict[str, str] = {}
+    lists = note.space[0].items() if isinstance(note.space, list) and len(note.space) == 1 else ()
+    fixed = {name for name, values in lists if len(values) == 1}
     for choice, folds in times.most_common():
-        if folds > 1:
+        if folds > 1 and choice.partition("=")[0] not in fixed:
             best.setdefault(
                 choice.partition("=")[0], f"{choice} in {wording.percent(folds / len(own.folds))}"
             )
@@ -44,7 +47,7 @@ def design(record: Record) -> list[str]:
         parts.append(f"{count(data.groups, 'whole group')}{wording.by_column(data, 'groups')}")
     if "time" in data.roles:
         parts.append(f"in time order{wording.by_column(data, 'time')}")
-    return parts
+    return parts + wording.time_limits(protocol)
 
 
 @dataclass(frozen=True)

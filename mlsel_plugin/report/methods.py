@@ -150,6 +150,8 @@ def _candidates(summary: Summary) -> Iterator[str]:
 def _search(note: CandidateNote, trials: list[int]) -> str:
     if not wording.is_tuned(note):
         return "not tuned"
+    if part := wording.part_of_grid(note, max(trials)):
+        return part
     return f"{_span(trials, 'trial')} by {SAMPLERS.get(note.sampler, note.sampler)}"
 
 
@@ -252,12 +254,11 @@ def _checks(summary: Summary) -> Iterator[str]:
         score = number(found.baseline.estimate.value)
         yield f"A baseline that {wording.baseline_kind(summary)} scored {score}."
     if found.subgroups:
-        yield (
-            f"Held-out rows were also scored in the subgroups of {wording.quoted(found.subgroups)}. "
-            "Each subgroup that was large enough was tested against the others, with Holm's correction."
-        )
+        yield f"Held-out rows were also scored in the subgroups of {wording.quoted(found.subgroups)}."
+    if any(each.p_holm is not None for own in found.subgroups.values() for each in own):
+        yield "Each subgroup that was large enough was tested against the others, with Holm's correction."
     if found.importance:
-        yield "Each column's importance is the loss in test score when it is permuted. It chose nothing."
+        yield "Each column's importance is the loss in test score when it is permuted. No choice used it."
     if found.oracle:
         yield "After the choice, each completed trial was also scored on the test rows, as a diagnostic."
     if permutation := found.permutation:

@@ -10,8 +10,8 @@ from markupsafe import Markup, escape
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.text import printable, shorten
 
-LONGEST_NAME, LONGEST_TEXT = 120, 2000
-KEPT = 30  # characters of a longer name: at its start, at its end, and where it first differs from the others
+KEPT = 30  # characters of a long name: at its start, at its end, and where it first differs from the others
+LONGEST_NAME, LONGEST_TEXT = 4 * KEPT, 2000
 
 _RTL = "\u0590-\u08ff\u200f\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff"
 _RTL_LETTER = re.compile(f"[{_RTL}]")
@@ -23,8 +23,8 @@ _UNSEEN_SPACE = re.compile(r"^\s|\s$|\s(?=\s)|[\t\n]")
 class Names:
     """Writes the names of one page as HTML, alone or inside a sentence."""
 
-    def __init__(self, names: Iterable[object] = ()) -> None:
-        self.labels = _labels({str(name) for name in names})
+    def __init__(self, names: Iterable[object] = (), kept: int = KEPT) -> None:
+        self.labels = _labels({str(name) for name in names}, kept)
         special = [name for name in self.labels if len(name) > LONGEST_NAME or is_right_to_left(name)]
         known = [rf"(?<!\w){re.escape(name)}(?!\w)" for name in sorted(special, key=len, reverse=True)]
         self.pattern = re.compile(f"({'|'.join([_RTL_QUOTE, *known, _RTL_WORDS])})")
@@ -78,12 +78,12 @@ def width(text: str) -> int:
     return sum(2 if east_asian_width(letter) in "WF" else 1 for letter in text)
 
 
-def _labels(names: set[str]) -> dict[str, str]:
+def _labels(names: set[str], kept: int) -> dict[str, str]:
     """Return a label for each name. Those that would still look the same are numbered."""
     ordered, labels, seen = sorted(names), {}, Counter[str]()
     for place, name in enumerate(ordered):
         neighbours = ordered[max(place - 1, 0) : place] + ordered[place + 1 : place + 2]
-        label = _label(name, neighbours)
+        label = _label(name, neighbours, kept)
         seen[label] += 1
         labels[name] = label if seen[label] == 1 else f"{label} ({seen[label]})"
     return labels
@@ -93,10 +93,10 @@ def _shared_start(a: str, b: str) -> int:
     return next((k for k, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
-def _label(name: str, neighbours: Iterable[str] = ()) -> str:
-    if len(name) > LONGEST_NAME:
+def _label(name: str, neighbours: Iterable[str] = (), kept: int = KEPT) -> str:
+    if len(name) > 4 * kept:
         shared = max((_shared_start(name, other) for other in neighbours), default=0)
-        start = min(max(KEPT, shared - KEPT // 2), len(name) - 2 * KEPT)
-        before, after = "…" if start > KEPT else "", "…" if start < len(name) - 2 * KEPT else ""
-        name = f"{name[:KEPT]}{before}{name[start : start + KEPT]}{after}{name[-KEPT:]}"
+        start = min(max(kept, shared - kept // 2), len(name) - 2 * kept)
+        before, after = "…" if start > kept else "", "…" if start < len(name) - 2 * kept else ""
+        name = f"{name[:kept]}{before}{name[start : start + kept]}{after}{name[-kept:]}"
     return _UNSEEN_SPACE.sub("␣", printable(name)) or '""'

@@ -68,6 +68,8 @@ def _candidates(summary: Summary) -> Table:
         shown = (
             f"{name} ({status})" if status in ("selected", "failed") and len(found.candidates) > 1 else name
         )
+        if is_candidate and name in ("Whole procedure", "Baseline"):
+            shown += " (a candidate)"
         lines.append([shown, *map(_estimate, scores.values())])
     frame = pd.DataFrame(values)
     frame = frame.astype(dict.fromkeys(frame.columns[1:-3], float))
@@ -84,14 +86,14 @@ def _status(found: Conclusions, name: str) -> str:
 
 def _candidates_caption(summary: Summary) -> str:
     found = summary.conclusions
-    parts = [f"Scores with 95% intervals. {_design(summary)}"]
+    parts = [f"Scores with 95% intervals. {_design(summary)}", wording.interval_sources(summary)]
     if len(found.candidates) > 1:
         parts.append("The whole procedure includes the choice of the candidate, and is the study's estimate.")
     if found.baseline:
         parts.append(f"The baseline {wording.baseline_kind(summary)}.")
     if found.estimate.optimistic:
         parts.append("A score with * is optimistic: the same rows took part in the choice.")
-    return " ".join(parts)
+    return " ".join(filter(None, parts))
 
 
 def _differences(summary: Summary) -> Table:

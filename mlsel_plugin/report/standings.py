@@ -10,6 +10,7 @@ from typing import Self
 from mlsel_plugin.record.answer import Conclusions, Subgroup
 from mlsel_plugin.report.wording import verdict
 from mlsel_plugin.stats.comparisons import Comparison
+from mlsel_plugin.stats.subgroups import FEWEST_ROWS
 
 MOST_CANDIDATES, MOST_PAIRS, FEW_PAIRS, CLOSEST_RIVALS = 40, 66, 6, 2
 MOST_SUBGROUPS = 40
@@ -120,7 +121,8 @@ def worst_subgroups(groups: list[Subgroup], greater_is_better: bool) -> list[Sub
 
     def rank(place: int) -> tuple[bool, bool, float]:
         own = groups[place]
-        return not own.clearly_worse, own.value is None, (own.value or 0) * (1 if greater_is_better else -1)
+        says_little = own.value is None or own.rows < FEWEST_ROWS
+        return not own.clearly_worse, says_little, (own.value or 0) * (1 if greater_is_better else -1)
 
     return [groups[place] for place in sorted(sorted(range(len(groups)), key=rank)[:MOST_SUBGROUPS])]
 

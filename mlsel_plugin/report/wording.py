@@ -1,5 +1,6 @@
 """A result in plain words, for the terminal, the run's description and the report alike."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -81,6 +82,16 @@ def is_tuned(note: CandidateNote) -> bool:
     return any(len(own) > 1 for own in note.space[0].values())
 
 
+def part_of_grid(note: CandidateNote, trials: int) -> str:
+    """Return a text such as "the first 2 of 9 settings", if a search walked only the start of its list."""
+    if note.sampler != "grid" or isinstance(note.space, str):
+        return ""
+    if not all(isinstance(own, list) for branch in note.space for own in branch.values()):
+        return ""
+    size = sum(math.prod(map(len, branch.values())) for branch in note.space)
+    return f"the first {trials:,} of {size:,} settings" if trials < size else ""
+
+
 def space(note: CandidateNote) -> str:
     """Describe a candidate's space."""
 
@@ -150,7 +161,12 @@ def design(summary: Summary) -> str:
         part = "test" if protocol["test"] else "validation"
         held = count(summary.assessment.units, f"{part} {'group' if summary.setup.data.groups else 'row'}")
         name = ", ".join([*(each for each in name.split(", ") if "%" not in each), held])
-    return ", ".join([name, *respected])
+    return ", ".join([name, *respected, *time_limits(protocol)])
+
+
+def time_limits(protocol: dict[str, Any]) -> list[str]:
+    """Name the window, the horizon and the gap, where the protocol has them."""
+    return [f"{key} {protocol[key]:,}" for key in ("window", "horizon", "gap") if protocol.get(key)]
 
 
 def baseline_kind(summary: Summary) -> str:
@@ -177,10 +193,8 @@ def verdict(pair: Comparison) -> str:
     test = p_value(pair.p_holm)
     if pair.p_value < SIGNIFICANT <= pair.p_holm:
         test += " with Holm's correction"
-    size = (
-        f"{number(abs(pair.difference))} {metric_name(pair.metric)} "
-        f"(95% interval {number(low)} to {number(high)}, {test})"
-    )
+    lead = abs(pair.difference) if abs(pair.difference) > 1e-12 * (high - low) else 0.0  # a tie, as rounded
+    size = f"{number(lead)} {metric_name(pair.metric)} (95% interval {number(low)} to {number(high)}, {test})"
     if pair.practically_equal:
         return f"{pair.a} and {pair.b} are practically equal: {pair.a} leads by {size}."
     if pair.winner is not None:
@@ -205,27 +219,32 @@ def _baseline(baseline: Baseline, metric: str) -> str:
     how = f"by {baseline.name}" if baseline.name else constant
     text = f"{number(baseline.estimate.value)} {how}"
     if baseline.comparison and baseline.comparison.winner != PROCEDURE:
-        return f"{text}; the model is not shown to be better"
+        is_worse = baseline.comparison.winner is not None
+        return f"{text}; the model is {'worse' if is_worse else 'not shown to be better'}"
     if baseline.skill and baseline.skill > 0:
         return f"{text}; the model removes {baseline.skill:.0%} of its error"
     return text
 
 
-def _is_constant(threshold: float) -> bool:
-    return abs(threshold) >= NEVER or threshold in (0, ABOVE_ONE)
-
-
-def threshold_rule(value: float, positive: str) -> str:
-    """Say which rows a threshold calls positive."""
-    if _is_constant(value):
+def threshold_rule(summary: Summary) -> str:
+    """Say which rows the delivered model calls positive."""
+    value, positive = summary.conclusions.selected.threshold or 0, f'"{summary.setup.data.positive}"'
+    of_scores = summary.assessment.thresholds_scores
+    if abs(value) >= NEVER or (value in (0, ABOVE_ONE) and not of_scores):
         return f"{'no' if value > 0 else 'every'} row is called {positive}"
-    return f"a row is called {positive} from {number(value)} on"
+    return (
+        f"a row is called {positive} from a {'raw score' if of_scores else 'probability'} of {number(value)}"
+    )
+
+
+def decides_by_cost(setup: Setup) -> bool:
+    """Return whether each row gets the class of least expected cost, as with more than two classes."""
+    return setup.settings.get("threshold") == "tune" and setup.data.positive is None
 
 
 def threshold(summary: Summary) -> str:
     """Say when the delivered model calls a row positive, and what the outer folds chose."""
-    found = summary.conclusions
-    text = threshold_rule(found.selected.threshold or 0, f'"{summary.setup.data.positive}"')
+    found, text = summary.conclusions, threshold_rule(summary)
     folds = found.candidates[found.selected.candidate].folds
     chosen = [fold.threshold for fold in folds if fold.threshold is not None and abs(fold.threshold) < NEVER]
     if len(set(chosen)) > 1:
@@ -259,6 +278,8 @@ def answer(summary: Summary) -> list[tuple[str, str]]:
     ]
     if found.selected.threshold is not None:
         lines.append(("Threshold", threshold(summary)))
+    if decides_by_cost(summary.setup):
+        lines.append(("Decision", "each row gets the class of least expected cost"))
     if found.calibration:
         lines.append(("Calibration", calibration(found.calibration)))
     if found.comparisons:

@@ -41,6 +41,7 @@ def budgeted(
         trials, most = _trials(recipes)
         affordable = pace.afford(trials, most, GRID_SHARE * (deadline - time.monotonic()) - _needed(pace))
         recipes = {name: _settled(recipe, affordable[name] == most[name]) for name, recipe in recipes.items()}
+        recipes = _with_whole_lists(recipes, pace, deadline - time.monotonic())
     study = replace(study, plan=replace(study.plan, recipes=recipes))
     trials, most = _trials(recipes)
     limit = study.settings.max_fits // (len(recipes) * sum(map(len, study.plan.folding.inner.values())))
@@ -76,6 +77,17 @@ def _trials(recipes: dict[str, Recipe]) -> tuple[dict[str, int], dict[str, int]]
     """Return the fewest trials of each candidate, and the most."""
     fewest = {name: recipe.trials for name, recipe in recipes.items()}
     return fewest, {name: recipe.most_trials or recipe.trials for name, recipe in recipes.items()}
+
+
+def _with_whole_lists(recipes: dict[str, Recipe], pace: Pace, seconds: float) -> dict[str, Recipe]:
+    """Begin with all of a preset's own θ if there is time, since one fit scores several of them at once."""
+    _, most = _trials(recipes)
+    listed = {
+        name: replace(recipe, trials=max(recipe.trials, min(len(recipe.first), most[name])))
+        for name, recipe in recipes.items()
+    }
+    needed = sum(pace.seconds(name, recipe.trials) for name, recipe in listed.items())
+    return listed if needed < seconds else recipes
 
 
 def _settled(recipe: Recipe, walks_grid: bool) -> Recipe:

@@ -44,14 +44,15 @@ class Pace:
     def afford(self, granted: Trials, most: Trials, seconds: float, slack: float = 0) -> Trials:
         """Add trials for about so many seconds. A candidate that is four times as slow gets half as many."""
 
-        def entry(name: str) -> tuple[float, float, str]:
+        def entry(name: str) -> tuple[bool, float, float, str]:
             cost = max(self.seconds(name, trials[name] + 1) - self.seconds(name, trials[name]), 1e-6)
-            return trials[name] * math.sqrt(cost), cost, name
+            is_listed = trials[name] < len(self.plan.recipes[name].first)  # a preset's own θ come first
+            return not is_listed, trials[name] * math.sqrt(cost), cost, name
 
         trials = dict(granted)
         queue = sorted(entry(name) for name in trials if trials[name] < most[name])
         while queue:
-            _, cost, name = heapq.heappop(queue)
+            *_, cost, name = heapq.heappop(queue)
             if seconds > 0 and cost <= seconds + min(cost / 2, slack):
                 trials[name] += 1
                 seconds -= cost

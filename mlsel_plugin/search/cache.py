@@ -40,7 +40,7 @@ class FitCache:
         for job in jobs:
             if not job.again and (outcome := self.observer.recall(job)) is not None:
                 self.recalled.append((job, outcome))
-            elif not job.again and self.earlier and (outcome := self.earlier(job)) is not None:
+            elif self.earlier and (outcome := self.earlier(job)) is not None:
                 self.answered.append((job, outcome))
             elif (key := self._key(job)) is None:
                 fits.append(job)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from sklearn.isotonic import IsotonicRegression
 
+from mlsel_plugin.metrics.costs import cost_matrix
 from mlsel_plugin.metrics.responses import Array, Floats, Responses, Truth
 from mlsel_plugin.metrics.thresholds import best_threshold, label_metric
 from mlsel_plugin.models.decisions import Decision
@@ -38,8 +39,11 @@ def learn(plan: Plan, fits: Sequence[Fit]) -> Decision:
         decision = _calibrated(decision, plan.calibrate, decision.columns(values, positive), truth)
     if plan.threshold != "tune":
         return replace(decision, threshold=None if plan.threshold is None else float(plan.threshold))
+    if positive is None:
+        assert plan.costs is not None and truth.classes is not None
+        return replace(decision, costs=cost_matrix(plan.costs, truth.classes))
     metric, are_probabilities = label_metric(plan.metrics), decision.calibrates or decision.source == "proba"
-    assert metric is not None and positive is not None
+    assert metric is not None
     return replace(
         decision,
         threshold=best_threshold(metric, truth, decision.compared(values, positive), are_probabilities),

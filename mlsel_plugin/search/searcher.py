@@ -94,9 +94,12 @@ class Searcher:
         by_number = {trial.number: trial for trial in scored}
         for live, trial in asked:
             if trial.duplicate_of is not None:
-                original = self.trials[trial.duplicate_of]
                 trial = replace(
-                    original, number=trial.number, asked=trial.asked, duplicate_of=original.number
+                    self.trials[trial.duplicate_of],
+                    number=trial.number,
+                    asked=trial.asked,
+                    distributions=trial.distributions,
+                    duplicate_of=trial.duplicate_of,
                 )
             if trial.number not in by_number:
                 self.observer.trial_ended(self.candidate, self.fold, trial)

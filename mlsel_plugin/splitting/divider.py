@@ -121,8 +121,9 @@ class Divider:
         except MlselError:
             raise
         except (ValueError, TypeError, IndexError) as error:
+            rows = "rows" if len(pool) == len(self.data) else "training rows of an outer split"
             raise MlselError(
-                f"{len(pool):,} rows cannot be split in this way ({one_line(error)}). "
+                f"{len(pool):,} {rows} cannot be split in this way ({one_line(error)}). "
                 "Use fewer folds, or another splitter."
             ) from None
 

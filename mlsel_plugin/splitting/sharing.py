@@ -23,6 +23,11 @@ def shared_inner_splits(outer: list[Split], repeats: int, divider: Divider) -> d
         inner[fold] = list(_within(parent, outer[first : first + size]))
         if not inner[fold] and divider.data.time is not None:  # no outer split is earlier than this one
             inner[fold] = list(divider.splits(FIRST_PERIOD_SHARE, parent))
+        if not inner[fold] and size > 2:
+            raise MlselError(
+                f'"shared" finds no other split within the training rows of outer split {fold}. If the rows '
+                "are in time order, declare time. Or give a number here."
+            )
         if not inner[fold] or size < 2:
             raise MlselError('"shared" needs three or more outer folds. Use more, or give a number here.')
     return inner | {FINAL: outer[:size]}

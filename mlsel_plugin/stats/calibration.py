@@ -25,6 +25,7 @@ class Coefficient(BaseModel):
 
 def platt_line(values: Floats, is_positive: Floats, weights: Floats) -> list[float]:
     """Return the slope and intercept of Platt's sigmoid, whose softened targets keep them finite."""
+    weights = weights / weights[weights > 0].mean()  # so that their unit does not change the softening
     positives, negatives = weights @ is_positive, weights @ (1 - is_positive)
     targets = np.where(is_positive, (positives + 1) / (positives + 2), 1 / (negatives + 2))
     centre, scale = values.mean(), values.std() or 1

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict
 from mlsel_plugin.data.dataset import Rows
 from mlsel_plugin.data.subgroups import Label
 from mlsel_plugin.metrics.built_in import Metric
+from mlsel_plugin.metrics.costs import highest_cost
 from mlsel_plugin.metrics.held_out import HeldOut, HeldSplit
 from mlsel_plugin.metrics.responses import Responses
 from mlsel_plugin.stats.bootstrap import FEW_RESAMPLES, bootstrap_samples
@@ -93,8 +94,9 @@ class SubgroupMethod:
         sums = RowMethod(self.metric).of_model(held)
         raised = {"variance": sums.variance * self.inflation, "trials": sums.trials / self.inflation}
         low, high = sums.model_copy(update=raised).interval([value], self.metric.scale, 0)
-        if low is None:
+        if low is None or high is None:
             return {}
+        high = min(high, highest_cost(self.metric.source))
         return {"low": low, "high": high, "variance": raised["variance"], "degrees": sums.degrees}
 
     def _resampled(self, held: HeldOut, value: float) -> dict[str, float | None]:

@@ -27,13 +27,16 @@ from mlsel_plugin.plan.boosters import EarlyStopping
 from mlsel_plugin.plan.jobs import Job, Outcome, Theta
 from mlsel_plugin.plan.plan import Plan, Recipe
 from mlsel_plugin.plan.spaces import Space
+from mlsel_plugin.record.decisions import read_decisions
 from mlsel_plugin.record.record import Record
 from mlsel_plugin.record.setup import positions_of
 from mlsel_plugin.search.deciding import decide
 from mlsel_plugin.splitting.protocols import NestedCV
+from mlsel_plugin.verify.decisions import same_decision
 from mlsel_plugin.verify.problems import Problem, agree
 
 TOLERANCE = 1e-6  # another machine's BLAS rounds differently
+DECISION_TOLERANCE = 1e-3  # a sigmoid's parameters move more than the scores that it gives
 
 
 def read_data(record: Record, origin: Origin) -> tuple[Inputs, Dataset]:
@@ -88,7 +91,7 @@ def check_fits(record: Record, data: Dataset, candidates: Path, fits: pd.DataFra
     importance = {}
     if (table := record.frame("importance")) is not None:
         importance = dict(list(table.groupby(["fold", "candidate"])["value"]))
-    plan = _plan(record, data, metric, recipes)
+    plan, decisions = _plan(record, data, metric, recipes), read_decisions(record)
     with closing(Inline(plan)) as worker:
         for fit in fits.itertuples():
             theta = Theta.of(kept["thetas"].get((fit.candidate, fit.fold, fit.trial), fit.params))
@@ -101,6 +104,9 @@ def check_fits(record: Record, data: Dataset, candidates: Path, fits: pd.DataFra
                 key = key_of(fit.candidate, fit.fold)
             if plan.decides:
                 job = replace(job, decision=_learned_again(record, plan, worker, job))
+                stored = decisions.get((fit.candidate, str(fit.fold), fit.trial))
+                if stored and job.decision and not same_decision(stored, job.decision, DECISION_TOLERANCE):
+                    yield Problem(key, "Fitted again its trial learns another calibration or threshold.")
             outcome = _outcome(worker, job)
             if not agree(score := outcome.held.get(metric.name), due, TOLERANCE):
                 yield Problem(
@@ -140,6 +146,7 @@ def _plan(record: Record, data: Dataset, metric: Metric, recipes: dict[str, Reci
         record.folding,
         [metric, *([make_metric(cost_source(costs))] if costs and metric.name != COST else [])],
         pruner=None,
+        costs=costs,
         sklearn_config=sklearn.get_config(),
         **settings,
     )

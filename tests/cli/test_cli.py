@@ -73,7 +73,9 @@ def test_a_study_that_fails_exits_1(uri):
 
 def test_a_dry_run_shows_the_plan_and_logs_nothing():
     plan = call_json("run", "table.csv", "--target", "y", "--dry-run")
-    assert (plan["task"], plan["metric"], plan["fits"]) == ("regression", "rmse", (13 + 6 + 12) * 30 + 18)
+    assert (plan["task"], plan["metric"], plan["fits"]) == ("regression", "rmse", (9 + 2 + 8) * 15 + 3)
+    thorough = call_json("run", "table.csv", "--target", "y", "--set", "preset=thorough", "--dry-run")
+    assert thorough["fits"] == (13 + 6 + 12) * 30 + 18
     assert plan["splits"]["outer"] == {"count": 5, "train": [48, 48], "held": [12, 12]}
     assert re.search(r"y +target\na +feature \(number\)", call("run", "study.yaml", "--dry-run").stdout)
     assert not Path("mlflow.db").exists()
@@ -90,12 +92,12 @@ def test_a_messy_table_from_init_to_predictions(uri):
     )
     call("init", "t.csv", "--target", "y", "--set", "data.read.sep=;", "--force")
     assert re.search(r"drop: \[id\] +#", Path("study.yaml").read_text())
-    quick = ["--set", "protocol={kind: holdout}", "--set", "n_jobs=1", "--set", "trials=2"]
+    quick = ["--set", "protocol={kind: holdout}", "--set", "n_jobs=1"]
     bare = call(
         "run", "t.csv", "--target", "y", "--set", "data.read.sep=;", "--set", "data.drop=id", *quick, "--json"
     )
     assert "Assumed: task classification" in bare.stderr
-    result = call_json("run", "study.yaml", *quick, "--set", "candidates.boosting.trials=2")
+    result = call_json("run", "study.yaml", *quick)
     assert result["candidates"] == json.loads(bare.stdout)["candidates"]
 
     new = table.head(5).rename(columns=str.upper)

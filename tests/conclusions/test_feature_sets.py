@@ -75,3 +75,14 @@ def test_resuming_sees_other_columns():
 def test_bad_columns_are_refused(features, columns, message):
     with pytest.raises(MlselError, match=message):
         study_of(features, y, candidates={"r": Candidate(Ridge(), **columns)})
+
+
+def test_rows_without_names_are_refused_where_they_could_be_in_either_order():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["a", "b"])
+    candidates = {"m": Candidate(Ridge(1e-6), features=["b", "a"])}
+    study = study_of(table, table["a"].to_numpy(), candidates=candidates, protocol=NestedCV(2, 2), n_jobs=1)
+    done = run_study(study)
+    model = deliver(done.evidence.model, study.plan.data, done.record.summary)
+    assert model.predict(table) == pytest.approx(table["a"], abs=1e-3)
+    with pytest.raises(ValueError, match="could be in either"):
+        model.predict(table.to_numpy())

@@ -51,6 +51,8 @@ EARNED = {
 # These need workers, a fitted model or an evaluation, and are tested with those.
 ELSEWHERE = [
     "lost_fits",
+    "no_baseline",
+    "worse_subgroup",
     "no_model",
     "fitted_candidate",
     "gap_or_category",

@@ -3,14 +3,15 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from mlsel_plugin import NestedCV
+from mlsel_plugin import Holdout, NestedCV
 from mlsel_plugin.cli.template import project_files
 from mlsel_plugin.config.call import study_of
 from mlsel_plugin.config.presets import preset_candidates
 from mlsel_plugin.config.studyfile import Origin, load_study
 from mlsel_plugin.data.dataset import Inputs, make_dataset
 from mlsel_plugin.runner.core import run_study
-from tests.support import linear_data, messy_table, numbers_of, record_of
+from mlsel_plugin.search.budget import Pace
+from tests.support import linear_data, messy_table, record_of
 
 X, Y = linear_data(45)
 ALL = ["linear", "forest", "boosting"]
@@ -57,4 +58,20 @@ def test_init_writes_the_quick_study(tmp_path):
     (tmp_path / "study.yaml").write_text(project_files(origin)["study.yaml"], encoding="utf-8")
     assert "BoostingRegressor" in (tmp_path / "study.yaml").read_text(encoding="utf-8")
     bare, written = (run_study(load_study(o)).record for o in (origin, Origin("study.yaml", str(tmp_path))))
-    assert numbers_of(written)[1] == numbers_of(bare)[1]
+    pd.testing.assert_frame_equal(written.fits.drop(columns="seconds"), bare.fits.drop(columns="seconds"))
+    assert written.conclusions.candidates == bare.conclusions.candidates
+    assert written.setup.contents == bare.setup.contents  # so one can reuse the other's fits
+
+
+@pytest.mark.parametrize("y", [Y, Y > 0])
+def test_the_unit_of_the_weights_does_not_weaken_the_linear_model(y):
+    weights, only = np.linspace(0.5, 1.5, 45), {"protocol": Holdout(), "trials": 2}
+    plain, small = (record_of(X, y, sample_weight=weights * unit, **only) for unit in (1, 1e-6))
+    scores = [each.conclusions.candidates["linear"].estimate.value for each in (plain, small)]
+    assert scores[0] == pytest.approx(scores[1], rel=1e-3)
+
+
+def test_a_budget_goes_first_to_the_presets_own_theta():
+    pace = Pace(study_of(X, Y).plan, 1, {"linear": 0.001, "forest": 0.001, "boosting": 1}, 0)
+    granted = pace.afford(dict.fromkeys(ALL, 1), dict.fromkeys(ALL, 99), 7 * 15 + 0.14)
+    assert granted == {"linear": 9, "forest": 2, "boosting": 8}

@@ -31,6 +31,8 @@ def messages(table, **settings):
         (TABLE.assign(sold=DAYS.date), {}, '"sold"'),
         (TABLE.assign(Year=2000 + np.arange(60) // 6), {}, '"Year"'),
         (TABLE.set_axis(DAYS.tz_localize("UTC")), {}, "its index"),
+        (TABLE.assign(sold=np.tile(DAYS[:10], 6)), {}, '"sold"'),
+        (TABLE.set_axis(pd.MultiIndex.from_product([list("ab"), DAYS[:30]])), {}, "its index"),
         (TABLE.set_axis(DAYS.to_period("W")), {}, "its index"),
     ],
 )

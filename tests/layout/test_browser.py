@@ -105,6 +105,7 @@ def test_the_answer_is_on_the_first_screen_and_reads_well(site, visitor):
     visitor.close_assistant()
     for text in (f"95% interval {low} to {high}", "Candidates"):
         expect(visitor.description.get_by_text(text).first).to_be_in_viewport(ratio=1)
+    visitor.description.get_by_role("link", name="Fits").click(trial=True)  # nothing lies over it
     visitor.show_more()
     own = study.candidates[ODD]
     row = visitor.description.get_by_role("row").filter(has_text=ODD)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from urllib.parse import parse_qs
 
 import pytest
@@ -14,6 +15,7 @@ import mlsel_plugin as mlsel
 from mlsel_plugin import Candidate, MlselError, NestedCV
 from mlsel_plugin.config.call import study_of
 from mlsel_plugin.config.settings import Mark, Settings
+from mlsel_plugin.execution.inline import TURN_SECONDS
 from mlsel_plugin.layout.axes import Axes
 from mlsel_plugin.layout.markdown import CUT, DESCRIPTION, markdown_text
 from mlsel_plugin.layout.params import study_params
@@ -164,6 +166,7 @@ def test_a_stopped_study_says_so_and_runs_last_as_long_as_their_fits(client, mon
         pages.append(study.data.tags)
         if len(pages) == 6:
             raise KeyboardInterrupt
+        time.sleep(TURN_SECONDS)  # so that each fit is recorded before the next begins
         return fit(model, X, y)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -172,7 +175,7 @@ def test_a_stopped_study_says_so_and_runs_last_as_long_as_their_fits(client, mon
     run_id = pages[0]["mlsel.study"]
     assert pages[0]["mlsel.result"] == "running: 0 of 24 fits"
     tags = client.get_run(run_id).data.tags
-    assert tags["mlsel.result"] == "stopped: 5 of 24 fits" and tags[DESCRIPTION].startswith("**Stopped.**")
+    assert tags["mlsel.result"] == "stopped: 5 of 24 fits" and "**Stopped.**" in tags[DESCRIPTION]
     assert all(f"mlsel.resume('{run_id}'" in each[DESCRIPTION] for each in (pages[0], tags))
 
     for key, advice in (("/", "mlflow runs restore"), ("/slow", 'run "slow" .* Restore it')):
@@ -212,3 +215,20 @@ def test_show_prints_a_table_alone(uri):
     assert header.lower().startswith("candidate,") and row.startswith("m,")
     for options in (["--table", "csv", "--json"], ["--of", "differences"]):
         assert "--table" in call("show", run_id, *options, status=2).stderr
+
+
+def test_compare_shows_the_users_baseline():
+    first, second = (params_of(baseline=Ridge(alpha)) for alpha in (0.1, 100))
+    assert (first["mlsel.baseline.model"], second["mlsel.baseline.model"]) == (
+        "Ridge(alpha=0.1)",
+        "Ridge(alpha=100)",
+    )
+    assert params_of(baseline={"column": X[:, 0]}) != params_of(baseline={"column": X[:, 1]})
+
+
+def test_long_names_stay_distinct_and_one_with_brackets_keeps_its_order(client):
+    names = [f"{'boosted_trees_' * 4}lag_{days}_then{'_calibrated' * 3}" for days in ("07", "28")]
+    result = mlsel.run(X, Y, candidates=dict.fromkeys(names, Ridge()), **QUICK)
+    cells = re.findall(r"^\|\[(.*?)\]", client.get_run(result.run_id).data.tags[DESCRIPTION], re.MULTILINE)
+    assert "07" in cells[0] and "28" in cells[1] and len(cells[0]) < 60
+    assert markdown_text("מודל (ישן) - חדש").count("\u2068") == 1

@@ -353,5 +353,5 @@ def test_the_cost_is_drawn_against_the_threshold_only_if_asked_for(log_rows):
     record = record_of(X, LABELS, threshold="tune", **settings, **costs)
     tuned = Page(record).sections
     assert all(words in tuned["decision"] for words in ("held-out cost", "delivered threshold", "baseline"))
-    assert f'called "yes" from {number(record.conclusions.selected.threshold)} on' in tuned["answer"]
+    assert f'"yes" from a probability of {number(record.conclusions.selected.threshold)}' in tuned["answer"]
     assert f"slope {number(record.conclusions.calibration.slope.value)}" in tuned["answer"]

@@ -73,7 +73,7 @@ def test_a_new_candidate_costs_only_its_own_fits_and_the_delivered_model(setting
     delivering = 2 if settings.get("final") == "average" else 1
     assert fits_made() == delivering and done.evidence.model is not None
     assert done.record.summary.reuse.reasons == ['"tree" is new']
-    assert settings.get("final") or done.record.summary.reuse.fits in (first_time, first_time - 3)
+    assert settings.get("final") or done.record.summary.reuse.fits + 1 in (first_time, first_time - 3)
     assert numbers_of(done.record) == numbers_of(record_of(X, Y, candidates=old | {"tree": TREE}, **settings))
 
 
@@ -96,7 +96,7 @@ def test_labels_probabilities_and_objects_in_theta_come_back_under_another_name(
     earlier = stored(record_of(X, labels, candidates=models, **settings))
     renamed = {"c": models["a"], "a": models["b"]}
     record = reusing(earlier, y=labels, candidates=renamed, **settings).record
-    assert record.summary.reuse.fits == 3 * 8 + 2 * 4
+    assert record.summary.reuse.fits == 3 * 8 + 2 * 4 - 1
     assert numbers_of(record) == numbers_of(record_of(X, labels, candidates=renamed, **settings))
 
 
@@ -132,18 +132,25 @@ def test_other_versions_and_the_first_format_take_nothing():
 MODULE = """
 from sklearn.linear_model import Ridge
 import own_helpers
-SCALE = {"by": 1}
+import own_named
+SCALE, COLUMNS = {"by": 1}, [0]
+def picked(X, name="first"):
+    if not COLUMNS:
+        COLUMNS.append(0)
+    return getattr(own_named, name)(X[:, COLUMNS])
 class Own(Ridge):
     offset = 0
     calls = 0
     def predict(self, X):
         from own_late import late
         type(self).calls += 1
+        picked(X)
         return late(own_helpers.shift(super().predict(X))) * SCALE["by"] + self.offset
 """
 FILES = {
     "own_model": MODULE,
     "own_helpers": "def shift(x):\n    return x + 0\n",
+    "own_named": "def first(x):\n    return x[0]\n",
     "own_late": "def late(x):\n    return x * 1\n",
 }
 
@@ -157,6 +164,8 @@ FILES = {
         ("own_model", "+ self", "- self", False),
         ("own_helpers", "+ 0", "+ 1", False),
         ("own_late", "* 1", "* 2", False),
+        ("own_named", "x[0]", "x[1]", False),
+        ("own_model", ", [0]", ", [1]", False),
     ],
 )
 def test_an_edit_anywhere_in_the_users_code_is_seen(file, old, new, is_same, monkeypatch):
@@ -176,6 +185,10 @@ def test_an_edit_anywhere_in_the_users_code_is_seen(file, old, new, is_same, mon
     assert (code("a", FILES) == code("b", FILES | {file: FILES[file].replace(old, new)})) == is_same
 
 
+def test_code_that_may_reach_anything_is_never_taken_for_equal():
+    assert code_of(lambda name: globals()[name]) is None
+
+
 def test_a_library_counts_by_its_version():
     lightgbm = importlib.import_module("lightgbm")
     assert code_of(lightgbm.LGBMRegressor()).libraries == {"lightgbm": lightgbm.__version__}
@@ -189,7 +202,7 @@ def test_fits_come_from_the_store_and_the_new_study_verifies(uri, capsys):
     more = {"spy": Candidate(Spy(), {"shift": [0, 1, 9]})}
     second = mlsel.run(X, y, candidates=more, reuse=first.run_id[:8], **settings)
     assert len(Spy.fits) - before == 8 + 1
-    assert f"Reused 20 fits from the study {first.run_id}." in capsys.readouterr().err
+    assert f"Reused 19 fits from the study {first.run_id}." in capsys.readouterr().err
     assert call_json("verify", second.run_id)["ok"]
     with pytest.raises(mlsel.MlselError, match=r"reuse: .* has no study abcdef"):
         mlsel.run(X, y, candidates=more, reuse="abcdef", **settings)

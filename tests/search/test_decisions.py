@@ -1,6 +1,9 @@
 """Costs, thresholds and calibration are steps of the procedure. scikit-learn is the oracle."""
 
+import json
 import pickle
+from pathlib import Path
+from urllib.parse import urlparse
 
 import mlflow
 import numpy as np
@@ -23,6 +26,7 @@ from mlsel_plugin.journal.journal import Journal
 from mlsel_plugin.metrics.responses import Truth
 from mlsel_plugin.metrics.scorers import make_metric
 from mlsel_plugin.metrics.thresholds import best_threshold, scores_at
+from mlsel_plugin.report.wording import as_text
 from mlsel_plugin.runner.core import run_study
 from mlsel_plugin.runner.observer import JournalObserver
 from mlsel_plugin.search.engine import Observer
@@ -171,6 +175,71 @@ def test_costs_of_several_classes():
     )
 
 
+@pytest.mark.parametrize("calibrate", [None, "sigmoid"])
+def test_of_several_classes_the_one_of_least_expected_cost_is_given(calibrate, uri):
+    matrix = np.array([[0, 1, 1], [1, 0, 1], [20, 20, 0]])
+    costs = {true: dict(enumerate(row)) for true, row in enumerate(matrix.tolist())}
+    settings = {"candidates": LOGISTIC, "costs": costs, "calibrate": calibrate, "protocol": NestedCV(2, 2)}
+    result = mlsel.run(X, THREE, threshold="tune", n_jobs=1, log_model=False, detail="fold", **settings)
+    held = result.predictions
+    assert list(held["prediction"]) == list((held.filter(like="proba_").to_numpy() @ matrix).argmin(axis=1))
+    assert list(result.model.predict(X)) == list((result.model.predict_proba(X) @ matrix).argmin(axis=1))
+    assert result.estimate.value < conclusions_of(X, THREE, **settings).estimate.value / 2
+    assert "least expected cost" in repr(result) and call_json("verify", result.run_id)["ok"]
+
+
+def test_the_unit_of_the_weights_changes_no_calibration():
+    plain, small = (
+        record_of(X, Y, sample_weight=weights, calibrate="sigmoid", candidates={"m": GaussianNB()}, **COSTLY)
+        for weights in (WEIGHTS, WEIGHTS / WEIGHTS.sum())
+    )
+    assert small.predictions["proba_bad"].to_numpy() == pytest.approx(plain.predictions["proba_bad"])
+
+
+def test_a_fit_that_lacks_a_class_is_calibrated_from_its_probabilities():
+    groups = np.where(THREE == 2, 9, np.arange(180) % 5)
+    settings = {"groups": groups, "calibrate": "sigmoid", "protocol": NestedCV(3, 2)}
+    found = conclusions_of(X, THREE, candidates=LOGISTIC | {"svc": LinearSVC()}, **settings)
+    assert found.estimate.value > 0 and "lack a class" in found.candidates["svc"].error
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"threshold": 0.2}, {"calibrate": "sigmoid"}, {"protocol": KFoldCV(3)}, {"protocol": Holdout()}],
+)
+def test_the_users_baseline_gets_the_same_steps_so_a_model_does_not_beat_itself(settings):
+    model = LogisticRegression()
+    found = conclusions_of(X, Y, **TUNED | {"candidates": {"m": model}, "baseline": model} | settings)
+    assert found.baseline.estimate.value == pytest.approx(found.estimate.value)
+    assert "no_better_than_baseline" in codes(found)
+
+
+def test_a_column_of_probabilities_gets_the_threshold_and_one_of_labels_does_not():
+    chances = LogisticRegression().fit(X, Y).predict_proba(X)[:, 0]
+    for column, cut in ((chances, 0.2), (np.where(chances > 0.6, "bad", "good"), 0.6)):
+        found = conclusions_of(X, Y, **TUNED | {"threshold": 0.2, "baseline": {"column": column}})
+        assert found.baseline.estimate.value == pytest.approx(cost(Y, chances > cut))
+
+
+def test_shuffled_targets_tune_for_the_cost_when_another_metric_chooses():
+    found = conclusions_of(X, Y, metric="log_loss", permutations=1, **TUNED)
+    assert found.permutation.scores[0] > found.estimate.value
+
+
+def test_no_interval_passes_the_highest_cost():
+    found = conclusions_of(X, Y, subgroups={"few": np.arange(180) // 3}, **TUNED)
+    assert max(each.high or 0 for each in found.subgroups["few"]) == 5
+
+
+def test_a_threshold_on_scores_says_so_and_a_calibration_is_not_judged_on_its_own_rows():
+    assert "from a raw score of" in as_text(
+        record_of(X, Y, **TUNED | {"candidates": {"m": LinearSVC()}}).summary
+    )
+    assert (
+        conclusions_of(X, Y, **TUNED | {"calibrate": "sigmoid", "protocol": KFoldCV(3)}).calibration is None
+    )
+
+
 def test_a_threshold_that_no_test_rows_check_is_optimistic():
     settings = TUNED | {"candidates": {"m": LinearSVC()}, "protocol": KFoldCV(3)}
     found = conclusions_of(X, Y, **settings)
@@ -243,3 +312,10 @@ def test_a_resumed_study_delivers_a_model_that_decides_on_every_way_to_a_predict
         mlsel.resume(result.run_id, table, "status", costs=COSTLY["costs"], metric="cost").run_id
         == result.run_id
     )
+
+    file = Path(urlparse(mlflow.get_run(result.run_id).info.artifact_uri).path, "mlsel/decisions.parquet")
+    stored = pd.read_parquet(file)
+    for edit, more in (({"threshold": 0.9}, []), ({"lines": [[9, 9]]}, ["--data", "table.csv"])):
+        edited = [json.dumps(json.loads(each) | edit) for each in stored["decision"]]
+        stored.assign(decision=edited).to_parquet(file)
+        assert "another" in call("verify", result.run_id, *more, status=1).output

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial
@@ -29,7 +30,9 @@ class RandomizedSearch(GridWalk):
         return self.points[trial.number][param_name]
 
 
-def draw_points(given: Any, n_iter: int, seed: int) -> tuple[Sequence[Branch], list[dict[str, Any]]]:
+def draw_points(
+    given: Any, n_iter: int, seed: int | np.random.RandomState | None
+) -> tuple[Sequence[Branch], list[dict[str, Any]]]:
     """Return the space to search, and the points in it that RandomizedSearchCV draws with this seed."""
     with at("space"):
         space = Space.of(given)

@@ -1,5 +1,6 @@
 """The estimator itself."""
 
+import copy
 import warnings
 from collections.abc import Mapping
 from functools import partial
@@ -74,7 +75,8 @@ class NestedSearchCV(BaseSearchCV):  # type: ignore[misc]
     pre_dispatch
         It has no effect: each worker gets the data once.
     settings
-        Other keywords of `mlsel.run`, such as `{"experiment": "churn", "register": "churn"}`.
+        Other keywords of `mlsel.run`, such as `{"experiment": "churn", "register": "churn"}`. It may also
+        hold the `complexity` of a `Candidate`.
 
     Attributes
     ----------
@@ -158,7 +160,8 @@ class NestedSearchCV(BaseSearchCV):  # type: ignore[misc]
         if isinstance(protocol.outer, TimeSeriesSplit) and isinstance(protocol.inner, TimeSeriesSplit):
             roles["time"] = np.arange(len(y))
         name = type(last_step(self.estimator)[1]).__name__
-        candidates = {name: Candidate(self.estimator, given, fit_params=fit_params)}
+        complexity = settings.pop("complexity", None)
+        candidates = {name: Candidate(self.estimator, given, complexity=complexity, fit_params=fit_params)}
         with in_own_words():
             result = self._run(
                 X, y, candidates=candidates, protocol=protocol, **roles, **scoring.settings, **settings
@@ -185,7 +188,10 @@ class NestedSearchCV(BaseSearchCV):  # type: ignore[misc]
         with at("settings"):
             if own.get("dry_run"):
                 raise MlselError("A dry run fits nothing. Give dry_run to mlsel.run.")
-            checked(Settings, own)
+            if "positive" in own:
+                raise MlselError("A scorer has its own positive class. Give pos_label to make_scorer.")
+            checked(Settings, {key: value for key, value in own.items() if key != "complexity"})
+        stream = copy.deepcopy(self.random_state)  # before the seed is drawn from it
         seed = _seed(self.random_state)
         settings = {"seed": seed, "n_jobs": self.n_jobs or 1, "progress": True if self.verbose else None}
         if self.n_iter is None and (self.param_distributions is None or self.n_trials is not None):
@@ -194,7 +200,7 @@ class NestedSearchCV(BaseSearchCV):  # type: ignore[misc]
             raise MlselError("settings: n_iter draws its own θ. To use a sampler, give n_trials.")
         with at("n_iter"):
             n_iter = whole_number(RANDOMIZED_TRIALS if self.n_iter is None else self.n_iter, 1)
-        space, points = draw_points(spaces[0], n_iter, seed)
+        space, points = draw_points(spaces[0], n_iter, seed if self.random_state is None else stream)
         drawn = {"trials": len(points), "sampler": partial(RandomizedSearch, points)}
         return space, settings | drawn | ({} if "pruner" in own else {"batch": WIDEST_ROUND}) | own
 

@@ -37,7 +37,8 @@ class Scoring:
         if callable(refit):
             raise MlselError(
                 "refit: A function cannot choose here, as every outer split must choose by a rule that is "
-                'recorded. For the simplest θ near the best, give settings={"rule": "one_se"}.'
+                "recorded. For the simplest θ near the best, give settings such as "
+                '{"rule": "one_se", "complexity": ["-alpha"]}.'
             )
         if scoring is None:
             return cls({SINGLE: _own_score(estimator, space)}, SINGLE)

@@ -36,6 +36,7 @@ SEVERAL = {"fit": "r2", "worst": make_scorer(max_error, greater_is_better=False)
 STEPS = [{"last": [GaussianNB()]}, {"last": [SVC()], "last__C": [0.01, 1], "scale": ["passthrough", None]}]
 CASES = {
     "defaults": (Ridge(), ALPHAS, (X, Y), {"cv": None}, {}),
+    "overlap": (Ridge(), [{"alpha": [1, 2]}, {"alpha": [2, 0.1]}], (X, Y), {}, {}),
     "stratified": (SVC(), {"kernel": ["rbf", "linear"], "C": np.array([0.01, 1, 1])}, IRIS, {}, {}),
     "own score": (PoissonRegressor(), {"alpha": [0.1, 5.0]}, (X, abs(Y)), {}, {}),
     "negative": (Ridge(), ALPHAS, (X, Y), {"scoring": "neg_mean_squared_error"}, {}),
@@ -164,3 +165,18 @@ def test_the_outer_splits_follow_cv_and_the_groups(cv, outer_cv, groups, expecte
     outer = splits[splits["split"].isna()]
     for train, test, theirs in zip(outer["train"], outer["test"], expected.split(X, Y, groups), strict=True):
         assert (train.tolist(), test.tolist()) == tuple(rows.tolist() for rows in theirs)
+
+
+def test_a_random_state_object_draws_scikit_learns_theta():
+    ours, theirs = (
+        kind(Ridge(), {"alpha": stats.uniform()}, n_iter=2, cv=2, random_state=np.random.RandomState(1))
+        for kind in (Untracked, RandomizedSearchCV)
+    )
+    assert ours.fit(X, Y).cv_results_["params"] == theirs.fit(X, Y).cv_results_["params"]
+
+
+def test_the_settings_take_a_complexity_but_no_positive_class():
+    simplest = {"rule": "one_se", "complexity": ["-alpha"]}
+    assert Untracked(Ridge(), {"alpha": [0.1, 0.2]}, cv=2, settings=simplest).fit(X, Y).best_index_ == 1
+    with pytest.raises(MlselError, match="pos_label"):
+        Untracked(GaussianNB(), {}, settings={"positive": 0}).fit(X, Y > 0)
