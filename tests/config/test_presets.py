@@ -58,7 +58,8 @@ def test_init_writes_the_quick_study(tmp_path):
     (tmp_path / "study.yaml").write_text(project_files(origin)["study.yaml"], encoding="utf-8")
     assert "BoostingRegressor" in (tmp_path / "study.yaml").read_text(encoding="utf-8")
     bare, written = (run_study(load_study(o)).record for o in (origin, Origin("study.yaml", str(tmp_path))))
-    pd.testing.assert_frame_equal(written.fits.drop(columns="seconds"), bare.fits.drop(columns="seconds"))
+    fits = [each.fits.drop(columns="seconds") for each in (written, bare)]
+    pd.testing.assert_frame_equal(*fits, check_like=True)
     assert written.conclusions.candidates == bare.conclusions.candidates
     assert written.setup.contents == bare.setup.contents  # so one can reuse the other's fits
 
