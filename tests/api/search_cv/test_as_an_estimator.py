@@ -83,7 +83,7 @@ def test_without_refit_no_earlier_model_is_left():
         ({"scoring": "accuracy"}, "^scoring: .* is for classification"),
         ({"cv": list(KFold(2).split(X))}, "^cv: .*Give them as outer_cv"),
         ({"cv": PredefinedSplit(np.arange(40) % 2)}, "^cv: .*Give them as outer_cv"),
-        ({"cv": 30, "outer_cv": 2}, "^cv: 20 rows cannot be split"),
+        ({"cv": 30, "outer_cv": 2}, "^cv: 20 training rows of an outer split cannot"),
         ({"outer_cv": 50}, "^outer_cv: 40 rows cannot be split"),
         ({"settings": {"seed": 1}}, "Use the parameter random_state"),
         ({"settings": {"experimnet": "a"}}, '^settings: .*Did you mean "experiment"'),
