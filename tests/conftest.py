@@ -1,9 +1,11 @@
+import gc
 import os
 import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+gc.set_threshold(50_000)  # as the command line does, for speed
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 for variable in [name for name in os.environ if name.startswith(("MLFLOW_TRACKING", "MLFLOW_EXPERIMENT"))]:
     del os.environ[variable]
@@ -16,8 +18,8 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """Slow files go first, so that no core is left alone with one at the end."""
-    slow = ("test_faults", "test_projects", "test_team_server", "test_browser", "test_cli", "test_docs")
-    items.sort(key=lambda item: item.path.stem not in slow)
+    slow = ("test_faults", "test_projects", "test_browser", "test_team_server", "test_cli", "test_docs")
+    items.sort(key=lambda item: slow.index(item.path.stem) if item.path.stem in slow else len(slow))
 
 
 @pytest.hookimpl(wrapper=True)

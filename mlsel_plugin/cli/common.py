@@ -1,6 +1,7 @@
 """What the commands share: options, output and exit statuses."""
 
 import ctypes
+import gc
 import io
 import json
 import logging
@@ -53,6 +54,7 @@ class Commands(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
+        gc.set_threshold(50_000)  # at Python's own, collections take a sixth of the time of the imports
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:

@@ -37,8 +37,9 @@ def describe(record: Record, links: Links, has_report: bool, to_deliver: str | N
     codes = ", ".join(dict.fromkeys(warning.code for warning in found.warnings))
     # Until it is asked for more, MLflow shows four lines, and only the first two take a click.
     first = [
+        labelled([(wording.score_name(found), wording.with_interval(found.estimate))]),
         anchors({"Report": report} | _tables(links)),
-        labelled([*answer[:2], *([("Warnings", codes)] if codes else [])]),
+        labelled([answer[0], *([("Warnings", codes)] if codes else [])]),
     ]
     if to_deliver:
         first.append(f"**No model** The last fit failed. To repeat it: `{to_deliver}`")
@@ -50,7 +51,7 @@ def describe(record: Record, links: Links, has_report: bool, to_deliver: str | N
         warnings.append(f"- `mlsel show` prints all {len(found.warnings):,} warnings.")
     return paragraphs(
         "  \n".join(first),
-        labelled(answer[2:]),
+        labelled([("Design", wording.design(record.summary)), *answer[2:]]),
         wording.meaning(record.summary),
         "\n".join(warnings),
         _candidates(found, links),

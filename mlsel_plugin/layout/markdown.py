@@ -42,8 +42,8 @@ def labelled(lines: Iterable[tuple[str, str]]) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Return a table whose cells are Markdown already. MLflow pads none, so each ends in a wide space."""
-    head, *body = ("&emsp;|".join(row) for row in (header, *rows))
+    """Return a table whose cells are Markdown already. MLflow pads none, so spaces stand between them."""
+    head, *body = ("&ensp;|&nbsp;&nbsp;&nbsp;".join(row) for row in (header, *rows))
     return "\n".join(f"|{line}|" for line in (head, "|".join(["---"] * len(header)), *body))
 
 

@@ -74,10 +74,13 @@ class Visitor:
     def expect_runs(self, names, *texts):
         """The run table has these runs and no others, and shows these texts without scrolling."""
         expect(self.page.get_by_text(f"{len(names)} matching run")).to_be_visible()
+        self.expect_rows(names)
+        self.expect_cells(*texts)
+
+    def expect_rows(self, names):
         cells = self.page.locator(".ag-pinned-left-cols-container a[href*='/runs/']")
         expect(cells).to_have_count(len(names))
         assert sorted(cells.all_inner_texts()) == sorted(names)
-        self.expect_cells(*texts)
 
     def expect_cells(self, *texts):
         for text in texts:

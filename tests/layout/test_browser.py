@@ -33,7 +33,7 @@ ARABIC, HEBREW, ODD = "شجرة", "רכס", "<b>svr</b> [x](y) 'a'"
 def by_function(trial):
     theta = {"solver": trial.suggest_categorical("solver", ["svd", "lsqr"])}
     theta["max_iter"] = trial.suggest_categorical("max_iter", [50, None])
-    return theta | ({"tol": trial.suggest_float("tol", 1e-5, 0.1)} if theta["solver"] == "lsqr" else {})
+    return theta | ({"tol": trial.suggest_float("tol", 1e-5, 0.1)} if trial.number % 2 else {})
 
 
 def run(name, depths=(1, 2, 3, None), **settings):
@@ -112,7 +112,7 @@ def test_the_answer_is_on_the_first_screen_and_reads_well(site, visitor):
     cells = [
         edges(row, text) for text in (ODD, number(own.estimate.value), number(own.estimate.high), "kernel")
     ]
-    assert all(right + 10 < left for (_, right), (left, _) in pairwise(cells))
+    assert all(right + 10 < left for (_, right), (left, _) in pairwise(cells)), cells
     verdict = visitor.description.get_by_role("listitem").filter(has_text=ARABIC).filter(has_text=HEBREW)
     first, second = sorted([ARABIC, HEBREW], key=verdict.inner_text().index)
     assert edges(verdict, first) < edges(verdict, second)
@@ -176,7 +176,7 @@ def test_studies_side_by_side_and_in_compare(site, visitor):
     scores = f"RMSE {number(site.study.estimate.value)}", f"MAE {number(other.estimate.value)}"
     visitor.expect_runs(["דירות", "other"], *scores)
     visitor.open(link(site.experiment))
-    visitor.expect_runs(["דירות", "other"])
+    visitor.expect_rows(["דירות", "other"])  # their nested runs are folded
     visitor.compare(site.experiment, site.study.run_id, other.run_id)
     row = page.get_by_role("row").filter(has_text=f"mlsel.candidate.{ARABIC}.space")
     expect(row).to_contain_text("max_depth: [1, 2, 3, None]")
@@ -207,7 +207,7 @@ def test_the_report_draws_in_the_artifact_pane(site, visitor):
     report = visitor.page.frame_locator("iframe")
     expect(report.locator("#answer")).to_contain_text(number(site.study.estimate.value))
     expect(report.locator("#candidates")).to_contain_text(ODD)
-    assert report.locator("svg").first.bounding_box()["height"] > 20
+    assert report.locator("figure svg").first.bounding_box()["height"] > 100
 
 
 def test_on_a_phone(site, browser):
@@ -215,9 +215,10 @@ def test_on_a_phone(site, browser):
     phone.open(site.study.url)
     phone.page.get_by_role("button", name="Close", exact=True).dispatch_event("click")
     phone.page.get_by_role("button", name=re.compile("sidebar", re.IGNORECASE)).click()
-    answer = phone.description.get_by_text(f"95% interval {number(site.study.estimate.low)}").first
+    answer = phone.description.get_by_text("Test RMSE").first
     answer.scroll_into_view_if_needed()
     expect(answer).to_be_in_viewport(ratio=1)
+    assert edges(phone.description, number(site.study.estimate.high))[1] < PHONE["width"]
     phone.show_more()
     for text in ("Report", "Fits", ODD):
         target = phone.description.get_by_role("link", name=text, exact=True)

@@ -22,6 +22,8 @@ from tests.servers import HOST, Proxy, free_port, team_server
 from tests.support import linear_data
 from tests.trees import answer_of, runs_of, tree_of
 
+pytestmark = pytest.mark.servers
+
 
 @pytest.fixture(scope="module")
 def team(postgres, tmp_path_factory):

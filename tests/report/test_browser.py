@@ -51,7 +51,7 @@ CHECKS = {
       boxes(text).some(a => boxes(texts[k - 1]).some(b =>
         a.left < b.right && b.left < a.right && Math.abs(a.top - b.top) < 4)))""",
     "a name in a narrow column": """texts.filter(text => text.parentElement.closest("td") &&
-      boxes(text).length > 3 && boxes(text).every(box => box.width < 130))""",
+      new Set(boxes(text).map(box => box.top)).size > 3 && boxes(text).every(box => box.width < 130))""",
     "text too small to read": """texts.filter(text => !text.parentElement.closest(".dense") &&
       boxes(text).some(box => box.height < 11))""",
 }

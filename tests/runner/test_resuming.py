@@ -68,7 +68,7 @@ def test_a_failed_last_fit_keeps_the_estimate_and_resuming_repeats_that_fit_alon
 
 def test_a_lost_refit_in_an_outer_fold_stops_the_study_and_is_tried_again(client):
     candidates, settings = {"a/b": Fatal()}, QUICK | {"protocol": mlsel.NestedCV(3, 2), "n_jobs": 2}
-    unbroken = mlsel.run(X, Y, candidates=candidates, **settings)
+    unbroken = mlsel.run(X, Y, candidates=candidates, **settings | {"n_jobs": 1})
     Path("broken").touch()
     with pytest.raises(mlsel.StudyFailed, match="The other fits are kept"):
         mlsel.run(X, Y, candidates=candidates, **settings)
