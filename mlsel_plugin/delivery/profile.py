@@ -1,7 +1,9 @@
 """A summary of a model's training rows, to tell whether new rows have moved or were trained on."""
 
 import json
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Self
 
@@ -21,6 +23,7 @@ MOST_LABELS = 30
 MOST_COLUMNS = 2000
 STEPS_PER_DEVIATION = 100
 Hashes = NDArray[np.uint64]
+NO_HASH: Hashes = np.ones(1, np.uint64)
 
 
 @dataclass(frozen=True)
@@ -72,19 +75,11 @@ class CoarseRows:
     repeated: float  # the share of training rows that have the hash of another one
     hashes: Hashes
 
-    @classmethod
-    def learn(cls, parts: list[np.ndarray]) -> Self | None:
-        """Return None for rows without fractions, which rounding does not change."""
-        steps = [_step(part) for part in parts]
-        if not any(steps):
-            return None
-        hashes = _hashed(_on_grid(parts, steps))
-        return cls(steps, repeated_share(hashes), np.unique(hashes))
-
     def has(self, inputs: InputDescription, X: Features, y: ArrayLike) -> NDArray[np.bool_]:
         """Tell for each new row whether training had nearly its features and target."""
-        parts = _parts(inputs, inputs.conform(X), y)
-        return np.isin(_hashed(_on_grid(parts, self.steps)), self.hashes)
+        # A wrong number of targets is refused when they are scored.
+        parts = map(_on_grid, _parts(inputs, inputs.conform(X), y), self.steps)
+        return np.isin(_hashed(parts), self.hashes)
 
 
 @dataclass(frozen=True)
@@ -106,8 +101,13 @@ class TrainingProfile:
         }
         if not log_rows:
             return cls(len(data), histograms, None, None)
-        hashes = _hashed(parts := _parts(inputs, data.X, data.y))
-        return cls(len(data), histograms, repeated_share(hashes), np.unique(hashes), CoarseRows.learn(parts))
+        exact, near, steps = NO_HASH, NO_HASH, []
+        for part in _parts(inputs, data.X, data.y):
+            steps.append(_step(part))
+            exact, near = _mixed(exact, part), _mixed(near, _on_grid(part, steps[-1]))
+        # Rounding does not change rows without fractions.
+        coarse = CoarseRows(steps, repeated_share(near), np.unique(near)) if any(steps) else None
+        return cls(len(data), histograms, repeated_share(exact), np.unique(exact), coarse)
 
     def distances(self, inputs: InputDescription, X: Features) -> dict[str, float]:
         """Return how far each column of new rows is from training, from 0 to 1, the farthest first."""
@@ -155,20 +155,25 @@ def repeated_share(hashes: Hashes) -> float:
     return float(pd.Series(hashes).duplicated(keep=False).mean())
 
 
-def _parts(inputs: InputDescription, X: Features, y: ArrayLike) -> list[np.ndarray]:
-    """Each column and target, in a form that does not depend on where the rows came from."""
-    parts = [_comparable(values, kind) for values, kind in _columns(inputs, X)]
-    if not parts:
-        parts = [np.array([_spelled(row) for row in X], dtype=object)]
+def _parts(inputs: InputDescription, X: Features, y: ArrayLike) -> Iterator[np.ndarray]:
+    """Yield each column and target, in a form that does not depend on where the rows came from."""
+    if columns := _columns(inputs, X):
+        yield from (_comparable(values, kind) for values, kind in columns)
+    else:
+        yield np.array([_spelled(row) for row in X], dtype=object)
     for _, target in pd.DataFrame(y).items():
         numbers = pd.to_numeric(target.astype(object), errors="coerce")
-        parts.append(_comparable(target, "category") if numbers.hasnans else _comparable(numbers, "number"))
-    return parts
+        yield _comparable(target, "category") if numbers.hasnans else _comparable(numbers, "number")
 
 
-def _hashed(parts: list[np.ndarray]) -> Hashes:
-    hashes: Hashes = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(parts))), index=False).to_numpy()
-    return hashes
+def _hashed(parts: Iterable[np.ndarray]) -> Hashes:
+    return reduce(_mixed, parts, NO_HASH)
+
+
+def _mixed(hashes: Hashes, part: np.ndarray) -> Hashes:
+    """Add a column to the rows' hashes. One column at a time needs no copy of the table."""
+    mixed: Hashes = pd.util.hash_array(hashes ^ pd.util.hash_array(part, categorize=False))
+    return mixed
 
 
 def _step(part: np.ndarray) -> float:
@@ -178,9 +183,8 @@ def _step(part: np.ndarray) -> float:
         return float(np.nan_to_num(numbers.std())) / STEPS_PER_DEVIATION
 
 
-def _on_grid(parts: list[np.ndarray], steps: list[float]) -> list[np.ndarray]:
-    pairs = zip(parts, steps, strict=False)  # a wrong number of targets is refused when they are scored
-    return [_rounded(np.round(part / step)) if step else part for part, step in pairs]
+def _on_grid(part: np.ndarray, step: float) -> np.ndarray:
+    return _rounded(np.round(part / step)) if step else part
 
 
 def _columns(inputs: InputDescription, X: Features) -> list[tuple[pd.Series, str]]:
@@ -188,7 +192,7 @@ def _columns(inputs: InputDescription, X: Features) -> list[tuple[pd.Series, str
     if inputs.form in ("dicts", "other") or inputs.is_sparse:
         return []
     described: list[Column | None] = list(inputs.columns) or [None] * (inputs.width or 0)
-    frame = inputs.typed_frame(X) if inputs.columns else pd.DataFrame(X)
+    frame = inputs.typed_frame(X) if inputs.columns else pd.DataFrame(X, copy=False)
     return [
         (values, c.kind if c else "number") for c, (_, values) in zip(described, frame.items(), strict=True)
     ]

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from mlsel_plugin.metrics.held_out import HeldOut, HeldSplit
 from mlsel_plugin.metrics.responses import METHODS, Array, Floats, Responses, Truth
@@ -14,6 +15,7 @@ from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.sums import BASELINE, PROCEDURE, model_key
 
 Place = tuple[str | None, str, int | None]  # a candidate, or None for the baseline; a fold; an inner split
+PLACE = ("candidate", "fold", "split")
 MANY_VALUES = 20
 
 
@@ -51,25 +53,32 @@ def read_splits(record: RawRecord, name: str) -> dict[Place, HeldSplit]:
     """Cut a table of predictions into the runs of rows that one model and one split gave."""
     if (table := record.table(name)) is None or not len(table):
         return {}
-    note, frame = record.setup.data, table.to_pandas()
+    note = record.setup.data
     classes = None if note.classes is None else np.array(note.classes)
-    keys = frame.reindex(columns=["candidate", "fold", "split"]).astype(object)
-    keys = keys.where(keys.notna(), None).to_numpy()
-    starts = np.flatnonzero(np.append(True, (keys[1:] != keys[:-1]).any(axis=1)))
+    keys = [key for key in PLACE if key in table.column_names]
+    starts = np.flatnonzero(np.any([_changes(table[key]) for key in keys], axis=0))
+    places = [tuple(map(first.get, PLACE)) for first in table.select(keys).take(starts).to_pylist()]
+    frame = table.drop_columns(keys).to_pandas()
     rows = np.searchsorted(record.positions, frame["row"]).clip(max=note.rows - 1)
     y, weights = _gather(frame, "y", classes), _gather(frame, "weight", classes)
     assert y is not None
     responses = {kind: values for kind in METHODS if (values := _gather(frame, kind, classes)) is not None}
     is_single = frame[SINGLE].to_numpy() if SINGLE in frame else None
     splits = {}
-    for start, end in pairwise([*starts, len(frame)]):
+    for place, (start, end) in zip(places, pairwise([*starts, len(frame)]), strict=True):
         # A model that gives no such response has gaps there.
         known = {k: v[start:end] for k, v in responses.items() if not np.any(pd.isna(v[start]))}
         if "proba" in known and (_looks_single(known["proba"]) if is_single is None else is_single[start]):
             known["proba"] = known["proba"].astype(np.float32)
         truth = Truth(y[start:end], None if weights is None else weights[start:end], classes, note.positive)
-        splits[tuple(keys[start])] = HeldSplit(rows[start:end], truth, Responses(known))
+        splits[place] = HeldSplit(rows[start:end], truth, Responses(known))
     return splits
+
+
+def _changes(column: pa.ChunkedArray) -> Array:
+    """Tell for each value whether it is the first of a run."""
+    codes = column.combine_chunks().dictionary_encode(null_encoding="encode").indices.to_numpy()
+    return np.append(True, codes[1:] != codes[:-1])
 
 
 def _gather(frame: pd.DataFrame, kind: str, classes: Array | None) -> Array | None:

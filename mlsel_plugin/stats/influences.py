@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from mlsel_plugin.metrics.built_in import Metric
 from mlsel_plugin.metrics.held_out import HeldOut
@@ -17,8 +18,8 @@ class Contributions:
     by_unit: Floats
     remainders: Floats
     """For each split, the part of its score that the first order misses."""
-    by_model: list[Floats]
-    """Each unit's value under each of several models that did not see it, or NaN where one did."""
+    by_model: list[pd.Series]
+    """For each of several models, the values of some units that it did not see."""
 
     @classmethod
     def of(cls, metric: Metric, held: HeldOut) -> Self:
@@ -49,7 +50,7 @@ class Contributions:
         the variance of all values. The second is the variance between the models' scores on the same units,
         beyond what that instability explains.
         """
-        values = np.array(self.by_model, ndmin=2)
+        values = pd.DataFrame(self.by_model).to_numpy(dtype=float)
         values = values[:, np.isfinite(values).sum(axis=0) > 1]
         values = values[np.isfinite(values).any(axis=1)]
         if not values.size:
@@ -77,11 +78,11 @@ def influences(metric: Metric, held: HeldOut) -> Floats:
     return pulls
 
 
-def _unit_values(metric: Metric, inner: HeldOut, outer: HeldOut) -> Floats:
-    """Return a value for each of the outer units, whose mean is the score. NaN where `inner` has none."""
-    values = np.full(max(outer.held_units[-1], inner.held_units[-1]) + 1, np.nan)
-    if inner.shares.any():
-        weights = inner.truth.row_weights / np.bincount(inner.rows)[inner.rows]
-        sums = inner.sum_by_unit(weights * influences(metric, inner))
-        values[inner.held_units] = inner.pooled(metric) + sums * len(sums) / weights.sum()
-    return values[outer.held_units]
+def _unit_values(metric: Metric, inner: HeldOut, outer: HeldOut) -> pd.Series:
+    """Return a value for each unit that both hold out. The mean of `inner`'s values is its score."""
+    if not inner.shares.any():
+        return pd.Series(dtype=float)
+    weights = inner.truth.row_weights / np.bincount(inner.rows)[inner.rows]
+    sums = inner.sum_by_unit(weights * influences(metric, inner))
+    values = pd.Series(inner.pooled(metric) + sums * len(sums) / weights.sum(), inner.held_units)
+    return values[np.isin(inner.held_units, outer.held_units)]

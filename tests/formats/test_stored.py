@@ -16,6 +16,8 @@ from mlflow.entities import Metric, Param
 import mlsel_plugin as mlsel
 from mlsel_plugin.journal import journal
 from mlsel_plugin.record.summary import FORMAT
+from mlsel_plugin.tracking.models import DeliveredModel
+from mlsel_plugin.tracking.reading import Store
 from tests.commands import ROOT, call, call_json
 from tests.formats.examples import INTERRUPTED_CALLS, python_data
 from tests.trees import tree_of
@@ -120,6 +122,15 @@ def test_a_stored_model_predicts_as_it_did(stored, client):
     pd.testing.assert_frame_equal(pd.read_csv("now.csv"), due)
     assert list(result.model.predict(table)) == list(due["prediction"])
     assert list(mlflow.pyfunc.load_model(result.model_uri).predict(table)) == list(due["prediction"])
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a model's pickled code needs its own Python")
+def test_a_stored_model_knows_its_training_rows():
+    stored = STORED / "format-2-model"
+    model, table = DeliveredModel(Store(None), str(stored / "model"), None), pd.read_csv(stored / "table.csv")
+    assert model.profile.was_in_training(model.inputs, table, table["label"]).all()
+    assert model.profile.coarse.has(model.inputs, table, table["label"]).all()
+    assert not model.profile.was_in_training(model.inputs, table.eval("x = x + 50"), table["label"]).any()
 
 
 @having("journal")
