@@ -265,7 +265,10 @@ def _positive(classes: NDArray[Any] | None, positive: Any) -> Any:
     for label in labels:
         if label == positive or str(label) == str(positive):
             return label
-    raise MlselError(f'positive: the target has no class "{positive}". {suggest(positive, labels)}')
+    remedy = suggest(positive, labels)
+    if pd.to_numeric(str(positive), errors="coerce") in labels:
+        remedy += " The target was read as numbers. To keep its spelling, list it in data.categorical."
+    raise MlselError(f'positive: the target has no class "{positive}". {remedy}')
 
 
 def _time_ranks(column: pd.Series) -> Rows:

@@ -91,8 +91,11 @@ class EarlierFits:
 
     def _decision_differences(self) -> Iterator[str]:
         """A trial's scores then rest on the decision that it learned from all of its fits together."""
+        final = self.record.setup.settings["final"]
         if not self._has_same_searches:
             yield "its decisions were learned on other splits or for another metric"
+        elif self.plan.calibrate and (final == "average") != (self.plan.final == "average"):
+            yield f"its calibration was learned for final: {final}"
         elif self.plan.pruner:
             yield "a pruner needs the predictions from which each decision was learned"
         elif self.record.table("decisions") is None:

@@ -48,3 +48,11 @@ def test_each_group_keeps_its_label(dtype):
 def test_a_missing_group_is_named_by_its_row_before_any_were_dropped():
     with pytest.raises(MlselError, match='"code" is missing in data row 3'):
         dataset(groups="code")
+
+
+def test_a_positive_class_whose_zeros_were_lost_gets_the_remedy():
+    inputs = Inputs(TABLE, [1, 2, 1, 2])
+    with pytest.raises(MlselError, match=r"data\.categorical"):
+        make_dataset(inputs, "classification", "01", drop_missing_target=False)
+    with pytest.raises(MlselError, match=r'no class "yes"(?!.*categorical)'):
+        make_dataset(inputs, "classification", "yes", drop_missing_target=False)

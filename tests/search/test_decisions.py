@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from itertools import permutations
 from pathlib import Path
 from urllib.parse import urlparse
 
@@ -275,6 +276,16 @@ def test_decided_fits_are_reused_only_under_the_same_decision():
     assert record.summary.reuse.fits >= 12 and numbers_of(record) == numbers_of(record_of(X, Y, **more))
     for change in ({"calibrate": None}, {"costs": {"fp": 1, "fn": 2}}, {"protocol": NestedCV(FOLDS, 2)}):
         assert reusing(earlier, X, Y, **settings | change).record.summary.reuse.fits == 0
+
+
+@pytest.mark.parametrize("step", [{"calibrate": "sigmoid"}, {"threshold": "tune"}])
+def test_decided_fits_give_a_fresh_study_whatever_the_final_model(step):
+    common = COSTLY | step | {"candidates": LOGISTIC, "metrics": ["log_loss"]}
+    fresh = {final: record_of(X, Y, final=final, **common) for final in ("refit", "average", "best_fold")}
+    for before, now in permutations(fresh, 2):
+        record = reusing(stored(fresh[before]), X, Y, final=now, **common).record
+        assert numbers_of(record) == numbers_of(fresh[now])
+        assert bool(record.summary.reuse.fits) == ("threshold" in step or "average" not in (before, now))
 
 
 def test_a_resumed_study_delivers_a_model_that_decides_on_every_way_to_a_prediction(uri, monkeypatch):
