@@ -24,7 +24,7 @@ from mlsel_plugin.stopping import interruptible, raise_if_stopped
 SAMPLES, MOST_POINTS = 5, 200
 DRY_RUN_SECONDS, DRY_RUN_LIMIT = 2, 15
 # What follows the last fit, measured on the machine that docs/scaling.md describes.
-RECORD_SECONDS, REPORT_SECONDS, MODEL_SECONDS, ROW_SECONDS = 0.5, 1.5, 1.5, 3e-6
+RECORD_SECONDS, REPORT_SECONDS, MODEL_SECONDS, ROW_SECONDS = 0.5, 2, 2.5, 3e-6
 STORE_SECONDS = 3
 
 

@@ -18,6 +18,7 @@ from mlsel_plugin.search.searcher import Searcher
 
 STEP_SHARE = 0.6  # of the time that is left
 LAST_STEP_SECONDS = 3
+ENOUGH_TIMED = 4
 Trials = dict[str, int]  # by candidate
 
 
@@ -90,14 +91,19 @@ class Budget:
             own = [searcher for searcher in searchers if searcher.candidate == name]
             if trials > done[name]:
                 jobs += (trials - done[name]) * sum(searcher.n_splits for searcher in own)
-                fitting += sum(fit.seconds for fit in _fits(own, done[name]))
-                # The later half of the trials says most about the next ones.
-                first = min(done[name], trials // 2)
-                recent = _fits(own, first)
-                if made := [fit.seconds for fit in recent if not fit.reused]:
-                    fits = pace.fits(name, trials) - pace.fits(name, first)
-                    pace.fit_seconds[name] = fmean(made) * len(recent) / fits
+                fitting += sum(fit.seconds for fit in _fits(own, range(done[name], trials)))
+                telling = _telling_trials(done[name], trials, len(pace.plan.recipes[name].first))
+                slowest = max(self._fit_seconds(own, numbers) for numbers in telling)
+                pace.fit_seconds[name] = slowest or pace.fit_seconds[name]
         pace.job_seconds = max(seconds - fitting / pace.slots, 0) / jobs
+
+    def _fit_seconds(self, searchers: Sequence[Searcher], numbers: range) -> float:
+        """Return the time of one fit in these trials of a candidate, or 0 if none was made."""
+        name, scored = searchers[0].candidate, _fits(searchers, numbers)
+        if not (made := [fit.seconds for fit in scored if not fit.reused]):
+            return 0
+        fits = self.pace.fits(name, numbers.stop) - self.pace.fits(name, numbers.start)
+        return fmean(made) * len(scored) / fits
 
     def _grant(self, left: float) -> Trials:
         pace, trials = self.pace, self.trials
@@ -109,7 +115,18 @@ class Budget:
         return pace.afford(trials, most, left, slack=LAST_STEP_SECONDS / 2)
 
 
-def _fits(searchers: Sequence[Searcher], first: int) -> list[Outcome]:
-    """Return the fits of the trials from number `first` on."""
-    trials = (trial for searcher in searchers for trial in searcher.trials[first:])
+def _telling_trials(before: int, now: int, listed: int) -> list[range]:
+    """Return the runs of trials whose slowest says most about the next ones: as a rule, the later half.
+
+    One fit scores several of a preset's listed θ, but another θ needs a whole fit. So the slowest of the list
+    counts until enough θ past it have been timed.
+    """
+    singles = [range(k, k + 1) for k in range(min(now, listed)) if now < listed + ENOUGH_TIMED]
+    later = range(max(min(before, now // 2), listed), now)
+    return [*singles, later] if later else singles
+
+
+def _fits(searchers: Sequence[Searcher], numbers: range) -> list[Outcome]:
+    """Return the fits of the trials with these numbers."""
+    trials = (trial for searcher in searchers for trial in searcher.trials[numbers.start : numbers.stop])
     return [fit for trial in trials if trial.duplicate_of is None for fit in trial.fits]

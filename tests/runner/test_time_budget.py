@@ -6,13 +6,17 @@ from optuna.distributions import FloatDistribution
 from sklearn.linear_model import Ridge
 
 import mlsel_plugin as mlsel
-from mlsel_plugin import Candidate, NestedCV
+from mlsel_plugin import Candidate, KFoldCV, NestedCV
 from mlsel_plugin.config.call import study_of
 from mlsel_plugin.config.candidates import Portfolio
 from mlsel_plugin.journal.journal import Journal
+from mlsel_plugin.plan.jobs import Outcome, Theta, Trial
 from mlsel_plugin.runner.core import run_study
 from mlsel_plugin.runner.observer import JournalObserver
 from mlsel_plugin.search.budget import Budget, Pace
+from mlsel_plugin.search.engine import Observer
+from mlsel_plugin.search.searcher import Searcher
+from mlsel_plugin.splitting.splits import FINAL
 from tests.commands import call_json
 from tests.estimators import Moody
 from tests.support import linear_data, numbers_of, record_of
@@ -56,6 +60,21 @@ def test_time_goes_to_every_candidate_and_more_trials_to_the_quicker():
     # A trial has 30 fits, so it takes 1.5 s or 6 s.
     assert pace.afford({"a": 0, "b": 0}, {"a": 99, "b": 99}, 90.1) == {"a": 20, "b": 10}
     assert pace.afford({"a": 0, "b": 0}, {"a": 4, "b": 99}, 90.1) == {"a": 4, "b": 14}
+
+
+@pytest.mark.parametrize(("past_the_list", "due"), [([], 8), ([1], 8), ([1, 20], 10.5), ([1, 2, 2, 3], 2)])
+def test_theta_that_shared_a_fit_do_not_make_new_ones_look_cheap(past_the_list, due):
+    listed = Portfolio(Ridge(), {"alpha": [1, 2, 3, 4]}, wider=RANGE)
+    plan = study_of(X, Y, candidates={"m": listed}, protocol=KFoldCV(2), time_budget=99).plan
+    trials = [
+        Trial(number, Theta.of({}), "complete", (Outcome(seconds=seconds),) * 2, {}, {}, {}, {})
+        for number, seconds in enumerate([0, 0, 0, 8, *past_the_list])
+    ]
+    budget = Budget(Pace(plan, 1, {"m": 2}), -np.inf, {"m": 99}, {"m": len(trials)})
+    searcher = Searcher(plan, "m", FINAL, Observer())
+    searcher.trials = trials
+    list(budget.spend([searcher], Observer()))
+    assert budget.pace.fit_seconds["m"] == pytest.approx(due)
 
 
 def test_a_budget_that_is_too_small_is_refused_after_one_fit_and_before_any_run(client, tmp_path):
