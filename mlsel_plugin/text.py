@@ -55,7 +55,7 @@ def number(value: float | None) -> str:
     """Format a score with four significant digits."""
     if value is None or value != value:
         return "-"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:#.4g}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:#.4g}"
 
 
 def duration(seconds: float) -> str:
