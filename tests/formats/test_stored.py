@@ -1,7 +1,12 @@
-"""What a release has stored opens in every later one. Never write a folder of tests/stored again: add one."""
+"""What a release has stored opens in every later one. Never write a folder of tests/stored again: add one.
+
+These tests use public names only, so that they hold however the package is arranged.
+"""
 
 import json
 import os
+import pickle
+import re
 import shutil
 import sqlite3
 import sys
@@ -12,22 +17,24 @@ import mlflow
 import pandas as pd
 import pytest
 from mlflow.entities import Metric, Param
+from sklearn.base import clone
+from sklearn.linear_model import Ridge
 
 import mlsel_plugin as mlsel
-from mlsel_plugin.journal import journal
-from mlsel_plugin.record.summary import FORMAT
-from mlsel_plugin.tracking.models import DeliveredModel
-from mlsel_plugin.tracking.reading import Store
 from tests.commands import ROOT, call, call_json
-from tests.formats.examples import INTERRUPTED_CALLS, python_data
+from tests.formats.examples import INTERRUPTED_CALLS, findings_of, python_data, readings_of
 from tests.trees import tree_of
 
 STORED = ROOT / "tests/stored"
 FIRST = STORED / "format-1"
+PICKLES = STORED / "format-2-pickles"
+IS_THEIR_PYTHON = sys.version_info[:2] == (3, 11)
+needs_their_python = pytest.mark.skipif(not IS_THEIR_PYTHON, reason="pickled code needs its own Python")
 
 
 def having(part):
     folders = sorted(path.parent for path in STORED.glob(f"*/{part}"))
+    assert folders
     return pytest.mark.parametrize("stored", folders, ids=lambda folder: folder.name)
 
 
@@ -77,44 +84,98 @@ def restore_journal(stored, client, **changes):
     return study
 
 
+def read_json(file):
+    return json.loads(file.read_text())
+
+
 def answer_in(stored):
-    return json.loads((stored / "answer.json").read_text())
+    return read_json(stored / "answer.json")
 
 
-def assert_holds(found, due):
-    """Later releases may add keys, and another processor may round in another way."""
-    if isinstance(due, dict | list):
-        assert isinstance(due, dict) or len(found) == len(due)
-        for key in due if isinstance(due, dict) else range(len(due)):
-            if key != "message":
-                assert_holds(found[key], due[key])
+def assert_holds(found, due, place=""):
+    """Later releases may add keys and reword messages, and another processor may round in another way."""
+    if isinstance(due, dict):
+        for key in due.keys() - {"message"}:
+            assert key in found, place
+            assert_holds(found[key], due[key], f"{place}/{key}")
+    elif isinstance(due, list):
+        assert len(found) == len(due), place
+        for position, each in enumerate(due):
+            assert_holds(found[position], each, f"{place}/{position}")
+    elif isinstance(due, float):
+        assert found == pytest.approx(due, rel=1e-9), place
     else:
-        assert found == (pytest.approx(due, rel=1e-9) if isinstance(due, float) else due)
+        assert found == due, place
 
 
-def test_the_present_formats_have_an_example():
+def assert_reads_as_it_did(result, stored):
+    assert_holds(result.to_dict(), answer_in(stored))
+    if (stored / "readings.json").exists():
+        due = read_json(stored / "readings.json")
+        assert_holds(readings_of(result, due["by"]), due)
+    for each in answer_in(stored).get("importance") or []:
+        assert result.importance.set_index("feature")["value"][each["feature"]] == pytest.approx(
+            each["value"]
+        )
+    assert result.optuna_study(result.selected.candidate).best_params == result.selected.params
+    assert len(result.table()) >= len(result.candidates)
+    assert "<svg" in result._repr_html_().replace("&lt;", "<")
+
+
+class Interrupting(Ridge):
+    def fit(self, X, y):
+        if self.alpha == 2:
+            raise KeyboardInterrupt
+        return super().fit(X, y)
+
+
+def test_the_present_formats_have_an_example(client):
+    candidates = {"ridge": mlsel.Candidate(Interrupting(), {"alpha": [1, 2]})}
+    with pytest.raises(KeyboardInterrupt):
+        mlsel.run(*python_data(PICKLES, "ridge"), candidates=candidates, n_jobs=1, shortcuts=False)
+    (study,) = client.search_runs(["0"], "tags.`mlsel.level` = 'study'")
+    (facts,) = Path("journals").glob("*/facts.json")
     for pattern, present in (
-        ("*/artifacts/mlsel/study.json", FORMAT),
-        ("*/journal/facts.json", journal.FORMAT),
+        ("*/artifacts/mlsel/study.json", int(study.data.tags["mlsel.format"])),
+        ("*/journal/facts.json", read_json(facts)["format"]),
     ):
-        assert max(json.loads(file.read_text())["format"] for file in STORED.glob(pattern)) == present
+        assert max(read_json(file)["format"] for file in STORED.glob(pattern)) == present
+
+
+def test_nothing_stored_names_a_folder_of_the_machine_that_made_it():
+    files = [file for file in STORED.rglob("*") if file.is_file() and file.suffix != ".pyc"]
+    assert [file for file in files if re.search(rb"/(tmp|home|root|work|usr|opt)/", file.read_bytes())] == []
 
 
 @having("artifacts")
 def test_a_stored_study_opens_whole(stored, client):
     study = restore_study(stored, client)
     result = mlsel.load(study)
-    assert_holds(result.to_dict(), answer_in(stored))
+    assert_reads_as_it_did(result, stored)
+    assert_holds(call_json("show", study), answer_in(stored))
+    assert result.selected.candidate in call("show", study).stdout
     for file in (stored / "artifacts/mlsel").glob("*.parquet"):
         if file.stem in ("trials", "fits", "predictions", "splits"):
             assert len(getattr(result, file.stem)) == len(pd.read_parquet(file))
-    assert result.optuna_study(result.selected.candidate).best_params == result.selected.params
-    assert "<svg" in result._repr_html_().replace("&lt;", "<")
-    assert call_json("verify", study, "--data", stored / "table.csv")["ok"]
+    can_refit = IS_THEIR_PYTHON or stored.name != "format-2-quick-model"  # its candidates hold pickled code
+    data = ["--data", stored / "table.csv"] if can_refit else []
+    assert call_json("verify", study, *data)["ok"]
+
+
+@pytest.mark.parametrize("name", ["1-model", "2-model", "2-decisions", "2-scorer", "2-scorer-in-time"])
+def test_a_new_study_can_reuse_a_stored_one_and_be_compared_with_it(name, client):
+    """Fits of other versions are not taken, so only the result is fixed, and not how many are."""
+    stored = STORED / f"format-{name}"
+    study = restore_study(stored, client)
+    settings = ["--set", f"reuse='{study}'", "--set", "log_model=false", "--set", "detail=fold"]
+    again = call_json("run", stored / "study.yaml", *settings)
+    assert_holds(again["selected"], answer_in(stored)["selected"])
+    (pair,) = mlsel.compare([study, again["run_id"]])
+    assert pair.difference == pytest.approx(0, abs=1e-9)
 
 
 @having("model")
-@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a model's pickled code needs its own Python")
+@needs_their_python
 def test_a_stored_model_predicts_as_it_did(stored, client):
     study, table = restore_study(stored, client), pd.read_csv(stored / "table.csv")
     due, result = pd.read_csv(stored / "predictions.csv"), mlsel.load(study)
@@ -124,13 +185,63 @@ def test_a_stored_model_predicts_as_it_did(stored, client):
     assert list(mlflow.pyfunc.load_model(result.model_uri).predict(table)) == list(due["prediction"])
 
 
-@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a model's pickled code needs its own Python")
-def test_a_stored_model_knows_its_training_rows():
+@needs_their_python
+def test_a_stored_model_knows_its_training_rows(client):
     stored = STORED / "format-2-model"
-    model, table = DeliveredModel(Store(None), str(stored / "model"), None), pd.read_csv(stored / "table.csv")
-    assert model.profile.was_in_training(model.inputs, table, table["label"]).all()
-    assert model.profile.coarse.has(model.inputs, table, table["label"]).all()
-    assert not model.profile.was_in_training(model.inputs, table.eval("x = x + 50"), table["label"]).any()
+    study, table = restore_study(stored, client), pd.read_csv(stored / "table.csv")
+
+    def matched(rows):
+        return mlsel.evaluate([study], rows[["x", "town"]], rows["label"]).estimates[0].matched_rows
+
+    assert matched(table) == len(table)
+    assert matched(table.eval("x = x + 1e-7")) == len(table)
+    assert matched(table.eval("x = x + 50")) == 0
+
+
+@having("evaluation")
+@needs_their_python
+def test_a_stored_evaluation_is_left_as_it_is_and_can_be_repeated(stored, client):
+    """Users read an evaluation in MLflow, so mlsel has only to live beside it and to agree with it."""
+    study, folder = restore_study(stored, client), stored / "evaluation"
+    evaluation = restore_runs(folder, client)
+    client.log_artifacts(evaluation, folder / "artifacts")
+    logged = client.get_run(evaluation).data
+    assert [each["run_id"] for each in call_json("list")] == [study]
+    assert call_json("verify", study)["ok"]
+
+    due = read_json(folder / "artifacts/evaluation.json")
+    due["estimates"][0] |= {"model": study, "study": study}
+    again = call_json("evaluate", study, folder / "new.csv")
+    assert_holds(again, due)
+    assert_holds(client.get_run(again["run_id"]).data.metrics, logged.metrics)
+    assert client.get_run(evaluation).data.to_dictionary() == logged.to_dictionary()
+
+
+@needs_their_python
+def test_a_pickled_result_works_with_no_store():
+    result = pickle.loads((PICKLES / "result.pkl").read_bytes())
+    table = pd.read_csv(PICKLES / "table.csv", parse_dates=["day"])
+    due = pd.read_csv(PICKLES / "predictions.csv")
+    assert_reads_as_it_did(result, PICKLES)
+    assert len(result.predictions) == len(table) * len(result.candidates)
+    assert set(result.fits["candidate"]) == set(result.trials["candidate"]) == set(result.candidates)
+    assert sorted(result.splits["train"][0].tolist() + result.splits["test"][0].tolist()) == list(table.index)
+    for each in (result, pickle.loads(pickle.dumps(result))):
+        assert list(each.model.predict(table)) == list(due["label"])
+        assert list(each.model.predict_proba(table)[:, 1]) == pytest.approx(list(due["proba_yes"]))
+
+
+@needs_their_python
+@pytest.mark.parametrize("kind", ["grid", "random"])
+def test_a_pickled_search_predicts_and_can_be_fitted_again(kind):
+    search = pickle.loads((PICKLES / f"{kind}-search.pkl").read_bytes())
+    table, due = pd.read_csv(PICKLES / "table.csv"), read_json(PICKLES / f"{kind}-search.json")
+    X, predictions = table[["x", "w"]], pd.read_csv(PICKLES / "predictions.csv")[kind]
+    assert isinstance(search, mlsel.NestedSearchCV)
+    assert_holds(findings_of(search), due)
+    assert list(search.predict(X)) == pytest.approx(list(predictions))
+    again = clone(search).fit(X, table["y"])
+    assert_holds(list(again.cv_results_["mean_test_score"]), due["mean_test_score"])
 
 
 @having("journal")
@@ -139,18 +250,21 @@ def test_a_stored_journal_resumes_with_its_fits(stored, client):
     with closing(sqlite3.connect("journals/token/journal.db")) as database:
         rows = database.execute("SELECT outcome FROM outcomes WHERE job LIKE 'fit/%'")
         kept = {json.loads(text)["seconds"] for (text,) in rows}
-    if call_of := INTERRUPTED_CALLS.get(stored.name.split("-", 2)[-1]):
-        answer = mlsel.resume(study, *python_data(stored), candidates=call_of[1].get("candidates")).to_dict()
+    name = stored.name.split("-", 2)[-1]
+    if name in INTERRUPTED_CALLS:
+        _, settings = INTERRUPTED_CALLS[name]
+        answer = mlsel.resume(
+            study, *python_data(stored, name), candidates=settings.get("candidates")
+        ).to_dict()
     else:
         answer = call_json("resume", study)
     assert_holds(answer, answer_in(stored))
     seconds = set(mlsel.load(study).fits.query("kind == 'inner'")["seconds"])
     assert len(kept) > 4 and kept <= seconds
-    assert stored == FIRST or len(seconds - kept) > 4, "Resuming must have had fits left to make."
     assert {run["status"] for run in tree_of(client, study).values()} == {"FINISHED"}
-    assert (
-        stored == FIRST or call_json("verify", study)["ok"]
-    )  # the first journal was stored without its runs
+    if stored != FIRST:  # that one was stored with all its fits, and without its runs
+        assert len(seconds - kept) > 4, "Resuming must have had fits left to make."
+        assert call_json("verify", study)["ok"]
 
 
 def test_a_newer_format_is_refused(client):

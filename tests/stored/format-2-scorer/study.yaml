@@ -1,0 +1,14 @@
+name: scorer
+n_jobs: 1
+report: false
+detail: trial
+data: {path: table.csv, features: [x, town, day], target: visits, groups: site, weight: w, subgroups: [town, x]}
+protocol: {outer: 3, inner: 2}
+importance: true
+baseline: {column: expected}
+metric: neg_mean_poisson_deviance
+metrics: [mae, neg_median_absolute_error]
+log_model: false
+candidates:
+  poisson: {model: sklearn.linear_model.PoissonRegressor, space: {alpha: [0.01, 1]}}
+  tree: {model: sklearn.tree.DecisionTreeRegressor, space: {min_samples_leaf: [5, 10]}}
