@@ -11,7 +11,7 @@ from optuna.distributions import FloatDistribution
 from sklearn.base import BaseEstimator, RegressorMixin
 
 import mlsel_plugin as mlsel
-import mlsel_plugin.runner.tracked
+import mlsel_plugin.api.runner.tracked
 from benchmarks.common import header, new_store, row, scratch
 from tests.servers import dask_cluster
 from tests.support import linear_data
@@ -32,7 +32,7 @@ class Sleeper(RegressorMixin, BaseEstimator):
 
 
 def load_libraries() -> None:
-    import mlsel_plugin.execution.dask_plugin  # noqa: F401
+    import mlsel_plugin.search.execution.dask_plugin  # noqa: F401
 
 
 def main() -> None:

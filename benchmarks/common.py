@@ -22,7 +22,7 @@ def scratch() -> Iterator[Path]:
 
 
 def new_store(name: str) -> str:
-    from mlsel_plugin.tracking.connection import connect
+    from mlsel_plugin.tracking.store.connection import connect
 
     uri = f"sqlite:///{Path(name).absolute()}.db"
     connect(uri, may_create=True)

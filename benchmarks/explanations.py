@@ -18,10 +18,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import get_scorer
 
 from mlsel_plugin import Holdout, NestedCV
-from mlsel_plugin.config.call import study_of
-from mlsel_plugin.metrics.scorers import SCORER_NAMES
-from mlsel_plugin.record.answer import Importance, Subgroup
-from mlsel_plugin.runner.core import run_study
+from mlsel_plugin.api.runner.core import run_study
+from mlsel_plugin.config.planning import study_of
+from mlsel_plugin.record.conclusions import Importance, Subgroup
+from mlsel_plugin.stats.metrics.scorers import SCORER_NAMES
 
 ROWS, NEW_ROWS = 400, 20_000
 SLOPES = {"strong": 2, "weak": 0.5, "noise": 0}

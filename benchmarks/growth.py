@@ -14,7 +14,7 @@ from optuna.distributions import FloatDistribution
 from sklearn.linear_model import Ridge
 
 import mlsel_plugin as mlsel
-import mlsel_plugin.runner.tracked
+import mlsel_plugin.api.runner.tracked
 from benchmarks.common import header, new_store, row, scratch, seconds
 from tests.support import linear_data
 

@@ -21,7 +21,7 @@ import pandas as pd
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 import mlsel_plugin as mlsel
-import mlsel_plugin.runner.tracked
+import mlsel_plugin.api.runner.tracked
 from benchmarks.common import CORES, cpu_seconds, header, new_store, row, scratch, stopwatch
 from benchmarks.tables import TABLES, has_classes
 

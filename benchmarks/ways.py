@@ -15,10 +15,10 @@ from sklearn.model_selection import GridSearchCV, KFold, ParameterGrid, cross_va
 from sklearn.utils import _safe_indexing as take
 
 import mlsel_plugin as mlsel
-import mlsel_plugin.runner.tracked
+import mlsel_plugin.api.runner.tracked
 from benchmarks.common import CORES, cpu_seconds, new_store, scratch, seconds
 from benchmarks.workloads import WORKLOADS, Workload
-from mlsel_plugin.plan.spaces import Space
+from mlsel_plugin.search.plan.spaces import Space
 
 FOLDS = KFold(5, shuffle=True, random_state=0)
 

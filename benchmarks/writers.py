@@ -13,9 +13,9 @@ from pathlib import Path
 import mlflow
 
 from benchmarks.common import header, new_store, row, scratch, seconds
-from mlsel_plugin.layout.place import Place
-from mlsel_plugin.layout.runs import make_run
-from mlsel_plugin.tracking.writers import best_writer
+from mlsel_plugin.tracking.layout.place import RunLocation
+from mlsel_plugin.tracking.layout.runs import make_run
+from mlsel_plugin.tracking.upload.writers import best_writer
 from tests.servers import Postgres, Server
 
 PARAMS = {"degree": "3", "alpha": "0.1", "solver": "svd"}
@@ -40,7 +40,7 @@ def bulk_seconds(experiment: str) -> float:
     with mlflow.start_run() as parent:
         study, span = parent.info.run_id, (time.time(), time.time())
     shared = {key: value for key, value in parent.data.tags.items() if key != "mlflow.runName"}
-    place = Place(study, experiment, experiment, uuid.uuid4().hex, shared | {"mlsel.study": study})
+    place = RunLocation(study, experiment, experiment, uuid.uuid4().hex, shared | {"mlsel.study": study})
     writer = best_writer(client, print)(client, place)
 
     def write() -> None:

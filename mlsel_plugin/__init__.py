@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from mlsel_plugin.api.result import Result
     from mlsel_plugin.api.search_cv import NestedSearchCV
     from mlsel_plugin.config.candidates import Candidate
+    from mlsel_plugin.data.splitting.protocols import Holdout, KFoldCV, NestedCV
     from mlsel_plugin.models.families import PolynomialRegressor, RBFRegressor, RidgePolynomialRegressor
-    from mlsel_plugin.splitting.protocols import Holdout, KFoldCV, NestedCV
 
 __all__ = [
     "Candidate", "Holdout", "KFoldCV", "MlselError", "NestedCV", "NestedSearchCV", "PolynomialRegressor",
@@ -32,7 +32,7 @@ _HOMES = {
     "api.result": ("Result",),
     "api.search_cv": ("NestedSearchCV",),
     "models.families": ("PolynomialRegressor", "RidgePolynomialRegressor", "RBFRegressor"),
-    "splitting.protocols": ("NestedCV", "Holdout", "KFoldCV"),
+    "data.splitting.protocols": ("NestedCV", "Holdout", "KFoldCV"),
     "config.candidates": ("Candidate",),
 }
 

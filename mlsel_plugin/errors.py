@@ -1,6 +1,9 @@
-"""The errors that users see."""
+"""The errors that users see, and the guards that keep secrets and rows out of any message."""
 
+import logging
+import os
 import re
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -53,3 +56,53 @@ def suggest(word: object, options: Iterable[object]) -> str:
 def one_line(error: BaseException) -> str:
     """Return an exception's type and message on one line."""
     return " ".join(f"{type(error).__name__}: {error}".split())
+
+
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+# SQLAlchemy also takes a password with a slash or a space in it.
+_DATABASE_LOGIN = re.compile(r"\b((?:postgresql|mysql|mssql)(?:\+\w+)?://)[^/\s:@]*:[^@\n]*@")
+# In a query or an ODBC string, which may be percent-encoded, and may put a value in braces.
+_QUERY_SECRET = re.compile(
+    r"""(password|passwd|pwd|token|secret)
+    (?: (=) (?: \*\*\* | \{(?:[^}]|\}\})*\} | [^&\s'"]+ )
+      | (%3D) (?: %7B(?:(?!%7D)\S|%7D%7D)*%7D | (?:(?!%3B)[^&\s'"])+ ) )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_SECRET_VARIABLES = ("MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN", "DATABRICKS_TOKEN", "PGPASSWORD")
+
+
+def without_secrets(text: str) -> str:
+    """Remove logins, passwords and tokens from a text."""
+    text = _URL_LOGIN.sub("", _DATABASE_LOGIN.sub(r"\1@", text))
+    text = _QUERY_SECRET.sub(r"\1\2\3***", text)
+    for variable in _SECRET_VARIABLES:
+        # A short password may be an ordinary word, and blanking it everywhere would garble paths.
+        if len(secret := os.environ.get(variable, "")) >= 8:
+            text = text.replace(secret, "***")
+    return text
+
+
+def redact_error(error: str, may_quote_rows: bool) -> str:
+    """Return an error as it may be logged. Where rows are private, only its type, which quotes no row."""
+    kind = re.match(r"\w+(?=:)", error)
+    return without_secrets(kind[0] if kind and not may_quote_rows else error)
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would steer a terminal."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+logger = logging.getLogger("mlsel_plugin")
+
+
+def log_failure(what: str, error: BaseException) -> None:
+    """Log, at level DEBUG, the tracebacks of an error and of all that led to it. Passwords are left out."""
+    if not logger.isEnabledFor(logging.DEBUG):
+        return
+    link = report = traceback.TracebackException.from_exception(error)
+    while link.__cause__ or link.__context__:
+        link.__suppress_context__ = False  # `raise ... from None` hides the very cause that is wanted here
+        link = link.__cause__ or link.__context__ or link
+    logger.debug("%s\n%s", what, printable(without_secrets("".join(report.format()))))

@@ -39,7 +39,7 @@ def own_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
     """Making a database takes seconds, so it is made once and copied."""
-    from mlsel_plugin.tracking.connection import connect, quiet_mlflow
+    from mlsel_plugin.tracking.store.connection import connect, quiet_mlflow
 
     file = tmp_path_factory.mktemp("template") / "mlflow.db"
     with pytest.MonkeyPatch.context() as patch, quiet_mlflow():

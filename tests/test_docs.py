@@ -13,8 +13,8 @@ from mlflow.cli import cli as mlflow_cli
 
 import mlsel_plugin as mlsel
 from mlsel_plugin.cli import main
-from mlsel_plugin.config.schema import CandidateSection, DataSection, StudyFile
-from mlsel_plugin.data.options import ReadOptions
+from mlsel_plugin.config.files.schema import CandidateSection, DataSection, StudyFile
+from mlsel_plugin.data.files.options import ReadOptions
 from tests.commands import ROOT, call, call_json
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])

@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from mlsel_plugin import Candidate, KFoldCV
-from mlsel_plugin.fingerprints import fingerprint, matches
+from mlsel_plugin.data.fingerprints import fingerprint, matches
 from tests.support import linear_data, record_of
 
 X, Y = linear_data()

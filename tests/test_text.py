@@ -2,7 +2,7 @@
 
 import pytest
 
-from mlsel_plugin.text import number
+from mlsel_plugin.data.text import number
 
 
 @pytest.mark.parametrize(

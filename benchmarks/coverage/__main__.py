@@ -11,8 +11,8 @@ from benchmarks.common import header, row
 from benchmarks.coverage.cases import CASES, CHECKING, DIFFERENT, TUNING, simulate
 from mlsel_plugin.conclusions.estimates import Assessor
 from mlsel_plugin.conclusions.measuring import method_for
-from mlsel_plugin.metrics.built_in import BUILT_IN
-from mlsel_plugin.record.sums import PROCEDURE, MetricSums, model_key
+from mlsel_plugin.record.summary import PROCEDURE, MetricSums, model_key
+from mlsel_plugin.stats.metrics.built_in import BUILT_IN
 
 A, B = model_key("a"), model_key("b")
 

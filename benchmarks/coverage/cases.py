@@ -9,16 +9,16 @@ import sklearn
 from benchmarks.coverage import populations as pop
 from benchmarks.coverage.learners import Classifier, Regressor
 from mlsel_plugin import Candidate, Holdout, NestedCV
-from mlsel_plugin.config.call import study_of
-from mlsel_plugin.execution.inline import Inline
-from mlsel_plugin.metrics.built_in import BUILT_IN
-from mlsel_plugin.metrics.responses import ModelResponses, Truth
+from mlsel_plugin.config.describing import describe
+from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.record.held_out import held_out_models
 from mlsel_plugin.record.making import raw_record
 from mlsel_plugin.record.searches import Searches
-from mlsel_plugin.record.setup import describe
 from mlsel_plugin.search import procedure
+from mlsel_plugin.search.execution.inline import Inline
 from mlsel_plugin.search.samplers import quiet_optuna
+from mlsel_plugin.stats.metrics.built_in import BUILT_IN
+from mlsel_plugin.stats.metrics.responses import ModelResponses, Truth
 
 NEW_ROWS = 20_000
 SIZES = {"ridge": [0.3, 30], "logistic": [1, 10], "tree": [2, 15], "neighbours": [1, 9], "boosting": [8]}
@@ -121,7 +121,7 @@ def simulate(name, seed):
         )
         with quiet_optuna():
             evidence = procedure.gather_evidence(study.plan, Inline(study.plan))
-        record = raw_record(study, describe(study), evidence)
+        record = raw_record(study.name, study.plan, describe(study), study.findings, evidence)
         scores = _true_scores(case, study, evidence.model, random) if case.has_equal_candidates else {}
     return record.summary, held_out_models(record, Searches(record)), scores
 

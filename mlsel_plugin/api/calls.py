@@ -12,22 +12,22 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from mlsel_plugin.api.console import Terminal
 from mlsel_plugin.api.dry_run import dry_run_of
 from mlsel_plugin.api.result import Result
+from mlsel_plugin.api.runner import recovery
+from mlsel_plugin.api.runner.finished import check_same_call
+from mlsel_plugin.api.runner.saved_settings import recalled_settings
+from mlsel_plugin.api.runner.start import start
 from mlsel_plugin.conclusions.conclude import reopened
-from mlsel_plugin.config.call import study_of
 from mlsel_plugin.config.candidates import Candidate
+from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.dataset import Inputs
+from mlsel_plugin.data.splitting.protocols import Protocol
 from mlsel_plugin.errors import StudyFailed
-from mlsel_plugin.journal.journal import Journal
-from mlsel_plugin.runner import recovery
-from mlsel_plugin.runner.finished import check_same_call
-from mlsel_plugin.runner.memory import recalled_settings
-from mlsel_plugin.runner.start import start
-from mlsel_plugin.runner.workspaces import in_workspace
-from mlsel_plugin.splitting.protocols import Protocol
+from mlsel_plugin.tracking.journal import Journal
+from mlsel_plugin.tracking.store.workspaces import in_workspace
 
 if TYPE_CHECKING:
-    from mlsel_plugin.runner.tracked import Finished
+    from mlsel_plugin.api.runner.tracked import Finished
 
 Function = TypeVar("Function", bound=Callable[..., Result])
 

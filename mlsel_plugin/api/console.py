@@ -6,9 +6,9 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from mlsel_plugin.api.runner.observer import ProgressListener
 from mlsel_plugin.config.planning import Study
-from mlsel_plugin.runner.observer import ProgressListener
-from mlsel_plugin.text import printable, without_secrets
+from mlsel_plugin.errors import printable, without_secrets
 
 REDRAW_SECONDS = 0.15
 

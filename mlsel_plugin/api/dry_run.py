@@ -3,14 +3,14 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from mlsel_plugin.api.runner.budgeting import expected_seconds
 from mlsel_plugin.config.planning import Study
 from mlsel_plugin.data.leaks import Finding
+from mlsel_plugin.data.splitting.protocols import settings_of
+from mlsel_plugin.data.splitting.splits import Split
+from mlsel_plugin.data.text import count, duration
 from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.report import wording
-from mlsel_plugin.runner.timing import expected_seconds
-from mlsel_plugin.splitting.protocols import settings_of
-from mlsel_plugin.splitting.splits import Split
-from mlsel_plugin.text import count, duration
 
 ROLES = {"y": "target", "groups": "groups", "time": "time", "sample_weight": "weight", "id": "id"}
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from mlsel_plugin.api.console import tell
+from mlsel_plugin.api.evaluation.choices import Request
+from mlsel_plugin.api.evaluation.labels import Label
+from mlsel_plugin.api.evaluation.result import Evaluation
+from mlsel_plugin.api.evaluation.sources import InMemory
+from mlsel_plugin.api.evaluation.tracked import log_evaluation, run_evaluation
 from mlsel_plugin.data.dataset import Column, Features
 from mlsel_plugin.errors import MlselError
-from mlsel_plugin.evaluation.choices import Request
-from mlsel_plugin.evaluation.labels import Label
-from mlsel_plugin.evaluation.result import Evaluation
-from mlsel_plugin.evaluation.sources import InMemory
-from mlsel_plugin.evaluation.tracked import log_evaluation, run_evaluation
 
 
 def evaluate(

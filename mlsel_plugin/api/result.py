@@ -16,7 +16,7 @@ from mlsel_plugin.conclusions.breakdown import breakdown
 from mlsel_plugin.conclusions.conclude import compare_candidates
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.errors import MlselError
-from mlsel_plugin.record.answer import (
+from mlsel_plugin.record.conclusions import (
     Baseline,
     Calibration,
     CandidateResult,
@@ -30,8 +30,8 @@ from mlsel_plugin.record.answer import (
     Subgroup,
     ThresholdCurve,
 )
-from mlsel_plugin.record.optuna_studies import optuna_study
-from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.searches import optuna_study
+from mlsel_plugin.record.storage import Record
 from mlsel_plugin.report import paper, wording
 from mlsel_plugin.stats.comparisons import Comparison
 

@@ -2,13 +2,13 @@
 
 import click
 
-from mlsel_plugin.cli import evaluating, predicting, reading, running, starting, verifying
+from mlsel_plugin.cli import evaluating, predicting, reading, running, starting
 from mlsel_plugin.cli.common import Commands
 from mlsel_plugin.version import __version__
 
 COMMANDS = [
     starting.init, running.run, running.resume, running.sync, reading.list_studies, reading.show,
-    reading.compare, predicting.predict, evaluating.evaluate, verifying.verify, reading.delete, starting.ui,
+    reading.compare, predicting.predict, evaluating.evaluate, reading.verify, reading.delete, starting.ui,
 ]  # fmt: skip
 
 

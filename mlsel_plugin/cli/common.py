@@ -14,9 +14,17 @@ from typing import IO, Any
 
 import click
 
-from mlsel_plugin.errors import BAD_INPUT, FAILED, INTERRUPTED, MlselError, StudyFailed
-from mlsel_plugin.logs import log_failure, logger
-from mlsel_plugin.text import printable, without_secrets
+from mlsel_plugin.errors import (
+    BAD_INPUT,
+    FAILED,
+    INTERRUPTED,
+    MlselError,
+    StudyFailed,
+    log_failure,
+    logger,
+    printable,
+    without_secrets,
+)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on stdout.")
 store_option = click.option("--tracking-uri", metavar="URI", help="By default MLflow's own setting.")

@@ -11,7 +11,7 @@ from mlsel_plugin.cli.running import as_the_caller_meant, set_option
 from mlsel_plugin.errors import FAILED, NOT_UPLOADED, MlselError, suggest
 
 if TYPE_CHECKING:
-    from mlsel_plugin.evaluation.choices import Request
+    from mlsel_plugin.api.evaluation.choices import Request
 
 DATA_KEYS = ("target", "groups", "time", "weight", "positive", "read")
 
@@ -53,9 +53,9 @@ def evaluate(
     the way to read the table are the study's, unless you give them. To use no groups: --set data.groups=null
     """
     from mlsel_plugin.api.console import tell
-    from mlsel_plugin.evaluation.sources import InFile
-    from mlsel_plugin.evaluation.tracked import log_evaluation, run_evaluation
-    from mlsel_plugin.evaluation.wording import as_text
+    from mlsel_plugin.api.evaluation.sources import InFile
+    from mlsel_plugin.api.evaluation.tracked import log_evaluation, run_evaluation
+    from mlsel_plugin.api.evaluation.wording import as_text
 
     request = _request(overrides, {"metric": metric, "drop_missing_target": drop_missing_target}, data_flags)
     path = as_the_caller_meant(data, Path(caller)) if caller else data
@@ -82,10 +82,10 @@ def _request(
     overrides: tuple[str, ...], flags: dict[str, object], data_flags: dict[str, str | None]
 ) -> "Request":
     """Return what the flags and --set ask for. A key that an evaluation does not use is refused."""
-    from mlsel_plugin.config.document import override
-    from mlsel_plugin.config.schema import StudyFile
+    from mlsel_plugin.api.evaluation.choices import KEYS, Request
+    from mlsel_plugin.config.files.document import override
+    from mlsel_plugin.config.files.schema import StudyFile
     from mlsel_plugin.config.settings import checked
-    from mlsel_plugin.evaluation.choices import KEYS, Request
 
     known = ["metric", "drop_missing_target", *(f"data.{key}" for key in DATA_KEYS)]
     for assignment in filter(None, overrides):

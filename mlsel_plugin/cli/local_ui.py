@@ -9,15 +9,15 @@ import time
 import requests
 
 from mlsel_plugin.cli.common import say
-from mlsel_plugin.compat import quiet_server_options
+from mlsel_plugin.data.libraries import quiet_server_options
 from mlsel_plugin.errors import MlselError, StudyFailed
-from mlsel_plugin.layout.links import STUDIES, STUDIES_VIEW
-from mlsel_plugin.layout.place import LOCAL_HOST as HOST
-from mlsel_plugin.layout.place import link
-from mlsel_plugin.layout.views import TAG
-from mlsel_plugin.state import remember_ui_port, ui_port
-from mlsel_plugin.stopping import interruptible
+from mlsel_plugin.search.stopping import interruptible
+from mlsel_plugin.tracking.layout.links import STUDIES, STUDIES_VIEW
+from mlsel_plugin.tracking.layout.place import LOCAL_HOST as HOST
+from mlsel_plugin.tracking.layout.place import link
+from mlsel_plugin.tracking.layout.views import TAG
 from mlsel_plugin.tracking.reading import Store
+from mlsel_plugin.tracking.state import remember_ui_port, ui_port
 
 
 def studies_link(store: Store) -> str:

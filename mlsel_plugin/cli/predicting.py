@@ -14,13 +14,13 @@ import click
 
 from mlsel_plugin.cli.common import json_option, stdout_kept_clear, store_option, writing
 from mlsel_plugin.cli.running import set_option
+from mlsel_plugin.data.text import count
 from mlsel_plugin.errors import MlselError, at
-from mlsel_plugin.text import count
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from mlsel_plugin.delivery.new_rows import NewRows
+    from mlsel_plugin.tracking.delivery.new_rows import NewRows
     from mlsel_plugin.tracking.models import DeliveredModel
 
 CHUNK_ROWS = 20_000

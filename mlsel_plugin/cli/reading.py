@@ -1,15 +1,24 @@
-"""mlsel list, show, compare and delete."""
+"""mlsel list, show, compare, verify and delete."""
 
 import sys
+from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from mlsel_plugin.cli.common import json_option, run_argument, say, say_json, store_option, writing
-from mlsel_plugin.errors import MlselError
-from mlsel_plugin.text import number, shorten
+from mlsel_plugin.cli.common import (
+    json_option,
+    run_argument,
+    say,
+    say_json,
+    stdout_kept_clear,
+    store_option,
+    writing,
+)
+from mlsel_plugin.data.text import count, number, shorten
+from mlsel_plugin.errors import FAILED, MlselError
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
@@ -23,8 +32,8 @@ if TYPE_CHECKING:
 def list_studies(experiment: str | None, limit: int, tracking_uri: str | None, as_json: bool) -> None:
     """List studies, the unfinished ones too."""
     from mlsel_plugin.api.console import tell
-    from mlsel_plugin.journal.journal import Journal
     from mlsel_plugin.report import wording
+    from mlsel_plugin.tracking.journal import Journal
     from mlsel_plugin.tracking.reading import Store, overview
 
     store, journals = Store(tracking_uri), {journal.token: journal for journal in Journal.all()}
@@ -145,7 +154,7 @@ def compare(run_ids: tuple[str, ...], metric: str | None, tracking_uri: str | No
 @json_option
 def delete(run_id: str, yes: bool, tracking_uri: str | None, as_json: bool) -> None:
     """Delete a study with all its nested runs. MLflow can restore them until `mlflow gc` is run."""
-    from mlsel_plugin.journal.journal import Journal
+    from mlsel_plugin.tracking.journal import Journal
     from mlsel_plugin.tracking.reading import LoggedStudy
 
     study = LoggedStudy.find(run_id, tracking_uri)
@@ -171,3 +180,52 @@ def _tell_if_deleted(run: "Run", on_stderr: bool) -> None:
 
     if is_deleted(run):
         click.echo(f"{deleted_message(run.info.run_id)}\n", err=on_stderr)
+
+
+MOST_SHOWN = 30
+
+
+@click.command()
+@run_argument
+@click.option(
+    "--data",
+    metavar="FILE",
+    help="A table or study file, for checking the digest and repeating fits. This runs logged code.",
+)
+@click.option("--target", metavar="COLUMN", help="The table's target, if the study had no name for it.")
+@click.option(
+    "--fits", type=click.IntRange(0), default=10, show_default=True, help="How many fits to repeat."
+)
+@store_option
+@json_option
+def verify(
+    run_id: str, data: str | None, target: str | None, fits: int, tracking_uri: str | None, as_json: bool
+) -> None:
+    """Recompute a logged study, and say whether its record is true."""
+    from mlsel_plugin.api.verify import verdict
+    from mlsel_plugin.config.files.studyfile import Origin
+    from mlsel_plugin.tracking.reading import LoggedStudy
+
+    source = Origin(data, str(Path.cwd()), target) if data else None
+    with stdout_kept_clear():
+        found = verdict.verify(LoggedStudy.find(run_id, tracking_uri), source, fits)
+    if as_json:
+        say_json({"ok": not found.problems} | asdict(found))
+    else:
+        for problem in found.problems[:MOST_SHOWN]:
+            say(f"Run {problem.run_id or '(gone)'} at {problem.key}: {problem.message}")
+        if found.problems:
+            say(f"The record is NOT true: {count(len(found.problems), 'problem')}.")
+        else:
+            say(f"The record is true: its splits, choices, scores and {count(found.runs, 'run')} agree.")
+            if data and not found.fits_repeated:
+                say("The data is the study's.")
+            elif data:
+                say(
+                    f"The data is the study's, and {count(found.fits_repeated, 'repeated fit')} came out the "
+                    "same."
+                )
+        for line in found.skipped:
+            say(line)
+    if found.problems:
+        raise SystemExit(FAILED)

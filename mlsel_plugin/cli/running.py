@@ -18,12 +18,11 @@ from mlsel_plugin.cli.common import (
     stdout_kept_clear,
     store_option,
 )
-from mlsel_plugin.errors import FAILED, NOT_UPLOADED, MlselError
-from mlsel_plugin.logs import log_failure
+from mlsel_plugin.errors import FAILED, NOT_UPLOADED, MlselError, log_failure
 
 if TYPE_CHECKING:
-    from mlsel_plugin.config.studyfile import Origin
-    from mlsel_plugin.journal.journal import Journal
+    from mlsel_plugin.config.files.studyfile import Origin
+    from mlsel_plugin.tracking.journal import Journal
 
 set_option = click.option(
     "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a key, such as protocol.outer=3."
@@ -55,7 +54,7 @@ def run(
     began = time.monotonic()
     from mlsel_plugin.api.dry_run import dry_run_of
     from mlsel_plugin.cli import screens
-    from mlsel_plugin.config.studyfile import Origin, load_study
+    from mlsel_plugin.config.files.studyfile import Origin, load_study
 
     if caller:
         source = as_the_caller_meant(source, Path(caller))
@@ -84,10 +83,10 @@ def resume(run_id: str, overrides: tuple[str, ...], tracking_uri: str | None, as
     It also repeats a last fit that failed. --set can change n_jobs, scheduler and fit_timeout.
     """
     from mlsel_plugin.api.calls import completed
+    from mlsel_plugin.api.runner import recovery
+    from mlsel_plugin.api.runner.finished import check_same_overrides
+    from mlsel_plugin.api.runner.saved_settings import check_modules
     from mlsel_plugin.cli import screens
-    from mlsel_plugin.runner import recovery
-    from mlsel_plugin.runner.finished import check_same_overrides
-    from mlsel_plugin.runner.modules import check_modules
 
     journal = recovery.find_journal(run_id, tracking_uri)
     if journal is None or journal.facts.is_complete:
@@ -108,7 +107,7 @@ def resume(run_id: str, overrides: tuple[str, ...], tracking_uri: str | None, as
 @json_option
 def sync(tracking_uri: str | None, as_json: bool) -> None:
     """Upload what a tracking store has not yet received."""
-    from mlsel_plugin.journal.journal import Journal
+    from mlsel_plugin.tracking.journal import Journal
 
     lines = [line for journal in Journal.all() if (line := _sync_one(journal, tracking_uri))]
     if as_json:
@@ -124,9 +123,9 @@ def _run_and_show(
     origin: "Origin", journal: "Journal | None", as_json: bool, began: float | None = None
 ) -> None:
     from mlsel_plugin.api.calls import live_result
+    from mlsel_plugin.api.runner.start import start
     from mlsel_plugin.cli import screens
-    from mlsel_plugin.config.studyfile import load_study
-    from mlsel_plugin.runner.start import start
+    from mlsel_plugin.config.files.studyfile import load_study
 
     with stdout_kept_clear() as stdout:
         study = load_study(origin)
@@ -147,8 +146,8 @@ def _run_and_show(
 def _sync_one(journal: "Journal", tracking_uri: str | None) -> dict[str, str | None] | None:
     """Upload one journal, and return its line of the output, if it has one."""
     from mlsel_plugin.api.console import Terminal
-    from mlsel_plugin.runner import recovery
-    from mlsel_plugin.tracking.connection import resolve_uri, storable
+    from mlsel_plugin.api.runner import recovery
+    from mlsel_plugin.tracking.store.connection import resolve_uri, storable
 
     status, message = "running", "still running"
     try:

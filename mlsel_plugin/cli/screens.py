@@ -8,12 +8,12 @@ from mlsel_plugin.api.result import Result
 from mlsel_plugin.cli.common import say, say_json
 from mlsel_plugin.conclusions.comparing import Unpaired
 from mlsel_plugin.config.planning import Study
+from mlsel_plugin.data.text import count, duration, shorten
 from mlsel_plugin.errors import NOT_UPLOADED
-from mlsel_plugin.layout.place import is_served
-from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.storage import Record
 from mlsel_plugin.report import wording
 from mlsel_plugin.stats.comparisons import Comparison
-from mlsel_plugin.text import count, duration, shorten
+from mlsel_plugin.tracking.layout.place import is_served
 
 
 class Screen(Terminal):

@@ -18,7 +18,7 @@ from mlsel_plugin.errors import MlselError
 def init(data: str, target: str | None, overrides: tuple[str, ...], force: bool, as_json: bool) -> None:
     """Write a commented study file and an MLproject, in this folder."""
     from mlsel_plugin.cli.template import project_files
-    from mlsel_plugin.config.studyfile import Origin
+    from mlsel_plugin.config.files.studyfile import Origin
 
     origin = Origin(data, str(Path.cwd()), target, list(overrides))
     if not origin.is_table:
@@ -43,7 +43,7 @@ def init(data: str, target: str | None, overrides: tuple[str, ...], force: bool,
 def ui(port: int | None, tracking_uri: str | None) -> None:
     """Start MLflow's UI on the local store, and print the link that opens the studies."""
     from mlsel_plugin.cli.local_ui import serve, studies_link
-    from mlsel_plugin.layout.place import is_served, url
+    from mlsel_plugin.tracking.layout.place import is_served, url
     from mlsel_plugin.tracking.reading import Store
 
     store = Store(tracking_uri)

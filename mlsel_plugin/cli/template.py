@@ -8,13 +8,13 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 
-from mlsel_plugin.config.schema import StudyFile
-from mlsel_plugin.config.studyfile import Origin, load_study
+from mlsel_plugin.config.files.schema import StudyFile
+from mlsel_plugin.config.files.studyfile import Origin, load_study
 from mlsel_plugin.data.groups import likely_groups
 from mlsel_plugin.data.leaks import is_id
-from mlsel_plugin.plan.plan import Recipe
-from mlsel_plugin.plan.spaces import Choices
-from mlsel_plugin.splitting.protocols import settings_of
+from mlsel_plugin.data.splitting.protocols import settings_of
+from mlsel_plugin.search.plan.plan import Recipe
+from mlsel_plugin.search.plan.spaces import Choices
 
 SCHEMA_FILE = "study.schema.json"
 HEAD = f"""\

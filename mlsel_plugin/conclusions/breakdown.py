@@ -3,11 +3,11 @@
 from mlsel_plugin.conclusions.measuring import logged_metric, reported_name
 from mlsel_plugin.conclusions.subgroups import measure_column, subgroups_of
 from mlsel_plugin.errors import MlselError, suggest
-from mlsel_plugin.record.answer import Subgroup
+from mlsel_plugin.record.conclusions import Subgroup
 from mlsel_plugin.record.held_out import held_out_models
-from mlsel_plugin.record.record import Record
 from mlsel_plugin.record.searches import Searches
-from mlsel_plugin.record.sums import PROCEDURE
+from mlsel_plugin.record.storage import Record
+from mlsel_plugin.record.summary import PROCEDURE
 
 
 def breakdown(record: Record, column: str, metric: str | None) -> list[Subgroup]:

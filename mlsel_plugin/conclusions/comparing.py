@@ -10,18 +10,17 @@ import numpy as np
 from mlsel_plugin.conclusions.estimates import Assessor
 from mlsel_plugin.conclusions.measuring import logged_metric, method_for, reported_name
 from mlsel_plugin.errors import MlselError, suggest
-from mlsel_plugin.metrics.built_in import Metric
-from mlsel_plugin.metrics.held_out import HeldOut
-from mlsel_plugin.metrics.responses import Floats
-from mlsel_plugin.metrics.scorers import identity_of
 from mlsel_plugin.record.held_out import held_out_models
-from mlsel_plugin.record.record import Record
 from mlsel_plugin.record.searches import Searches
-from mlsel_plugin.record.summary import MetricNote
-from mlsel_plugin.record.sums import PROCEDURE, MetricSums
+from mlsel_plugin.record.storage import Record
+from mlsel_plugin.record.summary import PROCEDURE, MetricNote, MetricSums
 from mlsel_plugin.stats.bootstrap import bootstrap_scores, quick_bootstrap_scores
 from mlsel_plugin.stats.comparisons import Comparison, with_holm
 from mlsel_plugin.stats.folds import FoldMethod, paired_draws
+from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.held_out import HeldOut
+from mlsel_plugin.stats.metrics.responses import Floats
+from mlsel_plugin.stats.metrics.scorers import identity_of
 
 DIGESTS = {"target": "target", "weights": "weights", "groups": "groups", "assessed_splits": "outer splits"}
 

@@ -11,8 +11,9 @@ from mlsel_plugin.conclusions.estimates import Assessor
 from mlsel_plugin.conclusions.importance import importances
 from mlsel_plugin.conclusions.measuring import logged_metric, measure, reported_name
 from mlsel_plugin.conclusions.subgroups import subgroups_of
+from mlsel_plugin.data.splitting.splits import Fold
 from mlsel_plugin.errors import MlselError, suggest
-from mlsel_plugin.record.answer import (
+from mlsel_plugin.record.conclusions import (
     Baseline,
     CandidateResult,
     Conclusions,
@@ -25,11 +26,9 @@ from mlsel_plugin.record.answer import (
     Selected,
     Stability,
 )
-from mlsel_plugin.record.record import RawRecord, Record
 from mlsel_plugin.record.searches import Row, Searches, theta_key
-from mlsel_plugin.record.summary import Summary
-from mlsel_plugin.record.sums import BASELINE, PROCEDURE, model_key
-from mlsel_plugin.splitting.splits import Fold
+from mlsel_plugin.record.storage import RawRecord, Record
+from mlsel_plugin.record.summary import BASELINE, PROCEDURE, Summary, model_key
 from mlsel_plugin.stats.comparisons import Comparison, contenders
 
 

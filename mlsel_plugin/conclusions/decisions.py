@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mlsel_plugin.metrics.built_in import Metric
-from mlsel_plugin.metrics.held_out import HeldOut
-from mlsel_plugin.metrics.responses import ranking
-from mlsel_plugin.metrics.thresholds import has_counted_form, label_metric, scores_at
-from mlsel_plugin.record.answer import Calibration, ThresholdCurve
+from mlsel_plugin.record.conclusions import Calibration, ThresholdCurve
 from mlsel_plugin.record.summary import Setup
 from mlsel_plugin.stats.calibration import slope_and_intercept
+from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.held_out import HeldOut
+from mlsel_plugin.stats.metrics.responses import ranking
+from mlsel_plugin.stats.metrics.thresholds import has_counted_form, label_metric, scores_at
 
 THRESHOLDS = np.arange(101) / 100
 

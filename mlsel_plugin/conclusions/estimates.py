@@ -7,11 +7,10 @@ from itertools import combinations
 
 import numpy as np
 
-from mlsel_plugin.metrics.costs import highest_cost
-from mlsel_plugin.record.answer import Estimate
-from mlsel_plugin.record.summary import MetricNote
-from mlsel_plugin.record.sums import MetricSums
+from mlsel_plugin.record.conclusions import Estimate
+from mlsel_plugin.record.summary import MetricNote, MetricSums
 from mlsel_plugin.stats.comparisons import Comparison, paired_test, with_holm
+from mlsel_plugin.stats.metrics.costs import highest_cost
 
 DEFAULT_MARGIN = 0.01
 

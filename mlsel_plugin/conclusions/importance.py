@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from mlsel_plugin.data.subgroups import Label
-from mlsel_plugin.metrics.responses import Floats
-from mlsel_plugin.record.answer import Importance
-from mlsel_plugin.record.record import RawRecord
+from mlsel_plugin.record.conclusions import Importance
+from mlsel_plugin.record.storage import RawRecord
 from mlsel_plugin.stats.folds import corrected_se
 from mlsel_plugin.stats.intervals import t_quantile
+from mlsel_plugin.stats.metrics.responses import Floats
 
 
 def importances(record: RawRecord) -> list[Importance] | None:

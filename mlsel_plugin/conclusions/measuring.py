@@ -8,16 +8,15 @@ import numpy as np
 
 from mlsel_plugin.conclusions.decisions import measure_decisions
 from mlsel_plugin.conclusions.subgroups import measure_declared
-from mlsel_plugin.metrics.built_in import BUILT_IN, Metric
-from mlsel_plugin.metrics.held_out import HeldOut
-from mlsel_plugin.metrics.scorers import make_metric
 from mlsel_plugin.record.held_out import held_out_models
-from mlsel_plugin.record.record import RawRecord
 from mlsel_plugin.record.searches import Searches
-from mlsel_plugin.record.summary import MetricNote
-from mlsel_plugin.record.sums import BASELINE, PROCEDURE, MetricSums, Sums, model_key
+from mlsel_plugin.record.storage import RawRecord
+from mlsel_plugin.record.summary import BASELINE, PROCEDURE, MetricNote, MetricSums, Sums, model_key
 from mlsel_plugin.stats.bootstrap import bootstrap_scores, quick_bootstrap_scores
 from mlsel_plugin.stats.folds import FoldMethod
+from mlsel_plugin.stats.metrics.built_in import BUILT_IN, Metric
+from mlsel_plugin.stats.metrics.held_out import HeldOut
+from mlsel_plugin.stats.metrics.scorers import make_metric
 from mlsel_plugin.stats.rows import RowMethod
 
 FEWEST_GROUPS = 20

@@ -5,17 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from mlsel_plugin.data.leaks import Finding
-from mlsel_plugin.metrics.built_in import Metric
-from mlsel_plugin.metrics.held_out import HeldOut
-from mlsel_plugin.record.answer import Conclusions, Subgroup
+from mlsel_plugin.data.text import count, number, shorten
+from mlsel_plugin.record.conclusions import Conclusions, Subgroup
 from mlsel_plugin.record.explanations import read_subgroups
-from mlsel_plugin.record.record import RawRecord
-from mlsel_plugin.record.summary import MetricNote
-from mlsel_plugin.record.sums import PROCEDURE, MetricSums
+from mlsel_plugin.record.storage import RawRecord
+from mlsel_plugin.record.summary import PROCEDURE, MetricNote, MetricSums
 from mlsel_plugin.stats.comparisons import SIGNIFICANT, holm
+from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.held_out import HeldOut
 from mlsel_plugin.stats.rows import LEAST_INFLATION, RowSums
 from mlsel_plugin.stats.subgroups import FEWEST_ROWS, SubgroupMethod, SubgroupSums, against_others
-from mlsel_plugin.text import count, number, shorten
 
 LEAST_EXCESS = 0.1  # of the others' error: with enough rows, any difference at all is significant
 MOST_NAMED = 3

@@ -12,16 +12,16 @@ from sklearn.utils.validation import has_fit_parameter
 from mlsel_plugin.config.decisions import check_can_decide, check_decisions
 from mlsel_plugin.config.feature_sets import in_use
 from mlsel_plugin.config.recipes import tags_of
+from mlsel_plugin.data.files.typed_columns import check_finite
 from mlsel_plugin.data.leaks import Finding
-from mlsel_plugin.data.typed_columns import check_finite
+from mlsel_plugin.data.splitting.splits import held_group
+from mlsel_plugin.data.text import count
 from mlsel_plugin.errors import MlselError, at, under
-from mlsel_plugin.metrics.built_in import Metric
-from mlsel_plugin.metrics.responses import gives
-from mlsel_plugin.metrics.scorers import takes_weights
-from mlsel_plugin.plan.boosters import library
-from mlsel_plugin.plan.plan import Plan, Recipe, configured, last_step
-from mlsel_plugin.splitting.naming import held_group
-from mlsel_plugin.text import count
+from mlsel_plugin.search.plan.estimators import configured, last_step, library
+from mlsel_plugin.search.plan.plan import Plan, Recipe
+from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.responses import gives
+from mlsel_plugin.stats.metrics.scorers import takes_weights
 
 TASKS = {"regressor": "regression", "classifier": "classification"}
 FEWEST_OF_A_CLASS = 10

@@ -3,10 +3,11 @@
 from sklearn.base import BaseEstimator
 
 from mlsel_plugin.errors import MlselError, at
-from mlsel_plugin.metrics.costs import COST
-from mlsel_plugin.metrics.responses import gives
-from mlsel_plugin.metrics.thresholds import label_metric
-from mlsel_plugin.plan.plan import Plan, last_step
+from mlsel_plugin.search.plan.estimators import last_step
+from mlsel_plugin.search.plan.plan import Plan
+from mlsel_plugin.stats.metrics.costs import COST
+from mlsel_plugin.stats.metrics.responses import gives
+from mlsel_plugin.stats.metrics.thresholds import label_metric
 
 
 def check_decisions(plan: Plan) -> None:

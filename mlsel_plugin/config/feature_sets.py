@@ -8,7 +8,7 @@ from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.data.dataset import Dataset, Inputs
 from mlsel_plugin.errors import MlselError, at, suggest
 from mlsel_plugin.models.preprocessing import as_frame
-from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.search.plan.plan import Plan
 
 
 def feature_positions(candidate: Candidate, data: Dataset, is_pairwise: bool) -> tuple[int, ...] | None:

@@ -11,13 +11,13 @@ from mlsel_plugin.config.recipes import make_recipe
 from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.dataset import Column, Dataset, Inputs
 from mlsel_plugin.data.side_columns import side_column
+from mlsel_plugin.data.splitting.splits import Folding
 from mlsel_plugin.errors import MlselError
-from mlsel_plugin.fitting.column_baseline import CopiedLabel, CopiedNumber, CopiedProbability
-from mlsel_plugin.metrics.responses import Floats
 from mlsel_plugin.models.preprocessing import as_label
-from mlsel_plugin.plan.plan import Recipe
-from mlsel_plugin.plan.spaces import Space
-from mlsel_plugin.splitting.splits import Folding
+from mlsel_plugin.search.fitting.baseline import CopiedLabel, CopiedNumber, CopiedProbability
+from mlsel_plugin.search.plan.plan import Recipe
+from mlsel_plugin.search.plan.spaces import Space
+from mlsel_plugin.stats.metrics.responses import Floats
 
 
 def baseline_recipe(inputs: Inputs, data: Dataset, folding: Folding, settings: Settings) -> Recipe | None:

@@ -10,7 +10,6 @@ import sklearn
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.checks import check_plan, example_models, idle_weights, rare_classes, task_of
 from mlsel_plugin.config.feature_sets import feature_positions, in_use, unused_columns
-from mlsel_plugin.config.model_warnings import fitted_candidates, words_like_gaps
 from mlsel_plugin.config.own_baseline import baseline_recipe
 from mlsel_plugin.config.presets import preset_candidates
 from mlsel_plugin.config.recipes import (
@@ -20,22 +19,22 @@ from mlsel_plugin.config.recipes import (
     make_recipe,
     with_named_trials,
 )
-from mlsel_plugin.config.settings import Settings
-from mlsel_plugin.config.wrapper_warnings import wrapped_candidates
+from mlsel_plugin.config.settings import Settings, checked
+from mlsel_plugin.config.warnings import fitted_candidates, words_like_gaps, wrapped_candidates
 from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
+from mlsel_plugin.data.files.typed_columns import check_typed_column
 from mlsel_plugin.data.leaks import Finding, find_leaks, misaligned
 from mlsel_plugin.data.side_columns import with_subgroups
-from mlsel_plugin.data.typed_columns import check_typed_column
+from mlsel_plugin.data.splitting.protocols import NestedCV, Protocol, count_inner_splits, draw
+from mlsel_plugin.data.splitting.sharing import SHARED
+from mlsel_plugin.data.splitting.splits import Folding
 from mlsel_plugin.errors import MlselError, at, one_line, suggest, under
-from mlsel_plugin.metrics.built_in import Metric
-from mlsel_plugin.metrics.costs import COST, Costs, cost_source, read_costs
-from mlsel_plugin.metrics.scorers import make_metric
 from mlsel_plugin.models.preprocessing import encoded_width
-from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.search.samplers import check_packages, missing_package, quiet_optuna
-from mlsel_plugin.splitting.protocols import NestedCV, Protocol, count_inner_splits, draw
-from mlsel_plugin.splitting.sharing import SHARED
-from mlsel_plugin.splitting.splits import Folding
+from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.costs import COST, Costs, cost_source, read_costs
+from mlsel_plugin.stats.metrics.scorers import make_metric
 
 PRUNERS: dict[str, Any] = {
     "median": lambda: optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=1),
@@ -250,3 +249,16 @@ def _check_table(data: Dataset, most: int) -> None:
             f"Encoded, the table would have up to {width:,} columns, and the limit is {most:,}. Drop some "
             "columns, or raise max_width."
         )
+
+
+def study_of(
+    X: Any,
+    y: Any,
+    groups: Any = None,
+    time: Any = None,
+    sample_weight: Any = None,
+    id: Any = None,
+    **settings: Any,
+) -> Study:
+    """Check the arguments of `mlsel.run`, and plan the study."""
+    return prepare(Inputs(X, y, groups, time, sample_weight, ids=id), checked(Settings, settings))

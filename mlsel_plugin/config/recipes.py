@@ -18,9 +18,9 @@ from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.errors import MlselError, at, one_line, suggest
 from mlsel_plugin.models.families import BasisRegressor
 from mlsel_plugin.models.preprocessing import encoded_width
-from mlsel_plugin.plan.boosters import EarlyStopping, library
-from mlsel_plugin.plan.plan import Recipe, last_step
-from mlsel_plugin.plan.spaces import Choices, Space
+from mlsel_plugin.search.plan.estimators import EarlyStopping, last_step, library
+from mlsel_plugin.search.plan.plan import Recipe
+from mlsel_plugin.search.plan.spaces import Choices, Space
 from mlsel_plugin.search.rules import are_numbers, is_size
 
 DEFAULT_TRIALS, MOST_BUDGETED_TRIALS = 30, 1000

@@ -15,9 +15,9 @@ from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
+from mlsel_plugin.data.text import shorten
 from mlsel_plugin.errors import MlselError, suggest
-from mlsel_plugin.plan.plan import Plan
-from mlsel_plugin.text import shorten
+from mlsel_plugin.search.plan.plan import Plan
 
 Model = TypeVar("Model", bound=BaseModel)
 T = TypeVar("T")

@@ -1,1 +1,1 @@
-"""Rows: reading, checking and fingerprinting them."""
+"""Read, check and split the rows of a study."""

@@ -12,9 +12,9 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing
 
 from mlsel_plugin.data.subgroups import Partition
+from mlsel_plugin.data.text import count
 from mlsel_plugin.errors import MlselError, suggest
 from mlsel_plugin.models.preprocessing import as_frame
-from mlsel_plugin.text import count
 
 Rows = NDArray[np.integer[Any]]
 Features: TypeAlias = Any  # a DataFrame, an array, a sparse matrix or a list

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from mlsel_plugin.data.dataset import Dataset, Inputs, Rows
 from mlsel_plugin.data.groups import is_whole, name_words
 from mlsel_plugin.data.groups import likely_groups as likely_groups
+from mlsel_plugin.data.text import count
 from mlsel_plugin.data.time_order import ignored_order
 from mlsel_plugin.models.preprocessing import kind_of
-from mlsel_plugin.text import count
 
 ID_WORDS = {"id", "uuid", "guid", "key", "index", "idx", "row", "rownames", "unnamed", "serial"}
 MOST_ROWS = 100_000

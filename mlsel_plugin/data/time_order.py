@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mlsel_plugin.data.dataset import Rows
-from mlsel_plugin.data.dates import parse_dates
+from mlsel_plugin.data.files.dates import parse_dates
 from mlsel_plugin.data.groups import name_words
 
 # A column of numbers is a time if its whole name is one of these. "years_employed" is none.

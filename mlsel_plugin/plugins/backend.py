@@ -13,8 +13,8 @@ from mlflow.projects.backend import AbstractBackend
 from mlflow.projects.submitted_run import LocalSubmittedRun
 
 from mlsel_plugin.errors import NOT_UPLOADED, MlselError
-from mlsel_plugin.stopping import interruptible
-from mlsel_plugin.tracking.connection import connect, explained, quiet_mlflow, resolve_uri
+from mlsel_plugin.search.stopping import interruptible
+from mlsel_plugin.tracking.store.connection import connect, explained, quiet_mlflow, resolve_uri
 
 
 class Backend(AbstractBackend):

@@ -9,8 +9,8 @@ from mlflow.server.handlers import _disable_if_artifacts_only, _get_tracking_sto
 from mlflow.utils.validation import _validate_metric_name, _validate_param_name, _validate_tag_name
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from mlsel_plugin.layout.runs import LONGEST_NAME, LONGEST_PARAM, LONGEST_TAG
-from mlsel_plugin.tracking import bulk
+from mlsel_plugin.tracking.layout.runs import LONGEST_NAME, LONGEST_PARAM, LONGEST_TAG
+from mlsel_plugin.tracking.upload import bulk
 
 MOST_BYTES = 16 * 2**20
 NO_NUL = r"^[^\x00]*$"

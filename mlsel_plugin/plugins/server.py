@@ -10,9 +10,9 @@ import filelock
 from mlflow.server import app
 from mlflow.server.handlers import _add_static_prefix, _get_tracking_store
 
-from mlsel_plugin.compat import require_server_versions
+from mlsel_plugin.data.libraries import require_server_versions
 from mlsel_plugin.plugins import route
-from mlsel_plugin.tracking import bulk
+from mlsel_plugin.tracking.upload import bulk
 
 if TYPE_CHECKING:
     from fastapi import FastAPI

@@ -4,12 +4,12 @@ from dataclasses import fields
 
 import pandas as pd
 
-from mlsel_plugin.code_digests import Code, code_of
 from mlsel_plugin.data.dataset import Dataset
-from mlsel_plugin.fingerprints import fingerprint
-from mlsel_plugin.plan.jobs import Theta
-from mlsel_plugin.plan.plan import Plan, Recipe
+from mlsel_plugin.data.fingerprints import fingerprint
+from mlsel_plugin.record.code_digests import Code, code_of
 from mlsel_plugin.record.summary import CandidateContent, Contents
+from mlsel_plugin.search.plan.jobs import Theta
+from mlsel_plugin.search.plan.plan import Plan, Recipe
 
 # The other fields of a recipe say how a θ is fitted.
 SEARCH_FIELDS = ("space", "sampler", "trials", "most_trials", "complexity", "first", "is_default")

@@ -6,8 +6,8 @@ from dataclasses import asdict
 import pyarrow as pa
 
 from mlsel_plugin.models.decisions import Decision
-from mlsel_plugin.plan.jobs import Evidence
-from mlsel_plugin.record.record import RawRecord
+from mlsel_plugin.record.storage import RawRecord
+from mlsel_plugin.search.plan.jobs import Evidence
 
 
 def decision_tables(evidence: Evidence) -> dict[str, pa.Table]:

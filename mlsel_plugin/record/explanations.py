@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from mlsel_plugin.data.dataset import Rows
 from mlsel_plugin.data.subgroups import Label
-from mlsel_plugin.plan.jobs import Evidence
-from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.search.plan.jobs import Evidence
+from mlsel_plugin.search.plan.plan import Plan
 
 
 def explanation_tables(plan: Plan, evidence: Evidence) -> dict[str, pa.Table]:

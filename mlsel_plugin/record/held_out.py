@@ -7,14 +7,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mlsel_plugin.metrics.held_out import HeldOut, HeldSplit
-from mlsel_plugin.metrics.responses import METHODS, Array, Floats, Responses, Truth
 from mlsel_plugin.record.predictions import SINGLE
-from mlsel_plugin.record.record import RawRecord
 from mlsel_plugin.record.searches import Searches
-from mlsel_plugin.record.sums import BASELINE, PROCEDURE, model_key
+from mlsel_plugin.record.storage import RawRecord
+from mlsel_plugin.record.summary import BASELINE, PROCEDURE, model_key
+from mlsel_plugin.stats.metrics.held_out import HeldOut, HeldSplit
+from mlsel_plugin.stats.metrics.responses import METHODS, Array, Floats, Responses, Truth
 
-Place = tuple[str | None, str, int | None]  # a candidate, or None for the baseline; a fold; an inner split
+PredictionKey = tuple[
+    str | None, str, int | None
+]  # a candidate, or None for the baseline; a fold; an inner split
 PLACE = ("candidate", "fold", "split")
 MANY_VALUES = 20
 
@@ -49,7 +51,7 @@ def held_out_models(record: RawRecord, searches: Searches) -> dict[str, HeldOut]
     return models
 
 
-def read_splits(record: RawRecord, name: str) -> dict[Place, HeldSplit]:
+def read_splits(record: RawRecord, name: str) -> dict[PredictionKey, HeldSplit]:
     """Cut a table of predictions into the runs of rows that one model and one split gave."""
     if (table := record.table(name)) is None or not len(table):
         return {}

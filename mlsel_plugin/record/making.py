@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from mlsel_plugin.config.planning import Study
-from mlsel_plugin.plan.jobs import Evidence, Outcome, Trial
-from mlsel_plugin.plan.parameters import is_bound
-from mlsel_plugin.plan.plan import Plan
-from mlsel_plugin.record.record import RawRecord
+from mlsel_plugin.data.leaks import Finding
+from mlsel_plugin.data.splitting.splits import held_group
+from mlsel_plugin.errors import redact_error
+from mlsel_plugin.record.storage import RawRecord
 from mlsel_plugin.record.summary import Assessment, RawSummary, SearchNote, Setup
 from mlsel_plugin.record.tables import tabulate
-from mlsel_plugin.splitting.naming import held_group
-from mlsel_plugin.text import discreet
+from mlsel_plugin.search.plan.estimators import is_bound
+from mlsel_plugin.search.plan.jobs import Evidence, Outcome, Trial
+from mlsel_plugin.search.plan.plan import Plan
 
 
-def raw_record(study: Study, setup: Setup, evidence: Evidence) -> RawRecord:
+def raw_record(name: str, plan: Plan, setup: Setup, findings: list[Finding], evidence: Evidence) -> RawRecord:
     """Return the study's observations as plain data, with nothing concluded yet."""
     searches = [
         SearchNote(
@@ -22,14 +22,14 @@ def raw_record(study: Study, setup: Setup, evidence: Evidence) -> RawRecord:
         for s in evidence.searches.values()
     ]
     facts = RawSummary(
-        name=study.name,
-        task=study.plan.data.task,
+        name=name,
+        task=plan.data.task,
         setup=setup,
-        findings=study.findings,
+        findings=findings,
         searches=searches,
-        assessment=_assessment(study.plan, evidence, study.settings.log_rows),
+        assessment=_assessment(plan, evidence, setup.settings["log_rows"]),
     )
-    return RawRecord(facts, tabulate(study.plan, evidence, study.settings.log_rows).get)
+    return RawRecord(facts, tabulate(plan, evidence, setup.settings["log_rows"]).get)
 
 
 def _chosen_trial(plan: Plan, evidence: Evidence) -> Trial:
@@ -56,7 +56,7 @@ def _assessment(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> Assessm
         units=len(np.unique(rows if data.groups is None else data.groups[rows])),
         assessed=list(evidence.assessed),
         baseline=None if error else scores(evidence.baseline),
-        baseline_error=discreet(error, may_quote_rows) if error and plan.baseline else None,
+        baseline_error=redact_error(error, may_quote_rows) if error and plan.baseline else None,
         permutations=[outcome.held.get(plan.metric.name) for outcome in evidence.permutations],
         groups=[held_group(data, split) if may_quote_rows else None for split in splits],
         thresholds_scores=decision is not None and decision.source == "score" and not decision.calibrates,

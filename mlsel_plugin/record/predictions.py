@@ -7,10 +7,10 @@ import pandas as pd
 import pyarrow as pa
 
 from mlsel_plugin.data.dataset import Dataset, Rows
-from mlsel_plugin.metrics.responses import Array
-from mlsel_plugin.plan.jobs import Evidence, Outcome
-from mlsel_plugin.plan.plan import Plan
-from mlsel_plugin.splitting.splits import Fold
+from mlsel_plugin.data.splitting.splits import Fold
+from mlsel_plugin.search.plan.jobs import Evidence, Outcome
+from mlsel_plugin.search.plan.plan import Plan
+from mlsel_plugin.stats.metrics.responses import Array
 
 SINGLE = "single_precision"  # log loss depends on it, and a table of several models widens their numbers
 Block = tuple[dict[str, str | int | bool], Rows, Outcome]  # the constant columns, the rows and the responses
@@ -59,7 +59,7 @@ def _inner(plan: Plan, evidence: Evidence) -> Iterator[Block]:
         for split, fit in enumerate(search.best.fits if search.best else ()):
             if fit.responses:
                 held = plan.folding.at(fold, split).held
-                yield _place(fold, split, candidate=name), held[plan.probe.among(held)], fit
+                yield _place(fold, split, candidate=name), held[plan.prediction_sample.among(held)], fit
 
 
 def _place(fold: Fold, split: int | None, **others: str | bool) -> dict[str, str | int | bool]:

@@ -10,18 +10,18 @@ import numpy as np
 import pyarrow.compute as pc
 from cachetools import LRUCache
 
-from mlsel_plugin.metrics.responses import Array
-from mlsel_plugin.plan.jobs import Job, Outcome
-from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.data.splitting.sharing import rows_key
+from mlsel_plugin.data.splitting.splits import FINAL, Fold
+from mlsel_plugin.data.text import count
 from mlsel_plugin.record.contents import theta_digest
 from mlsel_plugin.record.decisions import read_decisions
 from mlsel_plugin.record.held_out import read_splits
-from mlsel_plugin.record.record import RawRecord
 from mlsel_plugin.record.searches import Row, Searches
+from mlsel_plugin.record.storage import RawRecord
 from mlsel_plugin.record.summary import Contents, Reuse, Setup
-from mlsel_plugin.splitting.sharing import rows_key
-from mlsel_plugin.splitting.splits import FINAL, Fold
-from mlsel_plugin.text import count
+from mlsel_plugin.search.plan.jobs import Job, Outcome
+from mlsel_plugin.search.plan.plan import Plan
+from mlsel_plugin.stats.metrics.responses import Array
 
 LIBRARIES = ("mlsel", "scikit-learn", "numpy", "scipy", "pandas")
 DATA_DIGESTS = ("features", "target", "groups", "time", "weights")
@@ -189,7 +189,7 @@ class EarlierFits:
         search = self._searches[fit["candidate"], _fold(fit)]
         if job.kind != "fit":
             stored, trial = self._tested, search.chosen
-        elif job.fold in self.plan.probe.folds:
+        elif job.fold in self.plan.prediction_sample.folds:
             complete = [trial for trial in search.trials if trial["status"] == "complete"]
             stored = self._inner
             trial = min(complete, key=lambda each: self._searches.loss(each["validation"]), default={})

@@ -12,18 +12,18 @@ import pandas as pd
 import pyarrow as pa
 from optuna.distributions import BaseDistribution, distribution_to_json
 
-from mlsel_plugin import compat
 from mlsel_plugin.data.dataset import take
-from mlsel_plugin.fingerprints import label
+from mlsel_plugin.data.fingerprints import label
+from mlsel_plugin.data.libraries import text_dtype
+from mlsel_plugin.errors import redact_error
 from mlsel_plugin.models.preprocessing import kind_of
-from mlsel_plugin.plan.jobs import Evidence, Outcome, Search, Trial
-from mlsel_plugin.plan.plan import Plan
 from mlsel_plugin.record.contents import theta_digest
 from mlsel_plugin.record.decisions import decision_tables
 from mlsel_plugin.record.explanations import explanation_tables
 from mlsel_plugin.record.predictions import prediction_tables
+from mlsel_plugin.search.plan.jobs import Evidence, Outcome, Search, Trial
+from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.search.searcher import complexity
-from mlsel_plugin.text import discreet
 
 CURVE_POINTS, CURVE_ROWS = 200, 1000
 _distribution_json = lru_cache(1024)(distribution_to_json)
@@ -39,10 +39,10 @@ def tabulate(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> dict[str, 
     for name, rows in (("trials", _trial_rows), ("fits", _fit_rows)):
         frame = _frame(row for search in evidence.searches.values() for row in rows(plan, search))
         errors = [
-            discreet(each, may_quote_rows) if isinstance(each, str) else None for each in frame["error"]
+            redact_error(each, may_quote_rows) if isinstance(each, str) else None for each in frame["error"]
         ]
         whole = {column: "Int64" for column in ("duplicate_of", "split") if column in frame}
-        frame = frame.assign(error=pd.array(errors, dtype=compat.text_dtype())).astype(whole)
+        frame = frame.assign(error=pd.array(errors, dtype=text_dtype())).astype(whole)
         tables[name] = pa.Table.from_pandas(frame, preserve_index=False)
     data = plan.data
     roles = {"group": data.groups, "time": data.time}

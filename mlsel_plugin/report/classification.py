@@ -5,11 +5,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from sklearn.metrics import auc, roc_curve
 
-from mlsel_plugin.record.answer import Estimate
+from mlsel_plugin.data.text import number
+from mlsel_plugin.record.conclusions import Estimate
 from mlsel_plugin.record.summary import DataNote
 from mlsel_plugin.report import drawing
 from mlsel_plugin.report.drawing import FAINT, PALETTE, VALIDATION, Chart
-from mlsel_plugin.text import number
 
 
 def roc(rows: pd.DataFrame, data: DataNote, reported: Estimate | None) -> Chart:

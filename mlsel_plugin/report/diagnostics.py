@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.storage import Record
 from mlsel_plugin.report.classification import calibration, roc
 from mlsel_plugin.report.confusion import Confusion, confusion
 from mlsel_plugin.report.drawing import Chart

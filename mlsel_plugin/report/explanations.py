@@ -1,7 +1,7 @@
 """Subgroups and importance as rows of text, for the terminal."""
 
-from mlsel_plugin.record.answer import Conclusions, Importance, Subgroup
-from mlsel_plugin.text import number
+from mlsel_plugin.data.text import number
+from mlsel_plugin.record.conclusions import Conclusions, Importance, Subgroup
 
 MOST_LINES = 20
 Block = tuple[list[list[str]], str]  # a table with its header, and a note to go under it

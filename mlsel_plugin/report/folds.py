@@ -7,13 +7,13 @@ from itertools import groupby
 import numpy as np
 
 from mlsel_plugin.data.dataset import Rows
-from mlsel_plugin.record.answer import CandidateResult
-from mlsel_plugin.record.record import Record
+from mlsel_plugin.data.splitting.splits import Split
+from mlsel_plugin.data.text import count
+from mlsel_plugin.record.conclusions import CandidateResult
+from mlsel_plugin.record.storage import Record
 from mlsel_plugin.record.summary import CandidateNote
 from mlsel_plugin.report import wording
 from mlsel_plugin.report.drawing import spaced
-from mlsel_plugin.splitting.splits import Split
-from mlsel_plugin.text import count
 
 MOST_FOLDS, MOST_CANDIDATES, MOST_STRIPS, STRIP_ROWS = 20, 8, 10, 160
 

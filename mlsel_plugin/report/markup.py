@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from mlsel_plugin.text import printable
+from mlsel_plugin.errors import printable
 
 _MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]<>|~&$^@#!{}]|:(?=\S)|(?<=www)\.")
 _LATEX_SIGNS = {

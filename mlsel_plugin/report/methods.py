@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from mlsel_plugin.record.record import Record
+from mlsel_plugin.data.splitting.sharing import SHARED
+from mlsel_plugin.data.splitting.splits import Split
+from mlsel_plugin.data.text import count, number, shorten
+from mlsel_plugin.record.storage import Record
 from mlsel_plugin.record.summary import CandidateNote, Setup, Summary
 from mlsel_plugin.report import wording
 from mlsel_plugin.report.decisions import decision_methods
 from mlsel_plugin.report.wording import listed
-from mlsel_plugin.splitting.sharing import SHARED
-from mlsel_plugin.splitting.splits import Split
 from mlsel_plugin.stats.folds import over_resamples
-from mlsel_plugin.text import count, number, shorten
 
 SAMPLERS = {"grid": "grid search", "random": "random search", "tpe": "the tree-structured Parzen estimator"}
 RULES = {

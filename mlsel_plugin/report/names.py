@@ -7,8 +7,9 @@ from unicodedata import east_asian_width
 
 from markupsafe import Markup, escape
 
-from mlsel_plugin.record.record import Record
-from mlsel_plugin.text import printable, shorten
+from mlsel_plugin.data.text import shorten
+from mlsel_plugin.errors import printable
+from mlsel_plugin.record.storage import Record
 
 KEPT = 30  # characters of a long name: at its start, at its end, and where it first differs from the others
 LONGEST_NAME, LONGEST_TEXT = 4 * KEPT, 2000

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.storage import Record
 from mlsel_plugin.record.summary import CandidateNote
 from mlsel_plugin.report import drawing
 from mlsel_plugin.report.drawing import FAINT, INK, TEST, TRAINING, VALIDATION, Chart, Key

@@ -7,8 +7,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
-from mlsel_plugin import text
-from mlsel_plugin.record.record import Record
+from mlsel_plugin.data import text
+from mlsel_plugin.record.storage import Record
 from mlsel_plugin.report import drawing, folds, wording
 from mlsel_plugin.report.decisions import threshold_chart
 from mlsel_plugin.report.diagnostics import diagnostics

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from mlsel_plugin.errors import MlselError, suggest
-from mlsel_plugin.record.answer import Conclusions, Estimate
+from mlsel_plugin.data.text import count, number
+from mlsel_plugin.errors import MlselError, printable, suggest
+from mlsel_plugin.record.conclusions import Conclusions, Estimate
 from mlsel_plugin.record.spreadsheet import write_csv
 from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.report import wording
 from mlsel_plugin.report.markup import TextTable
 from mlsel_plugin.report.standings import ranked, ranked_pairs
-from mlsel_plugin.text import count, number, printable
 
 FORMATS = ("csv", "markdown", "latex")
 ENDS = {"": "value", "_low": "low", "_high": "high"}

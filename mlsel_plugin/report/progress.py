@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from mlsel_plugin import compat
-from mlsel_plugin.plan.spaces import BRANCH
-from mlsel_plugin.record.optuna_studies import optuna_study
-from mlsel_plugin.record.record import Record
+from mlsel_plugin.data.libraries import parameter_importances
+from mlsel_plugin.record.searches import optuna_study
+from mlsel_plugin.record.storage import Record
 from mlsel_plugin.report import drawing
 from mlsel_plugin.report.drawing import FAINT, INK, TEST, VALIDATION, Chart
 from mlsel_plugin.report.scores import delivering_fold, frame_scores
 from mlsel_plugin.report.wording import metric_name
+from mlsel_plugin.search.plan.spaces import BRANCH
 
 MOST_FOLDS, MOST_PARAMETERS, MOST_MARKS = 10, 6, 60
 FEWEST_TRIALS, MOST_TRIALS = 6, 1000  # for importances
@@ -97,9 +97,7 @@ def importances(record: Record, candidate: str, complete: pd.DataFrame) -> list[
         return []
     # It warns of conditional parameters that few trials have, which then simply count for little.
     with warnings.catch_warnings(action="ignore"):
-        weights = compat.parameter_importances(
-            study, varied, float(np.clip(TOP_TRIALS / len(sample), 0.1, 0.3))
-        )
+        weights = parameter_importances(study, varied, float(np.clip(TOP_TRIALS / len(sample), 0.1, 0.3)))
     if (total := sum(weights.values())) < 1e-12:
         return []
     shares = [

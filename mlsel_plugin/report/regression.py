@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from mlsel_plugin.record.record import Record
+from mlsel_plugin.data.text import number
+from mlsel_plugin.record.storage import Record
 from mlsel_plugin.report import drawing
 from mlsel_plugin.report.drawing import INK, TEST, TRAINING, VALIDATION, Chart
-from mlsel_plugin.text import number
 
 MOST_ROWS, EXTREME_ROWS = 500, 10
 

@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from mlsel_plugin.record.answer import Conclusions
-from mlsel_plugin.record.record import Record
-from mlsel_plugin.splitting.splits import Fold
+from mlsel_plugin.data.splitting.splits import Fold
+from mlsel_plugin.record.conclusions import Conclusions
+from mlsel_plugin.record.storage import Record
 
 
 def delivering_fold(record: Record) -> Fold:

@@ -7,7 +7,7 @@ from itertools import chain
 from statistics import median_low
 from typing import Self
 
-from mlsel_plugin.record.answer import Conclusions, Subgroup
+from mlsel_plugin.record.conclusions import Conclusions, Subgroup
 from mlsel_plugin.report.wording import verdict
 from mlsel_plugin.stats.comparisons import Comparison
 from mlsel_plugin.stats.subgroups import FEWEST_ROWS

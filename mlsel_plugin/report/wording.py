@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from mlsel_plugin.metrics.costs import COST
-from mlsel_plugin.metrics.thresholds import ABOVE_ONE, NEVER
-from mlsel_plugin.record.answer import Baseline, Calibration, Conclusions, Estimate
-from mlsel_plugin.record.summary import CandidateNote, DataNote, Setup, Summary
-from mlsel_plugin.record.sums import PROCEDURE
+from mlsel_plugin.data.text import assignments, count, number, shorten
+from mlsel_plugin.errors import printable
+from mlsel_plugin.record.conclusions import Baseline, Calibration, Conclusions, Estimate
+from mlsel_plugin.record.summary import PROCEDURE, CandidateNote, DataNote, Setup, Summary
 from mlsel_plugin.report import explanations
 from mlsel_plugin.stats.comparisons import SIGNIFICANT, Comparison
-from mlsel_plugin.text import assignments, count, number, printable, shorten
+from mlsel_plugin.stats.metrics.costs import COST
+from mlsel_plugin.stats.metrics.thresholds import ABOVE_ONE, NEVER
 
 METRIC_NAMES = {"mse": "MSE", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "roc_auc": "ROC AUC", "f1": "F1"}
 MOST_VALUES = MOST_LISTED = 12

@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from mlsel_plugin.plan.jobs import Outcome
-from mlsel_plugin.plan.plan import Plan
 from mlsel_plugin.search.engine import Observer, Routine
+from mlsel_plugin.search.plan.jobs import Outcome
+from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.search.searcher import Searcher
 
 STEP_SHARE = 0.6  # of the time that is left

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from cachetools import LRUCache
 
-from mlsel_plugin.plan.jobs import Job, Outcome
-from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.data.splitting.splits import FINAL, InnerSplitId
 from mlsel_plugin.search.deciding import decided
 from mlsel_plugin.search.engine import Executor, Observer
-from mlsel_plugin.splitting.splits import FINAL, InnerPlace
+from mlsel_plugin.search.plan.jobs import Job, Outcome
+from mlsel_plugin.search.plan.plan import Plan
 
 MOST_BYTES, BYTES_OF_SCORES = 128 * 2**20, 2000
 # A candidate, a θ, and the split that stands for all with the same rows: in one study, a fit's content.
-Key = tuple[str, str, InnerPlace]
+Key = tuple[str, str, InnerSplitId]
 Earlier = Callable[[Job], Outcome | None]
 
 
@@ -65,7 +65,7 @@ class FitCache:
 
     def _key(self, job: Job) -> Key | None:
         """Return the content of a job that another search may have too."""
-        if not (shared := self.plan.coincidences):
+        if not (shared := self.plan.shared_fits):
             return None
         if job.kind == "fit" and job.split is not None:
             return job.candidate, job.theta.key, shared.original[job.fold, job.split]
@@ -76,9 +76,9 @@ class FitCache:
 
     def _start(self, job: Job, key: Key) -> Job:
         """Return the fit that answers a job. It is the same whichever search asks first."""
-        assert self.plan.coincidences
+        assert self.plan.shared_fits
         (fold, split), twin, keys = key[2], None, [key]
-        if job.common and (pair := self.plan.coincidences.twins.get(key[2])):
+        if job.common and (pair := self.plan.shared_fits.twins.get(key[2])):
             both = [(job.candidate, job.theta.key, place) for place in pair]
             if not any(each in self.waiting for each in both):
                 (fold, split), twin, keys = *pair, both
@@ -96,7 +96,9 @@ class FitCache:
     def _answer(self, jobs: list[Job], key: Key, outcome: Outcome) -> None:
         """Give each job its own copy of an outcome, with the predictions that its kind keeps."""
         for job in jobs:
-            keeps = job.kind == "refit" or (job.kind == "fit" and job.fold in self.plan.probe.folds)
+            keeps = job.kind == "refit" or (
+                job.kind == "fit" and job.fold in self.plan.prediction_sample.folds
+            )
             own = replace(outcome, responses=dict(outcome.responses) if keeps else {})
             self.answered.append((job, decided(self.plan, job, own, job.decision) if job.decision else own))
             outcome = replace(outcome, seconds=0)  # its time counts once

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 from sklearn.isotonic import IsotonicRegression
 
-from mlsel_plugin.metrics.costs import cost_matrix
-from mlsel_plugin.metrics.responses import Array, Floats, Responses, Truth
-from mlsel_plugin.metrics.thresholds import best_threshold, label_metric
 from mlsel_plugin.models.decisions import Decision
-from mlsel_plugin.plan.jobs import Job, Outcome
-from mlsel_plugin.plan.plan import Plan
+from mlsel_plugin.search.plan.jobs import Job, Outcome
+from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.stats.calibration import platt_line
+from mlsel_plugin.stats.metrics.costs import cost_matrix
+from mlsel_plugin.stats.metrics.responses import Array, Floats, Responses, Truth
+from mlsel_plugin.stats.metrics.thresholds import best_threshold, label_metric
 
 Fit = tuple[Job, Outcome]
 
@@ -62,8 +62,8 @@ def decided(plan: Plan, job: Job, fit: Outcome, decision: Decision) -> Outcome:
     if not np.isfinite(score := scores["held"][plan.metric.name]):
         return Outcome(error=f"The {plan.metric.name} of the held-out rows is {score}.", started=fit.started)
     kept = responses["held"].known if job.kind == "refit" else {}
-    if job.kind == "fit" and job.fold in plan.probe.folds:
-        kept = responses["held"].at(plan.probe.among(split.held)).known
+    if job.kind == "fit" and job.fold in plan.prediction_sample.folds:
+        kept = responses["held"].at(plan.prediction_sample.among(split.held)).known
     return replace(
         fit, train=scores["train"], held=scores["held"], responses=kept, undecided={}, decision=decision
     )

@@ -9,8 +9,8 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
-from mlsel_plugin.plan.jobs import Job, Outcome, Search, Trial
-from mlsel_plugin.splitting.splits import Fold
+from mlsel_plugin.data.splitting.splits import Fold
+from mlsel_plugin.search.plan.jobs import Job, Outcome, Search, Trial
 
 T = TypeVar("T")
 Routine = Generator[Sequence[Any], list[Any], T]

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from mlsel_plugin.data.splitting.splits import FINAL, Fold
+from mlsel_plugin.data.text import shorten
 from mlsel_plugin.errors import Halted, StudyFailed
-from mlsel_plugin.plan.jobs import Evidence, Job, Outcome, Search, Trial
-from mlsel_plugin.plan.plan import Plan
 from mlsel_plugin.search.budget import Budget
 from mlsel_plugin.search.cache import Earlier, FitCache
 from mlsel_plugin.search.engine import Executor, Observer, Routine, drive
+from mlsel_plugin.search.plan.jobs import Evidence, Job, Outcome, Search, Trial
+from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.search.searcher import Searcher, losses
-from mlsel_plugin.splitting.splits import FINAL, Fold
-from mlsel_plugin.text import shorten
 
 Searches = dict[tuple[str, Fold], Search]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mlsel_plugin.fingerprints import fingerprint
+from mlsel_plugin.data.fingerprints import fingerprint
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import FrozenTrial
 
 from mlsel_plugin.errors import MlselError, one_line
-from mlsel_plugin.plan.spaces import Space
+from mlsel_plugin.search.plan.spaces import Space
 
 STUDY_NAME = "search"
 PROBE_TRIALS = 30  # more than the start-up trials of any of Optuna's samplers, by default

@@ -9,16 +9,16 @@ import numpy as np
 import optuna
 from optuna.trial import TrialState
 
+from mlsel_plugin.data.splitting.sharing import SHARED
+from mlsel_plugin.data.splitting.splits import Fold
 from mlsel_plugin.errors import Halted, one_line
-from mlsel_plugin.plan.jobs import Job, Outcome, Search, Status, Theta, Trial
-from mlsel_plugin.plan.plan import Plan, Recipe
 from mlsel_plugin.search.deciding import decide, decided, learn
 from mlsel_plugin.search.engine import Observer, Routine
+from mlsel_plugin.search.plan.jobs import Job, Outcome, Search, Status, Theta, Trial
+from mlsel_plugin.search.plan.plan import Plan, Recipe
 from mlsel_plugin.search.pruning import PrunerAdapter, SearchPruner
 from mlsel_plugin.search.rules import Contender, choose, complexity_of
 from mlsel_plugin.search.samplers import AskedStudy, make_sampler, missing_package
-from mlsel_plugin.splitting.sharing import SHARED
-from mlsel_plugin.splitting.splits import Fold
 
 STATES = {"complete": TrialState.COMPLETE, "failed": TrialState.FAIL, "pruned": TrialState.PRUNED}
 WIDEST_ROUND = 64
@@ -81,7 +81,9 @@ class Searcher:
 
     def _lacks_predictions(self, trial: Trial) -> bool:
         """An earlier study has the inner predictions of its own best trial at most."""
-        has_some = self.fold in self.plan.probe.folds and not all(each.scorer for each in self.plan.metrics)
+        has_some = self.fold in self.plan.prediction_sample.folds and not all(
+            each.scorer for each in self.plan.metrics
+        )
         return has_some and any(fit.reused and not fit.responses for fit in trial.fits)
 
     def _add_to_round(self, count: int) -> Routine[None]:

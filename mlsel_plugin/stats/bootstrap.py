@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from mlsel_plugin.data.dataset import Rows
-from mlsel_plugin.metrics.built_in import Metric
-from mlsel_plugin.metrics.held_out import HeldOut
-from mlsel_plugin.metrics.responses import Floats
 from mlsel_plugin.stats.influences import influences
+from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.held_out import HeldOut
+from mlsel_plugin.stats.metrics.responses import Floats
 
 RESAMPLES, FEW_RESAMPLES = 1000, 200
 MANY_ROWS = 20_000

@@ -5,8 +5,8 @@ from pydantic import BaseModel, ConfigDict
 from scipy.special import expit, log_expit, logit
 
 from mlsel_plugin.data.dataset import Rows
-from mlsel_plugin.metrics.responses import Floats
 from mlsel_plugin.stats.intervals import t_quantile
+from mlsel_plugin.stats.metrics.responses import Floats
 
 MOST_STEPS = 50
 LEAST_PROBABILITY = 1e-4  # a probability of 0 or 1 has no logit

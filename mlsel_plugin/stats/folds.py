@@ -12,12 +12,12 @@ from pydantic import BaseModel, ConfigDict
 from scipy.special import ndtri
 
 from mlsel_plugin.data.dataset import Rows
-from mlsel_plugin.metrics.built_in import Metric
-from mlsel_plugin.metrics.held_out import HeldOut
-from mlsel_plugin.metrics.responses import METHODS, Floats
 from mlsel_plugin.stats.bootstrap import bootstrap_scores
 from mlsel_plugin.stats.comparisons import StudentT
 from mlsel_plugin.stats.intervals import Interval, on_log_scale, t_quantile, wilson
+from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.held_out import HeldOut
+from mlsel_plugin.stats.metrics.responses import METHODS, Floats
 
 FEWEST_DRAWS = 40
 

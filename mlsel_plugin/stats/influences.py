@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from mlsel_plugin.metrics.built_in import Metric
-from mlsel_plugin.metrics.held_out import HeldOut
-from mlsel_plugin.metrics.responses import Floats
+from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.held_out import HeldOut
+from mlsel_plugin.stats.metrics.responses import Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,12 +12,12 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from mlsel_plugin.data.dataset import Rows
-from mlsel_plugin.metrics.built_in import BUILT_IN, Metric
-from mlsel_plugin.metrics.held_out import HeldOut
-from mlsel_plugin.metrics.responses import Array, Floats
 from mlsel_plugin.stats.comparisons import StudentT
 from mlsel_plugin.stats.influences import Contributions
 from mlsel_plugin.stats.intervals import Interval, t_quantile, wilson
+from mlsel_plugin.stats.metrics.built_in import BUILT_IN, Metric
+from mlsel_plugin.stats.metrics.held_out import HeldOut
+from mlsel_plugin.stats.metrics.responses import Array, Floats
 
 LEAST_INFLATION, PER_INSTABILITY, PER_MODEL_VARIANCE = 1.15, 2.5, 2
 MOST_INFLATION, MOST_PAIR_INFLATION, UNMEASURED_INFLATION = 2.5, 2.0, 2.0

@@ -12,14 +12,14 @@ from pydantic import BaseModel, ConfigDict
 
 from mlsel_plugin.data.dataset import Rows
 from mlsel_plugin.data.subgroups import Label
-from mlsel_plugin.metrics.built_in import Metric
-from mlsel_plugin.metrics.costs import highest_cost
-from mlsel_plugin.metrics.held_out import HeldOut, HeldSplit
-from mlsel_plugin.metrics.responses import Responses
 from mlsel_plugin.stats.bootstrap import FEW_RESAMPLES, bootstrap_samples
 from mlsel_plugin.stats.comparisons import StudentT
 from mlsel_plugin.stats.folds import FEWEST_DRAWS
 from mlsel_plugin.stats.intervals import t_quantile, wilson
+from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.costs import highest_cost
+from mlsel_plugin.stats.metrics.held_out import HeldOut, HeldSplit
+from mlsel_plugin.stats.metrics.responses import Responses
 from mlsel_plugin.stats.rows import RowMethod
 
 FEWEST_ROWS = 10

@@ -4,7 +4,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Run, ViewType
 
 from mlsel_plugin.errors import MlselError
-from mlsel_plugin.layout.place import Place, of_study, search
+from mlsel_plugin.tracking.layout.place import RunLocation, of_study, search
 
 CLEARED_TAG = "mlsel.cleared"  # `mlsel delete` has deleted all runs below this one
 HOW_TO_RESTORE = "choose State: Deleted in MLflow's run table, select it and click Restore"
@@ -15,7 +15,7 @@ def is_deleted(run: Run) -> bool:
     return bool(run.info.lifecycle_stage != "active")
 
 
-def has_leftovers(client: MlflowClient, study: Run, place: Place) -> bool:
+def has_leftovers(client: MlflowClient, study: Run, place: RunLocation) -> bool:
     """Return whether a deleted study has runs that are not deleted."""
     if CLEARED_TAG in study.data.tags:
         return False
@@ -30,7 +30,7 @@ def deleted_message(run_id: str) -> str:
     )
 
 
-def refuse_deleted(client: MlflowClient, place: Place) -> None:
+def refuse_deleted(client: MlflowClient, place: RunLocation) -> None:
     """Raise if the study is deleted, or a candidate or fold of it, since those runs cannot be written to."""
     if is_deleted(client.get_run(place.study)):
         raise MlselError(deleted_message(place.study))

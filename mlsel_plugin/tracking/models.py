@@ -14,18 +14,19 @@ import numpy as np
 from mlflow.entities.model_registry import ModelVersion
 from sklearn.base import BaseEstimator
 
-from mlsel_plugin.compat import changed_versions
-from mlsel_plugin.delivery import first_release, portable
-from mlsel_plugin.delivery.new_rows import NewRows, features_of, open_tables
-from mlsel_plugin.delivery.profile import TrainingProfile
-from mlsel_plugin.delivery.shipping import DATA_FOLDER, INPUTS_FILE, MODEL_FILE, read_settings
+from mlsel_plugin.data.libraries import changed_versions
 from mlsel_plugin.errors import MlselError, at, one_line
 from mlsel_plugin.models.delivered import attach, inputs_of
 from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.models.preprocessing import Features
+from mlsel_plugin.record.formats import models as first_release
 from mlsel_plugin.record.summary import Summary
-from mlsel_plugin.tracking.artifacts import repository_at
+from mlsel_plugin.tracking.delivery import portable
+from mlsel_plugin.tracking.delivery.new_rows import NewRows, features_of, open_tables
+from mlsel_plugin.tracking.delivery.profile import TrainingProfile
+from mlsel_plugin.tracking.delivery.shipping import DATA_FOLDER, INPUTS_FILE, MODEL_FILE, read_settings
 from mlsel_plugin.tracking.reading import LoggedStudy, Store
+from mlsel_plugin.tracking.store.artifacts import repository_at
 
 MODEL_URI = re.compile(r"models:/(?P<name>[^/@]+)(?:/(?P<version>[^/@]+)|@(?P<alias>[^/@]+))?/?")
 

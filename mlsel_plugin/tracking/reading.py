@@ -14,17 +14,24 @@ from mlflow.entities import Experiment, Run, ViewType
 from mlflow.exceptions import MlflowException
 
 from mlsel_plugin.errors import MlselError
-from mlsel_plugin.layout.links import STUDIES
-from mlsel_plugin.layout.place import link, of_study, search, url
-from mlsel_plugin.layout.runs import clean_key
-from mlsel_plugin.record.record import SUMMARY_FILE, Record, check_format
-from mlsel_plugin.tracking.artifacts import RECORD_FOLDER, repository_at
-from mlsel_plugin.tracking.connection import NoStore, connect, explained, quiet_mlflow, resolve_uri, storable
+from mlsel_plugin.record.storage import SUMMARY_FILE, Record, check_format
 from mlsel_plugin.tracking.deleted import CLEARED_TAG, deleted_message, has_leftovers, is_deleted
-from mlsel_plugin.tracking.failures import if_possible, is_absent, retry
-from mlsel_plugin.tracking.opening import place_of
+from mlsel_plugin.tracking.layout.links import STUDIES
+from mlsel_plugin.tracking.layout.place import link, of_study, search, url
+from mlsel_plugin.tracking.layout.runs import clean_key
 from mlsel_plugin.tracking.registry import is_registered
 from mlsel_plugin.tracking.saved_views import remove_views
+from mlsel_plugin.tracking.store.artifacts import RECORD_FOLDER, repository_at
+from mlsel_plugin.tracking.store.connection import (
+    NoStore,
+    connect,
+    explained,
+    quiet_mlflow,
+    resolve_uri,
+    storable,
+)
+from mlsel_plugin.tracking.store.failures import if_possible, is_absent, retry
+from mlsel_plugin.tracking.upload.opening import place_of
 
 T = TypeVar("T")
 RUN_ID = r"[0-9a-f][0-9a-f-]{5,35}"  # or its start. Azure ML's ids have dashes.

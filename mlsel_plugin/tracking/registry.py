@@ -8,12 +8,12 @@ from mlflow.entities import LoggedModel, Run
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from mlsel_plugin.layout.place import Place, is_served
-from mlsel_plugin.layout.runs import clean_tags
 from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.report import wording
-from mlsel_plugin.tracking.connection import is_global_store
-from mlsel_plugin.tracking.failures import if_possible, is_absent, is_taken
+from mlsel_plugin.tracking.layout.place import RunLocation, is_served
+from mlsel_plugin.tracking.layout.runs import clean_tags
+from mlsel_plugin.tracking.store.connection import is_global_store
+from mlsel_plugin.tracking.store.failures import if_possible, is_absent, is_taken
 
 VERSIONS_TAG = "mlflow.modelVersions"  # by this tag, a logged model's page links to its registered versions
 
@@ -27,7 +27,7 @@ def check_name(client: MlflowClient, name: str) -> None:
             raise
 
 
-def register(client: MlflowClient, name: str, place: Place, model_uri: str, summary: Summary) -> str:
+def register(client: MlflowClient, name: str, place: RunLocation, model_uri: str, summary: Summary) -> str:
     """Register the model with the study's estimate, and return the URI of its version. Safe to repeat."""
     try:
         client.create_registered_model(name)
@@ -77,7 +77,7 @@ def _versions(client: MlflowClient, condition: str) -> Iterator[ModelVersion]:
             return
 
 
-def _source(client: MlflowClient, place: Place, model_uri: str, model_id: str | None) -> str:
+def _source(client: MlflowClient, place: RunLocation, model_uri: str, model_id: str | None) -> str:
     """Return the model's URI if the registry would look it up in the right store, and else its location."""
     if model_id is None:
         return f"{client.get_run(place.study).info.artifact_uri}/{model_uri.rpartition('/')[2]}"

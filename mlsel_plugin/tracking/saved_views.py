@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from mlflow import MlflowClient
 
-from mlsel_plugin.layout.links import OURS, STUDIES_VIEW
-from mlsel_plugin.layout.views import TAG, View, as_tag
+from mlsel_plugin.tracking.layout.links import OURS, STUDIES_VIEW
+from mlsel_plugin.tracking.layout.views import TAG, View, as_tag
 
 
 def save_views(client: MlflowClient, views: Iterable[View]) -> None:

@@ -7,11 +7,11 @@ from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import Ridge
 
 from mlsel_plugin import Holdout, NestedCV
+from mlsel_plugin.api.verify.conclusions import check_conclusions
 from mlsel_plugin.conclusions.comparing import compare_studies
 from mlsel_plugin.conclusions.conclude import compare_candidates
-from mlsel_plugin.record.record import Record
+from mlsel_plugin.record.storage import Record
 from mlsel_plugin.record.summary import Summary
-from mlsel_plugin.verify.conclusions import check_conclusions
 from tests.support import linear_data, record_of
 
 X, Y = linear_data(90)

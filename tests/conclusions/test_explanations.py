@@ -11,9 +11,9 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import cross_val_score
 
 from mlsel_plugin import Candidate, Holdout, KFoldCV, MlselError, NestedCV, Result
-from mlsel_plugin.config.call import study_of
+from mlsel_plugin.config.describing import describe, differences
+from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.data.subgroups import Partition
-from mlsel_plugin.record.setup import describe, differences
 from tests.support import codes, record_of
 
 ROWS, random = 600, np.random.default_rng(0)

@@ -11,10 +11,10 @@ from sklearn.linear_model import Ridge
 from sklearn.tree import DecisionTreeRegressor
 
 from mlsel_plugin import Candidate, MlselError, NestedCV
-from mlsel_plugin.config.call import study_of
-from mlsel_plugin.delivery.shipping import deliver
-from mlsel_plugin.record.setup import describe, differences
-from mlsel_plugin.runner.core import run_study
+from mlsel_plugin.api.runner.core import run_study
+from mlsel_plugin.config.describing import describe, differences
+from mlsel_plugin.config.planning import study_of
+from mlsel_plugin.tracking.delivery.shipping import deliver
 from tests.support import codes, conclusions_of, linear_data
 
 X, y = linear_data(90, 4)

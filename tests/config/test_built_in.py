@@ -4,7 +4,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from mlsel_plugin import Candidate
-from mlsel_plugin.config.call import study_of
+from mlsel_plugin.config.planning import study_of
 from tests.support import linear_data
 
 X, Y = linear_data()

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from mlsel_plugin import Candidate
-from mlsel_plugin.config.call import study_of
+from mlsel_plugin.config.planning import study_of
 from tests.support import linear_data
 
 X, Y = linear_data()

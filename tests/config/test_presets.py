@@ -4,12 +4,12 @@ import pytest
 from scipy import sparse
 
 from mlsel_plugin import Holdout, NestedCV
+from mlsel_plugin.api.runner.core import run_study
 from mlsel_plugin.cli.template import project_files
-from mlsel_plugin.config.call import study_of
+from mlsel_plugin.config.files.studyfile import Origin, load_study
+from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.config.presets import preset_candidates
-from mlsel_plugin.config.studyfile import Origin, load_study
 from mlsel_plugin.data.dataset import Inputs, make_dataset
-from mlsel_plugin.runner.core import run_study
 from mlsel_plugin.search.budget import Pace
 from tests.support import linear_data, messy_table, record_of
 

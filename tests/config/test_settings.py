@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 import mlsel_plugin as mlsel
-from mlsel_plugin.config.call import study_of
-from mlsel_plugin.config.schema import DataSection, StudyFile
+from mlsel_plugin.config.describing import describe, differences
+from mlsel_plugin.config.files.schema import DataSection, StudyFile
+from mlsel_plugin.config.files.studyfile import Origin, load_study
+from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.config.settings import Settings
-from mlsel_plugin.config.studyfile import Origin, load_study
-from mlsel_plugin.record.setup import describe, differences
 from tests.commands import write_study
 from tests.support import linear_data
 

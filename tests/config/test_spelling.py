@@ -3,7 +3,7 @@
 import pytest
 
 from mlsel_plugin import MlselError
-from mlsel_plugin.config.document import override, parse
+from mlsel_plugin.config.files.document import override, parse
 
 
 def test_names_that_look_like_numbers_stay_as_typed():

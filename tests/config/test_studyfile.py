@@ -11,10 +11,10 @@ from ruamel.yaml import YAML
 
 from mlsel_plugin import MlselError
 from mlsel_plugin.cli.template import schema
-from mlsel_plugin.config.objects import Builder
-from mlsel_plugin.config.schema import CandidateSection
-from mlsel_plugin.config.studyfile import Origin, load_study
-from mlsel_plugin.record.setup import describe
+from mlsel_plugin.config.describing import describe
+from mlsel_plugin.config.files.objects import Builder
+from mlsel_plugin.config.files.schema import CandidateSection
+from mlsel_plugin.config.files.studyfile import Origin, load_study
 from tests.commands import ROOT, SMALL, write_study
 from tests.support import evidence_of
 

@@ -11,7 +11,7 @@ from sklearn.model_selection import TunedThresholdClassifierCV as Tuned
 from sklearn.pipeline import Pipeline
 
 from mlsel_plugin import Candidate, MlselError, NestedSearchCV
-from mlsel_plugin.config.call import study_of
+from mlsel_plugin.config.planning import study_of
 from tests.support import linear_data
 
 X, Y = linear_data()

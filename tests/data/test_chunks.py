@@ -9,8 +9,8 @@ import pytest
 from pyarrow import parquet
 
 from mlsel_plugin import MlselError
-from mlsel_plugin.data.options import ReadOptions
-from mlsel_plugin.data.tables import read_chunks, read_table
+from mlsel_plugin.data.files.options import ReadOptions
+from mlsel_plugin.data.files.tables import read_chunks, read_table
 
 OPTIONS = ReadOptions(missing=[-999])
 # In each column, the last cells change how the first two must be read.

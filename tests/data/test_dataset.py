@@ -6,7 +6,7 @@ import pytest
 
 from mlsel_plugin import MlselError
 from mlsel_plugin.data.dataset import Inputs, make_dataset
-from mlsel_plugin.data.digests import data_digests
+from mlsel_plugin.data.fingerprints import data_digests
 
 TABLE = pd.DataFrame({
     "code": ["007", "08", None, "007"],

@@ -13,12 +13,12 @@ from sklearn.linear_model import Ridge
 from sklearn.naive_bayes import MultinomialNB
 
 from mlsel_plugin import Candidate, Holdout, MlselError
-from mlsel_plugin.config.call import study_of
-from mlsel_plugin.config.schema import DataSection
-from mlsel_plugin.config.sources import read_inputs
-from mlsel_plugin.config.studyfile import Origin
+from mlsel_plugin.config.files.schema import DataSection
+from mlsel_plugin.config.files.sources import read_inputs
+from mlsel_plugin.config.files.studyfile import Origin
+from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.data.dataset import make_dataset
-from mlsel_plugin.data.options import ReadOptions
+from mlsel_plugin.data.files.options import ReadOptions
 from mlsel_plugin.models.preprocessing import Preprocessor
 from tests.support import codes, conclusions_of, evidence_of, messy_table
 

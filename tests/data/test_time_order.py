@@ -7,7 +7,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.model_selection import KFold, TimeSeriesSplit
 
 from mlsel_plugin import KFoldCV
-from mlsel_plugin.config.call import study_of
+from mlsel_plugin.config.planning import study_of
 from tests.support import linear_data
 
 X, Y = linear_data(60)

@@ -15,9 +15,9 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import murmurhash3_32
 
 from mlsel_plugin import Holdout
-from mlsel_plugin.config.call import study_of
-from mlsel_plugin.delivery import shipping
-from mlsel_plugin.runner.core import run_study
+from mlsel_plugin.api.runner.core import run_study
+from mlsel_plugin.config.planning import study_of
+from mlsel_plugin.tracking.delivery import shipping
 from mlsel_plugin.tracking.models import DeliveredModel
 from mlsel_plugin.tracking.reading import Store
 

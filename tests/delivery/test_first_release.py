@@ -8,9 +8,9 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from mlsel_plugin.delivery import first_release
-from mlsel_plugin.delivery.new_rows import features_of, open_tables
 from mlsel_plugin.errors import MlselError
+from mlsel_plugin.record.formats import models as first_release
+from mlsel_plugin.tracking.delivery.new_rows import features_of, open_tables
 
 FRAME, Y = pd.DataFrame({"code": pd.Categorical(np.resize([10, 20, 30], 90))}), np.resize([0.0, 9, 4], 90)
 FACTS = {

@@ -21,8 +21,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import mlsel_plugin as mlsel
 from mlsel_plugin import Candidate
-from mlsel_plugin.config.call import study_of
-from mlsel_plugin.delivery import shipping
+from mlsel_plugin.config.planning import study_of
+from mlsel_plugin.tracking.delivery import shipping
 from tests.commands import environment_without_mlsel
 from tests.delivery.frames import save
 from tests.estimators import Moody, Spy

@@ -7,14 +7,14 @@ import pandas as pd
 from sklearn.linear_model import Ridge
 
 import mlsel_plugin as mlsel
-from mlsel_plugin.config.call import study_of
-from mlsel_plugin.delivery.profile import TrainingProfile
-from mlsel_plugin.delivery.shipping import deliver
-from mlsel_plugin.evaluation.choices import Request
-from mlsel_plugin.evaluation.core import judge
-from mlsel_plugin.evaluation.model import Model
-from mlsel_plugin.evaluation.sources import InMemory
-from mlsel_plugin.runner.core import run_study
+from mlsel_plugin.api.evaluation.choices import Request
+from mlsel_plugin.api.evaluation.core import judge
+from mlsel_plugin.api.evaluation.model import Model
+from mlsel_plugin.api.evaluation.sources import InMemory
+from mlsel_plugin.api.runner.core import run_study
+from mlsel_plugin.config.planning import study_of
+from mlsel_plugin.tracking.delivery.profile import TrainingProfile
+from mlsel_plugin.tracking.delivery.shipping import deliver
 from mlsel_plugin.tracking.models import DeliveredModel
 
 QUICK = {"protocol": mlsel.Holdout(), "n_jobs": 1, "report": False, "detail": "fold"}

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from mlsel_plugin.evaluation.promotion import decide
+from mlsel_plugin.api.evaluation.promotion import decide
 from tests.evaluation.models import AB, NEW, OLD, judged, table, trained, warnings_of
 
 

@@ -9,10 +9,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import LinearSVC
 
 from mlsel_plugin import MlselError
-from mlsel_plugin.evaluation.agreement import agrees
-from mlsel_plugin.evaluation.labels import positions
-from mlsel_plugin.evaluation.page import render
-from mlsel_plugin.record.answer import Estimate
+from mlsel_plugin.api.evaluation.agreement import agrees
+from mlsel_plugin.api.evaluation.labels import positions
+from mlsel_plugin.api.evaluation.page import render
+from mlsel_plugin.record.conclusions import Estimate
 from tests.evaluation.models import AB, NEW, OLD, judged, table, trained, warnings_of
 
 

@@ -129,8 +129,8 @@ def test_a_scheduler_cannot_stop_a_fit():
 def test_a_fork_is_ruled_out_by_polars_at_work_but_not_by_its_import():
     script = """
 import polars, numpy
-from mlsel_plugin.execution.forking import may_fork
-from mlsel_plugin.config.call import study_of
+from mlsel_plugin.search.execution.pool import may_fork
+from mlsel_plugin.config.planning import study_of
 plan = study_of(numpy.eye(30), numpy.arange(30.0)).plan
 print(may_fork(plan), polars.DataFrame({"a": [2, 1]}).sort("a").height, may_fork(plan))
 """

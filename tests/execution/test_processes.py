@@ -17,7 +17,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import Ridge
 
 from mlsel_plugin import Candidate, Holdout, KFoldCV
-from mlsel_plugin.execution import pool
+from mlsel_plugin.search.execution import pool
 from tests.servers import end, wait_until
 from tests.support import linear_data, numbers_of, record_of
 

@@ -18,7 +18,7 @@ from sklearn.svm import SVC, SVR
 from xgboost import XGBClassifier, XGBRegressor
 
 from mlsel_plugin import Candidate, Holdout, KFoldCV, MlselError, NestedCV
-from mlsel_plugin.config.call import study_of
+from mlsel_plugin.config.planning import study_of
 from tests.estimators import Moody, Spy
 from tests.support import (
     codes,

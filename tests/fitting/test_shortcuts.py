@@ -12,8 +12,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.random_projection import GaussianRandomProjection
 
 from mlsel_plugin import Candidate, KFoldCV, NestedCV, PolynomialRegressor, RidgePolynomialRegressor
-from mlsel_plugin.fitting.shortcuts import ENSEMBLES
 from mlsel_plugin.models.boosting import BoostingClassifier, BoostingRegressor
+from mlsel_plugin.search.fitting.shortcuts import ENSEMBLES
 from tests.support import linear_data, numbers_of, record_of
 
 CANDIDATES = [

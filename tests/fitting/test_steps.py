@@ -12,8 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from mlsel_plugin import Candidate, KFoldCV
-from mlsel_plugin.config.call import study_of
-from mlsel_plugin.config.studyfile import Origin, load_study
+from mlsel_plugin.config.files.studyfile import Origin, load_study
+from mlsel_plugin.config.planning import study_of
 from tests.estimators import Spy
 from tests.support import evidence_of, linear_data, messy_table, numbered_data
 

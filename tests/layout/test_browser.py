@@ -17,8 +17,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 import mlsel_plugin as mlsel
 from mlsel_plugin import Candidate
-from mlsel_plugin.layout.place import link
-from mlsel_plugin.text import number
+from mlsel_plugin.data.text import number
+from mlsel_plugin.tracking.layout.place import link
 from tests.commands import call, call_json, launch
 from tests.estimators import Moody
 from tests.layout.pages import PHONE, Visitor, edges

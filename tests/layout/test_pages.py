@@ -13,16 +13,16 @@ from sklearn.metrics import make_scorer, mean_pinball_loss
 
 import mlsel_plugin as mlsel
 from mlsel_plugin import Candidate, MlselError, NestedCV
-from mlsel_plugin.config.call import study_of
+from mlsel_plugin.config.describing import describe
+from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.config.settings import Mark, Settings
-from mlsel_plugin.execution.inline import TURN_SECONDS
-from mlsel_plugin.layout.axes import Axes
-from mlsel_plugin.layout.markdown import CUT, DESCRIPTION, markdown_text
-from mlsel_plugin.layout.params import study_params
-from mlsel_plugin.layout.views import LONGEST_VIEW, TAG, as_tag
-from mlsel_plugin.plan.spaces import Space
-from mlsel_plugin.record.setup import describe
-from mlsel_plugin.tracking import live_page
+from mlsel_plugin.search.execution.inline import TURN_SECONDS
+from mlsel_plugin.search.plan.spaces import Space
+from mlsel_plugin.tracking.layout.axes import Axes
+from mlsel_plugin.tracking.layout.markdown import CUT, DESCRIPTION, markdown_text
+from mlsel_plugin.tracking.layout.params import study_params
+from mlsel_plugin.tracking.layout.views import LONGEST_VIEW, TAG, as_tag
+from mlsel_plugin.tracking.upload import live_page
 from tests.commands import call, call_json
 from tests.estimators import Moody
 from tests.support import linear_data

@@ -12,10 +12,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from mlsel_plugin.delivery import portable
 from mlsel_plugin.models.delivered import attach
 from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.models.preprocessing import Preprocessor
+from mlsel_plugin.tracking.delivery import portable
 from tests.estimators import Spy
 from tests.support import linear_data, numbered_data
 

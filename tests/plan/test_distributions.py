@@ -11,10 +11,10 @@ from scipy import stats
 from sklearn.linear_model import Ridge
 
 from mlsel_plugin import Candidate, Holdout, MlselError
-from mlsel_plugin.config.objects import Builder
-from mlsel_plugin.config.schema import CandidateSection
-from mlsel_plugin.fingerprints import fingerprint
-from mlsel_plugin.plan.spaces import Space
+from mlsel_plugin.config.files.objects import Builder
+from mlsel_plugin.config.files.schema import CandidateSection
+from mlsel_plugin.data.fingerprints import fingerprint
+from mlsel_plugin.search.plan.spaces import Space
 from mlsel_plugin.search.samplers import quiet_optuna
 from tests.support import linear_data, record_of
 

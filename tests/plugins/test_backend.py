@@ -6,7 +6,8 @@ import sys
 import pytest
 from mlflow.utils.string_utils import mslex_quote
 
-from mlsel_plugin import MlselError, compat
+from mlsel_plugin import MlselError
+from mlsel_plugin.data import libraries
 from mlsel_plugin.plugins import backend
 
 
@@ -24,6 +25,6 @@ def test_windows_gets_the_command_as_mlflow_quoted_it(monkeypatch):
 def test_the_server_apps_name_the_mlflow_that_they_need(factory, monkeypatch):
     from mlsel_plugin.plugins import server
 
-    monkeypatch.setattr(compat.metadata, "version", lambda package: "3.2.0")
+    monkeypatch.setattr(libraries.metadata, "version", lambda package: "3.2.0")
     with pytest.raises(MlselError, match=r"need mlflow 3\.18 or later, and this is 3\.2\.0"):
         getattr(server, factory)()

@@ -15,8 +15,8 @@ from mlflow import MlflowClient
 from ruamel.yaml import YAML
 
 import mlsel_plugin as mlsel
-from mlsel_plugin.config.studyfile import Origin, load_study
-from mlsel_plugin.runner.core import run_study
+from mlsel_plugin.api.runner.core import run_study
+from mlsel_plugin.config.files.studyfile import Origin, load_study
 from tests.commands import ROOT, call_json, environment_without_mlsel, write_study
 from tests.support import codes
 from tests.trees import tree_of

@@ -15,7 +15,7 @@ from mlflow import MlflowClient
 
 import mlsel_plugin as mlsel
 from mlsel_plugin.plugins.route import MOST_BYTES
-from mlsel_plugin.tracking.bulk import COLUMNS, MOST_RUNS, ROUTE
+from mlsel_plugin.tracking.upload.bulk import COLUMNS, MOST_RUNS, ROUTE
 from tests.commands import call, finish, launch, write_study
 from tests.estimators import Moody
 from tests.servers import HOST, Proxy, free_port, team_server

@@ -9,8 +9,8 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 from mlsel_plugin import Candidate, Holdout, NestedCV
+from mlsel_plugin.data.text import number
 from mlsel_plugin.report.page import render
-from mlsel_plugin.text import number
 from tests.support import record_of
 
 pytestmark = pytest.mark.browser

@@ -9,9 +9,9 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsRegressor
 
 from mlsel_plugin import Candidate, KFoldCV, MlselError, NestedCV
+from mlsel_plugin.data.text import number
 from mlsel_plugin.report.markup import TextTable
 from mlsel_plugin.report.paper import table
-from mlsel_plugin.text import number
 from tests.support import linear_data, record_of
 
 X, Y = linear_data()

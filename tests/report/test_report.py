@@ -18,7 +18,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from mlsel_plugin import Candidate, Holdout, KFoldCV, NestedCV
-from mlsel_plugin.record.record import Record
+from mlsel_plugin.data.text import number
+from mlsel_plugin.record.storage import Record
 from mlsel_plugin.report import drawing, wording
 from mlsel_plugin.report.diagnostics import diagnostics
 from mlsel_plugin.report.folds import splits
@@ -26,7 +27,6 @@ from mlsel_plugin.report.overfitting import overfitting_curve
 from mlsel_plugin.report.page import render
 from mlsel_plugin.report.progress import progress
 from mlsel_plugin.report.standings import Ruler, Standings
-from mlsel_plugin.text import number
 from tests.support import record_of
 
 RANDOM = np.random.default_rng(0)

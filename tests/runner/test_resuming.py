@@ -9,7 +9,7 @@ import pytest
 from sklearn.linear_model import Lasso, Ridge
 
 import mlsel_plugin as mlsel
-from mlsel_plugin.journal.journal import Journal
+from mlsel_plugin.tracking.journal import Journal
 from tests.commands import SMALL, call, call_json, write_study
 from tests.estimators import Moody
 from tests.support import linear_data, numbers_of, record_of
@@ -173,7 +173,7 @@ def test_a_failed_upload_gives_its_cause_and_on_request_its_traceback(uri, monke
 
     write_study()
     monkeypatch.setenv("MLSEL_PATIENCE", "0")
-    monkeypatch.setattr("mlsel_plugin.tracking.publishing.upload_folder", break_upload)
+    monkeypatch.setattr("mlsel_plugin.tracking.upload.publishing.upload_folder", break_upload)
     said = call("run", "study.yaml", "--set", "log_model=false", status=3).stderr
     assert "TypeError: a slip" in said and "Traceback" not in said
     for arguments in (["sync", "--verbose"], ["-v", "sync"]):

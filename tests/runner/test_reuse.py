@@ -14,12 +14,12 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import mlsel_plugin as mlsel
 from mlsel_plugin import Candidate, Holdout, KFoldCV, NestedCV
-from mlsel_plugin.code_digests import code_of
-from mlsel_plugin.config.call import study_of
-from mlsel_plugin.record.record import Record
+from mlsel_plugin.api.runner.core import run_study
+from mlsel_plugin.config.describing import describe
+from mlsel_plugin.config.planning import study_of
+from mlsel_plugin.record.code_digests import code_of
 from mlsel_plugin.record.reuse import EarlierFits
-from mlsel_plugin.record.setup import describe
-from mlsel_plugin.runner.core import run_study
+from mlsel_plugin.record.storage import Record
 from tests.commands import call_json
 from tests.estimators import Moody, Spy
 from tests.support import linear_data, numbered_data, numbers_of, record_of

@@ -10,10 +10,10 @@ from sklearn.linear_model import Ridge
 from sklearn.neural_network import MLPRegressor
 
 from mlsel_plugin import Holdout
-from mlsel_plugin.config.call import study_of
-from mlsel_plugin.runner.core import run_study
+from mlsel_plugin.api.runner.core import run_study
+from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.search.engine import Observer
-from mlsel_plugin.stopping import interruptible
+from mlsel_plugin.search.stopping import interruptible
 from tests.commands import SMALL, call_json, launch, write_study
 from tests.support import linear_data
 

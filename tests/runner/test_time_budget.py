@@ -7,16 +7,16 @@ from sklearn.linear_model import Ridge
 
 import mlsel_plugin as mlsel
 from mlsel_plugin import Candidate, KFoldCV, NestedCV
-from mlsel_plugin.config.call import study_of
+from mlsel_plugin.api.runner.core import run_study
+from mlsel_plugin.api.runner.observer import JournalObserver
 from mlsel_plugin.config.candidates import Portfolio
-from mlsel_plugin.journal.journal import Journal
-from mlsel_plugin.plan.jobs import Outcome, Theta, Trial
-from mlsel_plugin.runner.core import run_study
-from mlsel_plugin.runner.observer import JournalObserver
+from mlsel_plugin.config.planning import study_of
+from mlsel_plugin.data.splitting.splits import FINAL
 from mlsel_plugin.search.budget import Budget, Pace
 from mlsel_plugin.search.engine import Observer
+from mlsel_plugin.search.plan.jobs import Outcome, Theta, Trial
 from mlsel_plugin.search.searcher import Searcher
-from mlsel_plugin.splitting.splits import FINAL
+from mlsel_plugin.tracking.journal import Journal
 from tests.commands import call_json
 from tests.estimators import Moody
 from tests.support import linear_data, numbers_of, record_of

@@ -26,7 +26,7 @@ from sklearn.svm import SVC
 from xgboost import XGBRegressor
 
 from mlsel_plugin import Candidate, KFoldCV, NestedCV
-from mlsel_plugin.fingerprints import label
+from mlsel_plugin.data.fingerprints import label
 from tests.support import conclusions_of, linear_data, record_of
 
 OUTER, INNER = KFold(3, shuffle=True, random_state=1), KFold(3, shuffle=True, random_state=2)

@@ -22,15 +22,15 @@ from sklearn.svm import LinearSVC
 
 import mlsel_plugin as mlsel
 from mlsel_plugin import Candidate, Holdout, KFoldCV, MlselError, NestedCV
-from mlsel_plugin.config.call import study_of
-from mlsel_plugin.journal.journal import Journal
-from mlsel_plugin.metrics.responses import Truth
-from mlsel_plugin.metrics.scorers import make_metric
-from mlsel_plugin.metrics.thresholds import best_threshold, scores_at
+from mlsel_plugin.api.runner.core import run_study
+from mlsel_plugin.api.runner.observer import JournalObserver
+from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.report.wording import as_text
-from mlsel_plugin.runner.core import run_study
-from mlsel_plugin.runner.observer import JournalObserver
 from mlsel_plugin.search.engine import Observer
+from mlsel_plugin.stats.metrics.responses import Truth
+from mlsel_plugin.stats.metrics.scorers import make_metric
+from mlsel_plugin.stats.metrics.thresholds import best_threshold, scores_at
+from mlsel_plugin.tracking.journal import Journal
 from tests.commands import call, call_json
 from tests.runner.test_reuse import reusing, stored
 from tests.support import codes, conclusions_of, linear_data, numbers_of, record_of

@@ -7,7 +7,7 @@ from optuna.samplers import CmaEsSampler, GPSampler, GridSampler, PartialFixedSa
 from sklearn.linear_model import Ridge
 
 from mlsel_plugin import Candidate, Holdout, KFoldCV, MlselError
-from mlsel_plugin.config.call import study_of
+from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.errors import Halted
 from tests.support import linear_data, record_of
 

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from mlsel_plugin import Candidate, MlselError, NestedCV
-from mlsel_plugin.config.call import study_of
+from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.search import cache
 from tests.estimators import Moody
 from tests.support import linear_data, numbers_of, record_of
@@ -62,7 +62,7 @@ def test_each_fit_is_made_once_and_every_search_has_all_its_scores(space, settin
     settings = {"candidates": {"m": candidate}, "protocol": SHARED} | settings
     record, plan = record_of(X, Y, **settings), study_of(X, Y, **settings).plan
     assert len(list(tmp_path.glob("fit-*"))) == plan.n_fits == fits
-    assert len(record.fits) == plan.n_jobs
+    assert len(record.fits) == plan.n_tasks
 
 
 @pytest.mark.parametrize("settings", [{}, {"pruner": "median"}])

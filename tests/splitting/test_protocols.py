@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 from mlsel_plugin import Candidate, Holdout, KFoldCV, NestedCV
-from mlsel_plugin.config.call import study_of
+from mlsel_plugin.config.planning import study_of
 from tests.estimators import Spy
 from tests.support import codes, conclusions_of, evidence_of, linear_data, numbered_data, record_of
 

@@ -16,10 +16,10 @@ from sklearn.model_selection import (
 
 from mlsel_plugin import Holdout, KFoldCV, MlselError, NestedCV
 from mlsel_plugin.config import planning
-from mlsel_plugin.config.call import study_of
+from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.data.dataset import Inputs, make_dataset
-from mlsel_plugin.splitting.protocols import count_inner_splits, draw
-from mlsel_plugin.splitting.splits import Split
+from mlsel_plugin.data.splitting.protocols import count_inner_splits, draw
+from mlsel_plugin.data.splitting.splits import Split
 from tests.support import linear_data
 
 FOLDS = st.integers(2, 5) | st.just("loo")

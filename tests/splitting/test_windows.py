@@ -6,11 +6,11 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
 
 from mlsel_plugin import Candidate, Holdout, KFoldCV, MlselError, NestedCV
-from mlsel_plugin.config.call import study_of
-from mlsel_plugin.runner.core import run_study
-from mlsel_plugin.splitting.protocols import settings_of
-from mlsel_plugin.splitting.splits import FINAL
-from mlsel_plugin.verify.choices import check_splits
+from mlsel_plugin.api.runner.core import run_study
+from mlsel_plugin.api.verify.choices import check_splits
+from mlsel_plugin.config.planning import study_of
+from mlsel_plugin.data.splitting.protocols import settings_of
+from mlsel_plugin.data.splitting.splits import FINAL
 from tests.support import linear_data
 
 X, Y = linear_data(80, noise=2)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
-from mlsel_plugin.metrics.built_in import BUILT_IN
-from mlsel_plugin.metrics.held_out import HeldOut, HeldSplit
-from mlsel_plugin.metrics.responses import Responses, Truth
 from mlsel_plugin.stats.influences import Contributions, influences
+from mlsel_plugin.stats.metrics.built_in import BUILT_IN
+from mlsel_plugin.stats.metrics.held_out import HeldOut, HeldSplit
+from mlsel_plugin.stats.metrics.responses import Responses, Truth
 
 ROWS = 30
 REGRESSION = {"mse": sk.mean_squared_error, "rmse": sk.root_mean_squared_error, "r2": sk.r2_score}

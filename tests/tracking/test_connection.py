@@ -13,8 +13,8 @@ from mlflow import MlflowClient
 from mlflow.cli import cli as mlflow_cli
 
 import mlsel_plugin as mlsel
-from mlsel_plugin.compat import is_at_least
-from mlsel_plugin.tracking.connection import storable
+from mlsel_plugin.data.libraries import is_at_least
+from mlsel_plugin.tracking.store.connection import storable
 from tests.commands import ROOT, call, call_json
 from tests.estimators import Moody
 from tests.tracking.studies import assert_predicts_as, run_small

@@ -6,7 +6,7 @@ from importlib import metadata
 import pytest
 from sklearn.linear_model import Ridge
 
-from mlsel_plugin.compat import changed_versions
+from mlsel_plugin.data.libraries import changed_versions
 from tests.commands import call, call_json, write_study
 
 

@@ -11,7 +11,7 @@ import pytest
 from mlflow import MlflowClient
 
 import mlsel_plugin as mlsel
-from mlsel_plugin.tracking import rate_limits
+from mlsel_plugin.tracking.store import rate_limits
 from tests.commands import call_json
 from tests.servers import Proxy, RateLimit
 from tests.tracking.studies import assert_predicts_as, run_small

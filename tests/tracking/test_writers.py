@@ -6,10 +6,10 @@ import pytest
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from mlsel_plugin.layout.place import Place
-from mlsel_plugin.layout.runs import clean_params, clean_tags, killed, make_run
-from mlsel_plugin.tracking.connection import quiet_mlflow
-from mlsel_plugin.tracking.writers import ClientWriter, RouteWriter, SqlWriter, best_writer
+from mlsel_plugin.tracking.layout.place import RunLocation
+from mlsel_plugin.tracking.layout.runs import clean_params, clean_tags, killed, make_run
+from mlsel_plugin.tracking.store.connection import quiet_mlflow
+from mlsel_plugin.tracking.upload.writers import ClientWriter, RouteWriter, SqlWriter, best_writer
 from tests.trees import runs_of
 
 
@@ -38,7 +38,7 @@ def writer(request):
 def new_place(client):
     first, second = (client.create_experiment(uuid.uuid4().hex) for _ in range(2))
     study = client.create_run(first).info.run_id
-    return Place(study, first, second, "salt", {"mlsel.study": study, "mlflow.user": "ada"})
+    return RunLocation(study, first, second, "salt", {"mlsel.study": study, "mlflow.user": "ada"})
 
 
 def sample():

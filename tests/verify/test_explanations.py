@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import mlsel_plugin as mlsel
-from mlsel_plugin.config.studyfile import Origin, load_study
-from mlsel_plugin.fitting.fitter import Fitter
-from mlsel_plugin.runner.core import run_study
+from mlsel_plugin.api.runner.core import run_study
+from mlsel_plugin.config.files.studyfile import Origin, load_study
+from mlsel_plugin.search.fitting.fitter import Fitter
 from tests.commands import call, call_json, write_study
 
 STUDY = """

@@ -11,10 +11,10 @@ from optuna.trial import FrozenTrial
 from sklearn.model_selection import ParameterSampler
 
 from mlsel_plugin.config.candidates import Branch
+from mlsel_plugin.data.fingerprints import label
 from mlsel_plugin.errors import MlselError, at
-from mlsel_plugin.fingerprints import label
-from mlsel_plugin.plan.distributions import Quantiles
-from mlsel_plugin.plan.spaces import BRANCH, Choices, Space
+from mlsel_plugin.search.plan.distributions import Quantiles
+from mlsel_plugin.search.plan.spaces import BRANCH, Choices, Space
 from mlsel_plugin.search.samplers import GridWalk
 
 

@@ -20,18 +20,17 @@ from mlsel_plugin.api.calls import run
 from mlsel_plugin.api.result import Result
 from mlsel_plugin.api.search_cv.draws import RandomizedSearch, draw_points
 from mlsel_plugin.api.search_cv.folds import protocol_of
-from mlsel_plugin.api.search_cv.last_search import LastSearch
 from mlsel_plugin.api.search_cv.refusals import PARAMETERS, checked_data, in_own_words
-from mlsel_plugin.api.search_cv.scoring import Scoring, negated
+from mlsel_plugin.api.search_cv.scoring import LastSearch, Scoring, negated
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.settings import Settings, checked
 from mlsel_plugin.data.dataset import Column, Features
+from mlsel_plugin.data.splitting.schemes import Folds, whole_number
 from mlsel_plugin.errors import MlselError, StudyFailed, at
 from mlsel_plugin.models.delivered import detach
-from mlsel_plugin.plan.plan import last_step
-from mlsel_plugin.plan.spaces import Space
+from mlsel_plugin.search.plan.estimators import last_step
+from mlsel_plugin.search.plan.spaces import Space
 from mlsel_plugin.search.searcher import WIDEST_ROUND
-from mlsel_plugin.splitting.schemes import Folds, whole_number
 
 RANDOMIZED_TRIALS = 10  # the default of RandomizedSearchCV
 

@@ -15,10 +15,10 @@ from sklearn.model_selection import (
 )
 
 from mlsel_plugin.data.dataset import Column
+from mlsel_plugin.data.splitting.protocols import NestedCV
+from mlsel_plugin.data.splitting.schemes import Folds, folds
+from mlsel_plugin.data.splitting.sharing import SHARED
 from mlsel_plugin.errors import MlselError, at
-from mlsel_plugin.splitting.protocols import NestedCV
-from mlsel_plugin.splitting.schemes import Folds, folds
-from mlsel_plugin.splitting.sharing import SHARED
 
 DEFAULT_FOLDS = 5
 # These ignore the order of the rows, and may give too many splits to be nested in themselves.

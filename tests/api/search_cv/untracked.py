@@ -1,9 +1,9 @@
 """NestedSearchCV without MLflow, for the many fits that are about numbers."""
 
 from mlsel_plugin import NestedSearchCV, Result
-from mlsel_plugin.config.call import study_of
-from mlsel_plugin.delivery.shipping import deliver
-from mlsel_plugin.runner.core import run_study
+from mlsel_plugin.api.runner.core import run_study
+from mlsel_plugin.config.planning import study_of
+from mlsel_plugin.tracking.delivery.shipping import deliver
 
 
 class Untracked(NestedSearchCV):

@@ -1,0 +1,207 @@
+"""Time a few fits, to tell how long a study will take or which trials its `time_budget` allows."""
+
+import json
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from itertools import islice, zip_longest
+from statistics import fmean
+
+import optuna
+from optuna.samplers import RandomSampler
+
+from mlsel_plugin.config.planning import Study
+from mlsel_plugin.data.splitting.splits import InnerSplitId
+from mlsel_plugin.data.text import duration
+from mlsel_plugin.errors import MlselError
+from mlsel_plugin.search.budget import Budget, Pace
+from mlsel_plugin.search.execution import executors
+from mlsel_plugin.search.execution.executors import ClosableExecutor
+from mlsel_plugin.search.fitting.shortcuts import size_parameter
+from mlsel_plugin.search.plan.jobs import Job, Outcome, Theta
+from mlsel_plugin.search.plan.plan import Plan, Recipe
+from mlsel_plugin.search.samplers import GridWalk, quiet_optuna
+from mlsel_plugin.search.stopping import interruptible, raise_if_stopped
+from mlsel_plugin.tracking.facts import Facts
+
+SAMPLES, MOST_POINTS = 5, 200
+DRY_RUN_SECONDS, DRY_RUN_LIMIT = 2, 15
+# What follows the last fit, measured on the machine that docs/scaling.md describes.
+RECORD_SECONDS, REPORT_SECONDS, MODEL_SECONDS, ROW_SECONDS = 0.5, 2, 2.5, 3e-6
+STORE_SECONDS = 3
+
+
+def time_fits(plan: Plan, executor: ClosableExecutor, enough: float, limit: float) -> tuple[Pace, list[str]]:
+    """Fit each candidate once, and on more θ while less than `enough` seconds have passed.
+
+    Return the pace, and the candidates whose first fit had not ended after `limit` seconds.
+    """
+    started, (fold, split) = time.monotonic(), _typical_split(plan)
+    seconds: dict[str, list[float]] = defaultdict(list)
+    with quiet_optuna():
+        samples = [[(name, own) for own in _sample(recipe)] for name, recipe in plan.recipes.items()]
+    for wave in zip_longest(*samples):
+        thetas = dict(filter(None, wave))
+        jobs = [Job("fit", name, fold, split, 0, theta) for name, own in thetas.items() for theta in own]
+        executor.submit(jobs)
+        ended: list[tuple[Job, Outcome]] = []
+        while len(ended) < len(jobs) and (seconds or time.monotonic() - started < limit):
+            ended += executor.collect(wait=True)
+            raise_if_stopped()
+        for name, own in thetas.items():
+            if len(times := [fit.seconds for job, fit in ended if job.candidate == name]) == len(own):
+                seconds[name].append(fmean(times))
+        if len(ended) < len(jobs) or time.monotonic() - started > enough:
+            break
+    # A first fit also pays for imports and for the steps that later fits share.
+    means = {name: fmean(seconds[name][1:] or seconds[name] or [limit]) for name in plan.recipes}
+    slow = [name for name, own in zip(plan.recipes, samples, strict=True) if own and not seconds[name]]
+    return Pace(plan, executor.slots, means), slow
+
+
+def finishing_seconds(study: Study) -> float:
+    """Return the time that the record, the report and the model take after the last fit."""
+    settings, plan = study.settings, study.plan
+    seconds = RECORD_SECONDS + ROW_SECONDS * len(plan.data) * len(plan.recipes) * len(plan.metrics)
+    return seconds + (REPORT_SECONDS if settings.report else 0) + (MODEL_SECONDS if settings.log_model else 0)
+
+
+def expected_seconds(study: Study) -> tuple[float, bool]:
+    """Return the time that a study would take on this machine, and whether that is only a lower bound."""
+    plan, settings = study.plan, study.settings
+    workers = executors.start(plan, settings.n_jobs, None, DRY_RUN_LIMIT)  # in processes that can be stopped
+    with interruptible(), closing(workers):
+        pace, slow = time_fits(plan, workers, DRY_RUN_SECONDS, DRY_RUN_LIMIT - 1)
+    fitting = sum(pace.seconds(name, recipe.trials) for name, recipe in plan.recipes.items())
+    return STORE_SECONDS + fitting * (1 + plan.permutations) + finishing_seconds(study), bool(slow)
+
+
+def _typical_split(plan: Plan) -> InnerSplitId:
+    """Return the inner split whose size is nearest to the mean."""
+    sizes = {
+        (fold, k): each.n_train for fold, own in plan.folding.inner.items() for k, each in enumerate(own)
+    }
+    mean = fmean(sizes.values())
+    return min(sizes, key=lambda place: abs(sizes[place] - mean))
+
+
+def _sample(recipe: Recipe) -> list[list[Theta]]:
+    """Return a few θ from all over the search. Those that one ensemble serves are timed together."""
+    bundles, size = defaultdict(list), size_parameter(recipe)
+    for theta in islice(
+        _thetas(recipe), MOST_POINTS if recipe.sampler == "grid" or recipe.first else SAMPLES
+    ):
+        bundles[theta.key_without(size)].append(theta)
+    own = list(bundles.values())
+    return own[:: max(1, len(own) // SAMPLES)][:SAMPLES]
+
+
+def _thetas(recipe: Recipe) -> Iterator[Theta]:
+    if recipe.first:
+        yield from map(Theta.of, recipe.first)
+        return
+    is_grid = recipe.sampler == "grid"
+    study = optuna.create_study(sampler=GridWalk(recipe.space) if is_grid else RandomSampler(0))
+    for _ in range(recipe.most_trials or recipe.trials if is_grid else SAMPLES):
+        with suppress(Exception):  # the search reports a space that fails
+            yield Theta.of(recipe.space.propose(study.ask()))
+
+
+TIMING_SHARE = 0.02
+GRID_SHARE = 0.7  # a grid is walked to its end, so it is begun only with time to spare
+TOLERANCE_SECONDS, WORKER_START_SECONDS = 3, 5
+
+
+def budgeted(
+    study: Study, executor: ClosableExecutor, began: float, resumed: Facts | None
+) -> tuple[Study, Budget | None]:
+    """Return the study with its first trials and its samplers settled, and its budget if it has one."""
+    if (seconds := study.settings.time_budget) is None:
+        return study, None
+    deadline, recipes = began + seconds - finishing_seconds(study), study.plan.recipes
+    if resumed:
+        if resumed.budget_left is not None:
+            deadline = began + resumed.budget_left
+        pace = Pace(study.plan, executor.slots, dict.fromkeys(recipes, 0))
+        notes = resumed.setup.candidates
+        recipes = {
+            name: replace(_settled(recipe, notes[name].sampler == "grid"), trials=notes[name].trials)
+            for name, recipe in recipes.items()
+            if name in notes
+        } | {name: recipe for name, recipe in recipes.items() if name not in notes}
+    else:
+        pace = _first_pace(study, executor, seconds, deadline)
+        trials, most = _trials(recipes)
+        affordable = pace.afford(trials, most, GRID_SHARE * (deadline - time.monotonic()) - _needed(pace))
+        recipes = {name: _settled(recipe, affordable[name] == most[name]) for name, recipe in recipes.items()}
+        recipes = _with_whole_lists(recipes, pace, deadline - time.monotonic())
+    study = replace(study, plan=replace(study.plan, recipes=recipes))
+    trials, most = _trials(recipes)
+    limit = study.settings.max_fits // (len(recipes) * sum(map(len, study.plan.folding.inner.values())))
+    most = {name: max(trials[name], min(most[name], limit)) for name in recipes}
+    return study, Budget(replace(pace, plan=study.plan), deadline, most, trials)
+
+
+def _first_pace(study: Study, executor: ClosableExecutor, seconds: float, deadline: float) -> Pace:
+    """Time a few fits. Refuse a budget that one trial of each candidate would overrun."""
+    plan = study.plan
+    fewest = min(map(plan.fits_of, plan.recipes.values()))
+    limit = min(seconds, seconds * len(plan.recipes) / fewest) + WORKER_START_SECONDS
+    pace, slow = time_fits(
+        plan, executor, TIMING_SHARE * seconds, limit if executor.slots < fewest else seconds
+    )
+    overrun = time.monotonic() + _needed(pace) - deadline
+    if slow or _needed(pace) > seconds or overrun > max(TOLERANCE_SECONDS, seconds / 10):
+        slowest = max(plan.recipes, key=lambda name: pace.seconds(name, plan.recipes[name].trials))
+        needed = f"{'more than' if slow else 'about'} {duration(math.ceil(seconds + overrun))}"
+        raise MlselError(
+            f"time_budget: {seconds:g} s is too little. With the fewest trials of each candidate the study "
+            f'takes {needed}, and "{slowest}" takes longest. Raise the budget, use fewer folds, or leave a '
+            "candidate out."
+        )
+    return pace
+
+
+def _needed(pace: Pace) -> float:
+    return sum(pace.seconds(name, recipe.trials) for name, recipe in pace.plan.recipes.items())
+
+
+def _trials(recipes: dict[str, Recipe]) -> tuple[dict[str, int], dict[str, int]]:
+    """Return the fewest trials of each candidate, and the most."""
+    fewest = {name: recipe.trials for name, recipe in recipes.items()}
+    return fewest, {name: recipe.most_trials or recipe.trials for name, recipe in recipes.items()}
+
+
+def _with_whole_lists(recipes: dict[str, Recipe], pace: Pace, seconds: float) -> dict[str, Recipe]:
+    """Begin with all of a preset's own θ if there is time, since one fit scores several of them at once."""
+    _, most = _trials(recipes)
+    listed = {
+        name: replace(recipe, trials=max(recipe.trials, min(len(recipe.first), most[name])))
+        for name, recipe in recipes.items()
+    }
+    needed = sum(pace.seconds(name, recipe.trials) for name, recipe in listed.items())
+    return listed if needed < seconds else recipes
+
+
+def _settled(recipe: Recipe, walks_grid: bool) -> Recipe:
+    """Do as the sampler "auto" does: walk a whole grid, or else search fewer points with TPE."""
+    most = recipe.most_trials or recipe.trials
+    if recipe.sampler != "grid" or recipe.trials == most or recipe.first:
+        return recipe
+    return (
+        replace(recipe, trials=most) if walks_grid else replace(recipe, sampler="tpe", most_trials=most - 1)
+    )
+
+
+def describe_budget(budget: Budget) -> str:
+    """Say which trials a budget granted, in the form that repeats the study."""
+    trials = json.dumps(budget.trials, ensure_ascii=False)
+    ending = (
+        "The searches ended within the time budget"
+        if budget.trials == budget.most
+        else "The time budget is spent"
+    )
+    return f"{ending}. To repeat the study, replace time_budget with trials: {trials}"

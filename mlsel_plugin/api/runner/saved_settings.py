@@ -1,0 +1,106 @@
+"""Keep a study's settings and modules in its journal, so that resuming can restore and check them."""
+
+import base64
+import hashlib
+import pickle
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from modulefinder import ModuleFinder
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from mlsel_plugin.config.files.studyfile import Origin
+from mlsel_plugin.config.planning import Study
+from mlsel_plugin.config.settings import Mark, Settings
+from mlsel_plugin.data.splitting.protocols import PROTOCOLS
+from mlsel_plugin.errors import MlselError
+from mlsel_plugin.record.summary import Setup
+from mlsel_plugin.tracking.facts import Facts
+
+
+def first_facts(study: Study, setup: Setup, origin: Origin | None, uri: str, workspace: str) -> Facts:
+    """Return the facts of a new journal. A study file is not copied: resuming reads it again."""
+    facts = Facts(uri=uri, workspace=workspace, name=study.name, setup=setup)
+    if origin is None:
+        left_out = Settings.marked(Mark.OBJECT) | Settings.marked(Mark.NOT_KEPT)
+        options = study.settings.model_dump(exclude=left_out, by_alias=True)
+        return facts.model_copy(update={"options": options, "objects": _pickled_objects(study)})
+    overrides = [each for each in origin.overrides if not each.strip().startswith("tracking_uri")]
+    data = origin.read().data
+    return facts.model_copy(
+        update={
+            "origin": replace(origin, overrides=overrides),
+            "source": data.model_dump(mode="json") | {"path": Path(data.path).name},
+            "modules": module_digests(origin.folder),
+        }
+    )
+
+
+def recalled_settings(facts: Facts) -> dict[str, Any]:
+    """Return the keywords that a study from Python was started with, but for its data and candidates."""
+    objects = {name: pickle.loads(base64.b64decode(text)) for name, text in facts.objects.items()}
+    if "protocol" in objects:
+        kind, values = objects["protocol"]
+        objects["protocol"] = PROTOCOLS[kind](**values)
+    return facts.old_defaults | facts.options | objects
+
+
+def _pickled_objects(study: Study) -> dict[str, str]:
+    names, protocol = Settings.marked(Mark.OBJECT) - Settings.marked(Mark.NOT_KEPT), study.plan.protocol
+    values = {name: getattr(study.settings, name) for name in sorted(names)}
+    values["protocol"] = protocol.kind, vars(protocol)  # so that the pickle names no class of mlsel
+    values["scheduler"] = _address(values["scheduler"])
+    pickled = {}
+    for name, value in values.items():
+        with suppress(Exception):  # what cannot be pickled has to be given again
+            pickled[name] = base64.b64encode(cloudpickle.dumps(value)).decode()
+    return pickled
+
+
+def _address(scheduler: Any) -> object:
+    """Return the address of a Dask client or cluster, which do not outlive their process."""
+    return getattr(getattr(scheduler, "scheduler", None), "address", None) or getattr(
+        scheduler, "scheduler_address", scheduler
+    )
+
+
+def module_digests(folder: Path) -> dict[str, str]:
+    """Return a digest of each module that was imported from `folder`, and of those that they import there."""
+    folder = folder.resolve()
+    own = {each.name.removesuffix(".py") for each in folder.iterdir()} - {"mlsel_plugin", "__main__"}
+    files: set[Path] = set()
+    finder = ModuleFinder([str(folder)])  # it also finds imports inside functions that have not run yet
+    for name, module in list(sys.modules.items()):
+        top, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
+        if top in own and file and Path(file).parent.resolve().is_relative_to(folder):
+            files.add(Path(file))
+            with suppress(ImportError, SyntaxError, AttributeError):  # the last is for a namespace package
+                finder.import_hook(name)
+    files |= {Path(file) for found in finder.modules.values() if (file := vars(found)["__file__"])}
+    files = {file.parent.resolve() / file.name for file in files if file.is_file()}
+    return {
+        file.relative_to(folder).as_posix(): _digest(file)
+        for file in sorted(files)
+        if file.is_relative_to(folder) and file.relative_to(folder).parts[0] != "mlsel_plugin"
+    }
+
+
+def check_modules(folder: Path, digests: dict[str, str]) -> None:
+    """Refuse to go on if one of these modules was edited or removed."""
+    changed = [
+        name
+        for name, digest in digests.items()
+        if not (folder / name).is_file() or _digest(folder / name) != digest
+    ]
+    if changed:
+        raise MlselError(
+            f"This has changed since the study began: the module {', '.join(changed)}. Put it back, or "
+            "start a new study."
+        )
+
+
+def _digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()

@@ -1,0 +1,288 @@
+"""Run a study with a journal and MLflow runs. However it ends or stops, no finished fit is lost."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mlflow import MlflowClient
+from sklearn.base import BaseEstimator
+
+from mlsel_plugin.api.runner.budgeting import describe_budget
+from mlsel_plugin.api.runner.core import run_study
+from mlsel_plugin.api.runner.observer import JournalObserver, ProgressListener
+from mlsel_plugin.api.runner.saved_settings import first_facts
+from mlsel_plugin.config.describing import describe, differences
+from mlsel_plugin.config.files.studyfile import Origin
+from mlsel_plugin.config.planning import Study
+from mlsel_plugin.data.splitting.splits import FINAL, Fold
+from mlsel_plugin.errors import Halted, MlselError, StudyFailed, at, log_failure, without_secrets
+from mlsel_plugin.record.contents import changed_code
+from mlsel_plugin.record.reuse import EarlierFits
+from mlsel_plugin.record.storage import Record
+from mlsel_plugin.record.summary import Setup
+from mlsel_plugin.search.budget import Budget
+from mlsel_plugin.search.execution.executors import ClosableExecutor
+from mlsel_plugin.tracking.deleted import refuse_deleted
+from mlsel_plugin.tracking.delivery.shipping import check_loggable, deliver
+from mlsel_plugin.tracking.facts import Ending
+from mlsel_plugin.tracking.journal import Journal
+from mlsel_plugin.tracking.layout.place import is_served, link, url
+from mlsel_plugin.tracking.layout.runs import STUDY_KEY, key_of
+from mlsel_plugin.tracking.layout.tree import study_failed
+from mlsel_plugin.tracking.reading import LoggedStudy
+from mlsel_plugin.tracking.store.connection import connect, explained, resolve_uri, storable
+from mlsel_plugin.tracking.store.failures import is_refusal, patience, reason, retry
+from mlsel_plugin.tracking.store.workspaces import active_workspace, in_workspace
+from mlsel_plugin.tracking.upload.finishing import how_to_resume, stage_artifacts
+from mlsel_plugin.tracking.upload.live_page import LivePage, with_views
+from mlsel_plugin.tracking.upload.opening import log_setup, open_study, reopen
+from mlsel_plugin.tracking.upload.publishing import publish
+from mlsel_plugin.tracking.upload.uploader import Uploader
+from mlsel_plugin.tracking.upload.writers import ClientWriter
+
+OPENING_SECONDS = 5
+REQUESTS_PER_RUN = 3
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A study that reached its estimate, and where it was logged."""
+
+    record: Record
+    run_id: str
+    uri: str
+    url: str
+    model: BaseEstimator | None  # None if its last fit failed
+    params: dict[str, Any]
+    model_uri: str | None
+    uploaded: bool
+
+
+def run_tracked(
+    study: Study,
+    executor: ClosableExecutor,
+    listener: ProgressListener,
+    origin: Origin | None,
+    journal: Journal | None,
+    budget: Budget | None,
+) -> Finished:
+    """Run a study from its journal. A new study is one whose journal is still empty."""
+    setup = _resumed_setup(study, journal.facts.setup, listener) if journal else describe(study)
+    check_loggable(study, listener.note)
+    with in_workspace(journal.facts.workspace if journal else None):
+        if journal:
+            client = reconnect(journal, study.settings.tracking_uri)
+        else:
+            with explained(uri := resolve_uri(study.settings.tracking_uri)):
+                client = connect(uri, may_create=True)
+        earlier = earlier_fits(
+            study, setup, str(client.tracking_uri), listener.note, is_resumed=bool(journal)
+        )
+        journal = journal or Journal.create(
+            first_facts(study, setup, origin, storable(uri), active_workspace())
+        )
+        with journal.held():
+            is_new = journal.facts.place is None
+            if setup.contents != journal.facts.setup.contents:  # a later attempt must know of the mixture
+                journal.note(setup=journal.facts.setup.model_copy(update={"contents": None}))
+            with explained(str(client.tracking_uri)):
+                if is_new:
+                    _open_run(client, study, origin, journal, listener)
+                else:
+                    retry(lambda: refuse_deleted(client, journal.place), OPENING_SECONDS)
+                if (candidate := journal.facts.undelivered) is not None:
+                    _reopen(
+                        client,
+                        journal,
+                        [STUDY_KEY, *_refit_keys(candidate, FINAL)],
+                        listener,
+                    )
+                elif lost := journal.lost_refits():
+                    _reopen(client, journal, [key for place in lost for key in _refit_keys(*place)], listener)
+            uploader = Uploader(client, journal, listener.note, is_new)
+            return _Attempt(study, setup, executor, listener, uploader, earlier, budget).run()
+
+
+def reconnect(journal: Journal, given: str | None) -> MlflowClient:
+    """Connect to a journal's store. It keeps no password, so prefer the present URI of the same store."""
+    stored, present = journal.facts.uri, resolve_uri(given)
+    uri = present if given or storable(present) == stored else stored
+    with explained(uri):
+        return connect(uri)
+
+
+def _resumed_setup(study: Study, before: Setup, listener: ProgressListener) -> Setup:
+    """Return the setup of a resumed study. Refuse any change that could alter its result."""
+    setup = describe(study)
+    if changed := differences(before, setup):
+        raise MlselError(
+            f"This has changed since the study began: {'; '.join(changed)}. Put it back, or start a new "
+            "study."
+        )
+    if newer := [f"{name} {was}" for name, was in before.versions.items() if setup.versions.get(name) != was]:
+        listener.note(f"The study began with {', '.join(newer)}, and goes on with other versions.")
+    if edited := changed_code(before.contents, setup.contents):
+        listener.note(
+            f"The code of {', '.join(edited)} is not what the study began with. Its earlier fits are kept."
+        )
+    contents = before.contents if before.contents == setup.contents and not newer else None
+    return setup.model_copy(update={"settings": before.settings, "contents": contents})  # no newer settings
+
+
+def _open_run(
+    client: MlflowClient, study: Study, origin: Origin | None, journal: Journal, listener: ProgressListener
+) -> None:
+    try:
+        place = retry(
+            lambda: open_study(client, study, origin, journal.token, listener.note), OPENING_SECONDS
+        )
+    except Exception as error:
+        if is_refusal(error):
+            journal.discard()
+        else:  # the run may have been made, and without its journal could never be ended
+            listener.note("If `mlsel list` shows this study later, `mlsel resume` finishes it.")
+        raise
+    journal.note(place=place)
+
+
+def _refit_keys(candidate: str, fold: Fold) -> list[str]:
+    """Return the keys of a refit's run, and of the runs above it."""
+    return [key_of(candidate), key_of(candidate, fold), f"{key_of(candidate, fold)}/refit"]
+
+
+def _reopen(client: MlflowClient, journal: Journal, keys: list[str], listener: ProgressListener) -> None:
+    """Finish the upload of the last attempt, and reopen the runs that a failed refit ended."""
+    uploader = Uploader(client, journal, listener.note, is_new=False)
+    if journal.facts.ending:
+        publish(uploader, listener.uploading)
+    else:
+        uploader.drain(patience(), listener.uploading)
+    retry(lambda: reopen(client, journal.place, keys), OPENING_SECONDS)
+    journal.reopen(keys)
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """One go at a study, from its first missing fit to its upload."""
+
+    study: Study
+    setup: Setup
+    executor: ClosableExecutor
+    listener: ProgressListener
+    uploader: Uploader
+    earlier: EarlierFits | None
+    budget: Budget | None
+
+    def run(self) -> Finished:
+        journal = self.uploader.journal
+        observer = JournalObserver(self.study, journal, self.listener)
+        try:
+            return self._finish(observer)
+        except BaseException as error:
+            self.executor.close()
+            self.listener.close()
+            if isinstance(error, StudyFailed) and not isinstance(error, Halted):
+                self._fail(observer, error)
+                raise
+            with suppress(Halted):
+                journal.post(observer.tree.killed())
+            self.uploader.abandon()
+            self.listener.note(f"Stopped. To go on: {how_to_resume(journal)}")
+            raise
+
+    def _finish(self, observer: JournalObserver) -> Finished:
+        study, uploader = self.study, self.uploader
+        journal, place, uri = uploader.journal, uploader.place, str(uploader.client.tracking_uri)
+        address = url(uri, link(place.experiment, place.study))
+        with explained(uri):
+            retry(lambda: self._announce(observer), OPENING_SECONDS)
+        self.listener.started(study, place.study, address)
+        if journal.facts.origin:
+            self.listener.note(
+                f"To watch it, {'' if is_served(uri) else 'run `mlsel ui` and '}open {address}"
+            )
+        uploader.thread.start()
+        done = run_study(study, observer, self.executor, self.setup, self.earlier, self.budget)
+        study = done.study
+        evidence, summary = (
+            done.evidence,
+            done.record.summary.model_copy(update={"source": journal.facts.source}),
+        )
+        record = replace(done.record, summary=summary)
+        journal.post(list(observer.tree.concluded(record.conclusions)))
+        if self.earlier:
+            self.listener.note(self.earlier.describe())
+        if self.budget:
+            self.listener.note(describe_budget(self.budget))
+        self.listener.concluded(record)
+        stage_artifacts(journal, study, evidence, record, observer.tree.links, self.listener.note)
+        model_uri, uploaded = self._publish()
+        last = evidence.searches[evidence.delivered, study.plan.folding.delivering]
+        if evidence.model is None:
+            self.listener.note(
+                f'There is no model, as "{last.candidate}" could not be fitted on all rows: {last.error} '
+                "The estimate stands. To repeat that fit alone, perhaps with a higher fit_timeout: "
+                f"{how_to_resume(journal)}"
+            )
+        assert last.chosen is not None
+        params = last.chosen.theta.values
+        model = None if evidence.model is None else deliver(evidence.model, study.plan.data, summary)
+        return Finished(record, place.study, uri, address, model, params, model_uri, uploaded)
+
+    def _announce(self, observer: JournalObserver) -> None:
+        """Mark the study run as running, log its settings and time those requests, and set up its page."""
+        client, place = self.uploader.client, self.uploader.place
+        if not self.uploader.is_new:
+            client.update_run(place.study, "RUNNING")
+        started = time.perf_counter()
+        log_setup(client, place, self.study, self.setup)
+        run_seconds = (time.perf_counter() - started) / 3 * REQUESTS_PER_RUN
+        if isinstance(self.uploader.writer, ClientWriter):
+            observer.slow_upload, observer.run_seconds = (run_seconds, self.executor.slots), run_seconds
+        observer.tree.links = links = with_views(client, observer.tree.links, self.study.name)
+        page = LivePage(client, links, observer.fits_left, how_to_resume(self.uploader.journal))
+        page.write()
+        self.uploader.page = page
+
+    def _publish(self) -> tuple[str | None, bool]:
+        """Upload what is left. Return the model's URI, and whether MLflow has the whole study."""
+        try:
+            return publish(self.uploader, self.listener.uploading), True
+        except Exception as error:
+            log_failure("The upload did not finish.", error)
+            self.listener.note(
+                f"The upload did not finish ({reason(error)}). The rest, with the model and the artifacts, "
+                f"is safe in {self.uploader.journal.folder}. To upload it, run: mlsel sync (with --verbose "
+                "for a traceback)"
+            )
+            return None, False
+
+    def _fail(self, observer: JournalObserver, error: StudyFailed) -> None:
+        journal = self.uploader.journal
+        message = without_secrets(str(error)) if self.study.settings.log_rows else "The study failed."
+        journal.post(observer.tree.failed())
+        run = study_failed(self.study.name, message, observer.tree.links)
+        journal.note(ending=Ending(run=run, register=None), undelivered=None)
+        self._publish()
+
+
+def earlier_fits(
+    study: Study, setup: Setup, uri: str, note: Callable[[str], None], is_resumed: bool
+) -> EarlierFits | None:
+    """Return the fits to reuse. A study that is under way goes on without them if they cannot be read."""
+    if study.settings.reuse is None:
+        return None
+    try:
+        with at("reuse"):
+            logged = LoggedStudy.find(study.settings.reuse, uri)
+            earlier = EarlierFits(logged.place.study, logged.record, study.plan, setup)
+    except MlselError as error:
+        if not is_resumed:
+            raise
+        note(f"The study goes on with its own fits. {error}")
+        return None
+    if not earlier.names:
+        note(earlier.describe())  # before the fits, so that the user can stop and mend the cause
+    return earlier

@@ -1,0 +1,88 @@
+"""All the checks of `mlsel verify`."""
+
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mlflow.entities import ViewType
+from sklearn.exceptions import InconsistentVersionWarning
+
+from mlsel_plugin.api.verify.choices import check_choices, check_splits
+from mlsel_plugin.api.verify.conclusions import check_conclusions
+from mlsel_plugin.api.verify.explanations import check_importance, check_side_columns
+from mlsel_plugin.api.verify.problems import Problem
+from mlsel_plugin.api.verify.refits import check_data, check_fits, read_data, sample_fits
+from mlsel_plugin.api.verify.runs import check_runs, with_run_ids
+from mlsel_plugin.config.files.studyfile import Origin
+from mlsel_plugin.data.dataset import Dataset
+from mlsel_plugin.data.libraries import changed_versions
+from mlsel_plugin.errors import one_line
+from mlsel_plugin.record.storage import Record
+from mlsel_plugin.tracking.layout.runs import STUDY_KEY
+from mlsel_plugin.tracking.reading import LoggedStudy
+from mlsel_plugin.tracking.store.connection import quiet_mlflow
+from mlsel_plugin.tracking.upload.finishing import CANDIDATES_FILE
+
+
+@dataclass
+class Verdict:
+    """What was checked, what was wrong, and what could not be checked."""
+
+    run_id: str
+    runs: int = 0
+    fits_repeated: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+
+def verify(study: LoggedStudy, source: Origin | None, sample: int) -> Verdict:
+    """Check a study. Given its data as `source`, also make `sample` of its fits again."""
+    record, runs = study.record, study.runs(ViewType.ALL)
+    verdict = Verdict(study.place.study, sum(run.info.lifecycle_stage == "active" for run in runs))
+    if lost := [name for name in ("splits", "trials", "fits") if record.table(name) is None]:
+        verdict.problems = [
+            Problem(STUDY_KEY, f"The table of {name} is missing.", verdict.run_id) for name in lost
+        ]
+        return verdict
+    problems = [*check_splits(record), *check_choices(record), *check_importance(record)]
+    if not problems:  # else the tables are no ground for conclusions
+        problems += check_conclusions(record, verdict.skipped.append)
+    problems += check_runs(record, runs)
+    if record.setup.settings["log_rows"] and record.predictions is None:
+        problems.append(Problem(STUDY_KEY, "The table of predictions is missing."))
+    if source:
+        inputs, data = read_data(record, source)
+        differences = list(check_data(record, data))
+        if differences := differences or list(
+            check_side_columns(record, inputs, data, verdict.skipped.append)
+        ):
+            problems += differences
+        elif (candidates := study.file(CANDIDATES_FILE)) is None:
+            verdict.skipped.append("No fit was repeated: the study did not log its candidates.")
+        else:
+            problems += _repeat_fits(record, data, candidates, sample, verdict)
+    verdict.problems = with_run_ids(problems, runs)
+    return verdict
+
+
+def _repeat_fits(
+    record: Record, data: Dataset, candidates: Path, sample: int, verdict: Verdict
+) -> list[Problem]:
+    """Return the fits that come out differently. Under other library versions, that proves nothing."""
+    fits, changed = sample_fits(record, sample), changed_versions(record.setup.versions)
+    try:
+        with quiet_mlflow(), warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
+            problems = list(check_fits(record, data, candidates, fits))
+    except Exception as error:  # a pickle from other versions can raise anything
+        if not changed:
+            raise
+        problems = [Problem(STUDY_KEY, f"The candidates cannot be loaded ({one_line(error)}).")]
+    if problems and changed:
+        verdict.skipped.append(
+            f"The fits could not be repeated, and the versions differ: the study ran with "
+            f"{', '.join(changed)}. Install those to check its fits. At {problems[0].key}: "
+            f"{problems[0].message}"
+        )
+        return []
+    verdict.fits_repeated = len(fits)
+    return problems

@@ -1,0 +1,118 @@
+"""Read the data that a study file names, and give each column its role."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+from sklearn import datasets
+
+from mlsel_plugin.config.files.schema import DataSection
+from mlsel_plugin.data.dataset import Inputs
+from mlsel_plugin.data.files.cells import as_text
+from mlsel_plugin.data.files.tables import Table, read_table
+from mlsel_plugin.errors import MlselError, at, suggest
+
+SKLEARN = "sklearn:"
+SKLEARN_SETS = ("breast_cancer", "diabetes", "digits", "iris", "wine")
+
+
+def open_table(section: DataSection, folder: Path) -> Table:
+    """Read the file that `data.path` names, relative to `folder`, or one of scikit-learn's data sets."""
+    with at(section.path):
+        if not section.path.startswith(SKLEARN):
+            try:
+                return read_table(folder / Path(section.path).expanduser(), section.read)
+            except (OSError, RuntimeError) as error:
+                raise MlselError(f"It cannot be read ({error}). Check the path.") from None
+        name = section.path.removeprefix(SKLEARN)
+        if name not in SKLEARN_SETS:
+            raise MlselError(f"scikit-learn ships no such data set. {suggest(name, SKLEARN_SETS)}")
+    return Table(getattr(datasets, f"load_{name}")(as_frame=True).frame, section.read, has_types=True)
+
+
+def read_inputs(section: DataSection, folder: Path, side: Sequence[str] = ()) -> Inputs:
+    """Read the table, and split it into the features and the columns with another role.
+
+    The subgroups and any of the columns `side` that the table has are also kept, under those very names.
+    """
+    table = open_table(section, folder)
+    roles = _find_roles(table, section)
+    features = _find_features(table, section, roles)
+    labels = set(_find(table, "categorical", section.categorical))
+    if "groups" in roles:
+        labels.add(roles["groups"])
+    used = {*roles.values(), *features}
+    _find(table, "subgroups", section.subgroups or [])
+    beside = {name: own for name in [*(section.subgroups or ()), *side] if (own := table.match(name))}
+    with at(section.path):
+        return Inputs(
+            pd.DataFrame({name: read_column(table, name, name in labels) for name in features}, copy=False),
+            read_column(table, roles["target"], roles["target"] in labels),
+            groups=_read_groups(table, roles["groups"]) if "groups" in roles else None,
+            time=table.column(roles["time"]) if "time" in roles else None,
+            sample_weight=table.column(roles["weight"]) if "weight" in roles else None,
+            ids=table.verbatim(roles["id"]) if "id" in roles else None,
+            name=Path(section.path.removeprefix(SKLEARN)).stem,
+            unused=pd.DataFrame(
+                {name: _typed_or_text(table, name) for name in table.names if name not in used}
+            ),
+            date_formats={
+                name: found for name in features if name not in labels and (found := table.date_format(name))
+            },
+            side={
+                name: (table.column(own, True) if own in labels else _typed_or_text(table, own)).rename(own)
+                for name, own in beside.items()
+            },
+        )
+
+
+def read_column(table: Table, name: str, as_labels: bool) -> pd.Series:
+    """Return a column with its own type, or with `as_labels` as a column of categories."""
+    values = table.column(name, as_labels)
+    return values.astype("category") if as_labels else values
+
+
+def _find(table: Table, key: str, names: list[str]) -> list[str]:
+    with at(f"data.{key}"):
+        return [table.find(name) for name in names]
+
+
+def _find_roles(table: Table, section: DataSection) -> dict[str, str]:
+    """Return the column of each role that the study file gives."""
+    target = section.target or ("target" if section.path.startswith(SKLEARN) else None)
+    if target is None:
+        raise MlselError(f"data.target: Name the column to predict (--target). {table.remedy('')}")
+    given = {"target": target} | {key: getattr(section, key) for key in ("groups", "time", "weight", "id")}
+    return {key: _find(table, key, [name])[0] for key, name in given.items() if name is not None}
+
+
+def _find_features(table: Table, section: DataSection, roles: dict[str, str]) -> list[str]:
+    dropped = set(_find(table, "drop", section.drop))
+    if section.features is None:
+        listed = [name for name in table.names if name not in roles.values()]
+    else:
+        listed = _find(table, "features", section.features)
+    features = [name for name in dict.fromkeys(listed) if name not in dropped]
+    for role in ("target", "id"):
+        if roles.get(role) in features:
+            raise MlselError(f'data.features: "{roles[role]}" is the {role}. Remove it from the features.')
+    if not features:
+        raise MlselError("data: There is no feature column. Give at least one besides the target.")
+    return features
+
+
+def _read_groups(table: Table, name: str) -> pd.Series:
+    """Read numbered groups as numbers. They must sort as they do from Python, or the folds would differ."""
+    labels, typed = read_column(table, name, as_labels=True), _typed_or_text(table, name)
+    if typed.hasnans or typed.nunique() != labels.nunique():
+        return labels
+    # Stored studies drew their folds with such dates in the order of their text.
+    is_inferred_date = typed.dtype.kind == "M" and table.date_format(name) and not table.options.dates
+    return labels if is_inferred_date else typed
+
+
+def _typed_or_text(table: Table, name: str) -> pd.Series:
+    try:
+        return table.column(name)
+    except MlselError:
+        return as_text(table.cells[name], table.options).reset_index(drop=True)

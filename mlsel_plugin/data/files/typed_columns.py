@@ -1,0 +1,45 @@
+"""Check the columns that come with their own types, from Python or Parquet."""
+
+import numpy as np
+import pandas as pd
+
+from mlsel_plugin.data.dataset import Dataset
+from mlsel_plugin.data.files.cells import mostly_numbers
+from mlsel_plugin.data.files.numbers import NUMBER
+from mlsel_plugin.data.text import shorten
+from mlsel_plugin.errors import MlselError
+from mlsel_plugin.models.preprocessing import kind_of
+
+
+def check_finite(data: Dataset) -> None:
+    """Refuse an infinite value among the features, and name its column and row."""
+    if data.frame is None:
+        return
+    for name, column in data.frame.items():
+        may_hold_floats = column.dtype.kind == "f" or column.dtype == object
+        if may_hold_floats and (infinite := column.isin([np.inf, -np.inf]).to_numpy(dtype=bool)).any():
+            rows = np.delete(np.arange(len(data) + len(data.dropped)), list(data.dropped))
+            first = infinite.argmax()
+            raise MlselError(
+                f'column "{name}", data row {rows[first] + 1}: "{column.iloc[first]}" is not a finite '
+                "number. Correct it, or make it a gap: X.replace([np.inf, -np.inf], np.nan)."
+            )
+
+
+def check_typed_column(column: pd.Series) -> None:
+    """Refuse a column from Python or Parquet that automatic preprocessing would misread."""
+    if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
+        return
+    given = column.dropna()
+    if column.dtype == object and not given.map(pd.api.types.is_hashable).all():
+        raise MlselError(
+            f'The column "{column.name}" holds lists or dicts. Drop it, or spread it over columns.'
+        )
+    if kind_of(column) == "category" and mostly_numbers(text := given.astype(str).str.strip()):
+        odd = text[~text.str.fullmatch(NUMBER)]
+        cell = f'the cell "{shorten(odd.iloc[0], 60)}" among its numbers' if len(odd) else "numbers as text"
+        raise MlselError(
+            f'The column "{column.name}" holds {cell}, so it would be read as categories. Convert it with '
+            'pandas.to_numeric. If it holds labels, give it the dtype "category", or list it under '
+            "data.categorical."
+        )

@@ -1,1 +1,0 @@
-"""The local journal, which holds a study until MLflow has it."""

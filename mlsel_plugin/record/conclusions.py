@@ -1,0 +1,196 @@
+"""What a study concludes. These classes are the fields of `Result`, and of its JSON."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from mlsel_plugin.data.leaks import Finding
+from mlsel_plugin.data.splitting.splits import Fold
+from mlsel_plugin.data.subgroups import Label
+from mlsel_plugin.stats.calibration import Coefficient
+from mlsel_plugin.stats.comparisons import Comparison
+
+
+class Part(BaseModel):
+    """A frozen part of study.json."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class Estimate(Part):
+    """A metric's mean over the held-out splits, and its 95% interval from `low` to `high`.
+
+    It is `optimistic` if the rows that gave it also made a choice, and `approximate` if they are in time
+    order. `method` says what the interval rests on: "rows" or "folds". `pooled` is the metric of all held-out
+    rows at once. Where a metric has no value in some split, `pooled` alone is given.
+    """
+
+    value: float | None
+    low: float | None
+    high: float | None
+    optimistic: bool = False
+    approximate: bool = False
+    method: str = "folds"
+    pooled: float | None = None
+
+
+class Selected(Part):
+    """The delivered candidate, its θ, and the validation score that chose it."""
+
+    candidate: str
+    params: dict[str, Any]
+    validation: float
+    threshold: float | None = None
+    """With the setting `threshold`, the value from which the delivered model calls a row positive."""
+
+
+class FoldResult(Part):
+    """What one search chose, and how that scored. `group` is set where the fold holds out one group."""
+
+    fold: Fold
+    params: dict[str, Any] | None
+    trial: int | None
+    train: float | None
+    validation: float | None
+    test: float | None
+    group: str | None = None
+    threshold: float | None = None
+
+
+class CandidateResult(Part):
+    """One candidate's estimates, its final θ, its folds, and how many of those it won on validation."""
+
+    estimate: Estimate | None
+    estimates: dict[str, Estimate]
+    params: dict[str, Any] | None
+    validation: float | None
+    folds: list[FoldResult]
+    wins: int
+    error: str | None
+
+
+class Baseline(Part):
+    """The model to beat. `skill` is the share of its error that the procedure removes.
+
+    `name` describes the user's own baseline. It is None for the usual one, which ignores the features.
+    """
+
+    estimate: Estimate
+    skill: float | None
+    comparison: Comparison | None
+    name: str | None = None
+
+
+class Optimism(Part):
+    """The winners' mean validation score beside their test score. `gap` is how much worse the test was."""
+
+    validation: float
+    test: float
+    gap: float
+
+
+class Stability(Part):
+    """The share of outer folds that chose the delivered candidate, and that chose its θ too."""
+
+    candidate: float
+    params: float
+
+
+class OracleFold(Part):
+    """The θ with the best test score in one fold, and how far the chosen one fell short of it."""
+
+    fold: int
+    candidate: str
+    params: dict[str, Any]
+    test: float
+    regret: float
+
+
+class Oracle(Part):
+    """The mean test score and regret of choosing θ with the test rows in view."""
+
+    test: float
+    regret: float
+    folds: list[OracleFold]
+
+
+class Permutation(Part):
+    """The estimates on shuffled targets, and the share of them that did as well as the real one."""
+
+    p_value: float
+    scores: list[float | None]
+
+
+class Subgroup(Part):
+    """The metric over one subgroup's held-out rows, and its 95% interval. `group` is None for the gaps.
+
+    `others` is the mean score of the column's other subgroups. `p_holm` tests whether this one is worse than
+    that, and allows for all that were tested. A subgroup that is too small to test has neither.
+    """
+
+    group: Label
+    rows: int
+    value: float | None
+    low: float | None
+    high: float | None
+    others: float | None = None
+    p_holm: float | None = None
+    clearly_worse: bool = False
+
+
+class Importance(Part):
+    """How much worse the test score gets when one column is shuffled, and the 95% interval of that."""
+
+    feature: Label
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+class Calibration(Part):
+    """How well the held-out probabilities hold. Ideally the slope is 1 and the intercept 0.
+
+    A slope below 1 means that they are too extreme, and an intercept above 0 that they are too low.
+    """
+
+    slope: Coefficient | None
+    intercept: Coefficient | None
+
+
+class ThresholdCurve(Part):
+    """A metric's held-out value at each threshold. Choosing one from it would flatter that value."""
+
+    metric: str
+    thresholds: list[float]
+    values: list[float]
+
+
+class Conclusions(Part):
+    """All that follows from a record."""
+
+    name: str
+    task: str
+    metric: str
+    greater_is_better: bool
+    tested: bool  # whether the estimate comes from test rows
+    estimate: Estimate
+    estimates: dict[str, Estimate]
+    selected: Selected
+    candidates: dict[str, CandidateResult]
+    comparisons: list[Comparison]
+    contenders: list[str]
+    baseline: Baseline | None
+    optimism: Optimism | None
+    stability: Stability | None
+    oracle: Oracle | None
+    permutation: Permutation | None
+    warnings: list[Finding]
+    subgroups: dict[str, list[Subgroup]] = Field(default_factory=dict)  # by declared column
+    importance: list[Importance] | None = None  # the most important first
+    calibration: Calibration | None = None
+    threshold_curve: ThresholdCurve | None = None
+
+    @property
+    def prefix(self) -> str:
+        """The start of the estimate's key in MLflow."""
+        return "test" if self.tested else "val"

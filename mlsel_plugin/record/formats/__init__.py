@@ -1,0 +1,1 @@
+"""All that knows of the formats that earlier releases stored."""

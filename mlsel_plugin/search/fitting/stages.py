@@ -1,0 +1,256 @@
+"""Fit a model step by step, so that the steps which θ does not touch are fitted once for each split."""
+
+import copy
+import sys
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from cachetools import LRUCache
+from scipy import sparse
+from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from mlsel_plugin.data.dataset import Rows, take
+from mlsel_plugin.data.splitting.divider import Divider
+from mlsel_plugin.data.splitting.splits import Fold, InnerSplitId
+from mlsel_plugin.models.preprocessing import Features
+from mlsel_plugin.models.wrappers import NumberedClasses
+from mlsel_plugin.search.fitting import named_columns, routing
+from mlsel_plugin.search.fitting.conditions import convergence_flag
+from mlsel_plugin.search.plan.estimators import library, stop_early
+from mlsel_plugin.search.plan.jobs import Theta
+from mlsel_plugin.search.plan.plan import Plan, Recipe
+from mlsel_plugin.stats.metrics.responses import Truth
+
+CACHE_BYTES = 256 * 2**20
+PREPROCESS = "mlsel_preprocess"
+SplitId = tuple[Fold, int | None]  # an outer fold, and one of its inner splits or None for the whole
+Step = tuple[str, BaseEstimator]  # the estimator may also be None or "passthrough"
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """A configured model as a list of unfitted steps."""
+
+    candidate: str
+    recipe: Recipe
+    theta: Theta
+    model: BaseEstimator
+    steps: list[Step]
+    keys: list[Hashable]  # for each leading step, the part of θ that touches it or an earlier one
+    pairwise: bool
+
+    @property
+    def last(self) -> BaseEstimator:
+        """The step that predicts."""
+        return self.steps[-1][1]
+
+    def params_of(self, step: str) -> dict[str, Any]:
+        """Return the fit_params for one step. Those that name no step are for the last."""
+        named = tuple(f"{name}__" for name, _ in self.steps) if type(self.model) is Pipeline else ()
+        return {
+            name.partition("__")[2] if name.startswith(named) else name: value
+            for name, value in self.recipe.fit_params.items()
+            if step == (name.partition("__")[0] if name.startswith(named) else self.steps[-1][0])
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One split's rows after some leading steps. Its parts are "fit", "stop" and the scored ones."""
+
+    key: Hashable
+    rows: dict[str, Rows]
+    truth: dict[str, Truth]
+    features: dict[str, Features]
+    steps: tuple[Step, ...] = ()
+    unconverged: bool = False
+
+    @property
+    def scored_parts(self) -> list[str]:
+        """The parts that a model is scored on. "twin" has the held-out rows of the job's twin."""
+        return [part for part in ("train", "held", "twin") if part in self.rows]
+
+    def copy_of(self, part: str) -> Features:
+        """Return a copy of one part's features, since a step may write into what it is given."""
+        X = self.features[part]
+        return X.copy(order="K") if isinstance(X, np.ndarray) else X.copy() if hasattr(X, "copy") else X
+
+
+class Stager:
+    """Fits the steps of chains, and keeps each stage for the next fit that needs it."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.cache: LRUCache[Hashable, tuple[Any, int]] = LRUCache(
+            CACHE_BYTES if plan.shortcuts else 0, getsizeof=lambda entry: entry[1]
+        )
+        self.chains: LRUCache[Hashable, Chain] = LRUCache(256)
+        self.seeds_numpy = True
+
+    def recall(self, key: Hashable) -> Any:
+        """Return the value that was kept under `key`, or None."""
+        return self.cache.get(key, (None,))[0]
+
+    def keep(self, key: Hashable, value: Any, arrays: Iterable[Features]) -> None:
+        """Keep a value if there is room. Its size is that of its `arrays`."""
+        size = 2000 + sum({id(array): _bytes(array) for array in arrays}.values())
+        if size <= self.cache.maxsize:
+            self.cache[key] = value, size
+
+    def chain(self, candidate: str, recipe: Recipe, theta: Theta) -> Chain:
+        """Return the steps of a candidate with θ set."""
+        if (candidate, theta.key) not in self.chains:
+            model = recipe.estimator(theta.values, self.plan.seed, self.plan.threads)
+            steps = list(model.steps) if type(model) is Pipeline else [("model", model)]
+            keys: list[Hashable] = []
+            for position in range(len(steps) - 1):
+                later = {name for name, _ in steps[position + 1 :]}
+                keys.append(tuple(i for i in theta.marks.items() if i[0].partition("__")[0] not in later))
+            if recipe.preprocess:
+                preprocessor = named_columns.preprocessor_for(model, recipe.preprocess)
+                steps = [(PREPROCESS, preprocessor), *steps]
+                keys = [(preprocessor.as_table, preprocessor.unencoded, key) for key in [(), *keys]]
+            first = next(step for _, step in steps if step not in (None, "passthrough"))
+            pairwise = hasattr(first, "__sklearn_tags__") and get_tags(first).input_tags.pairwise
+            self.chains[candidate, theta.key] = Chain(candidate, recipe, theta, model, steps, keys, pairwise)
+        return self.chains[candidate, theta.key]
+
+    def stage(
+        self, chain: Chain, place: SplitId, twin: InnerSplitId | None = None, depth: int | None = None
+    ) -> Stage:
+        """Return the rows after `depth` steps: by default, as the last step gets them."""
+        depth = len(chain.keys) if depth is None else depth
+        key = (chain.candidate, place, twin, chain.pairwise, depth, chain.keys[depth - 1] if depth else None)
+        stage: Stage | None = self.recall(key)
+        if stage is None:
+            if depth:
+                stage = self._advance(chain, self.stage(chain, place, twin, depth - 1), depth - 1, key)
+            else:
+                stage = self._slice(chain, place, twin, key)
+            self.keep(key, stage, [*stage.features.values(), *stage.rows.values(), stage.truth["fit"].y])
+        convergence_flag.unconverged |= stage.unconverged
+        return stage
+
+    def fit_last(self, chain: Chain, stage: Stage) -> BaseEstimator:
+        """Return the last step, fitted on the stage's rows."""
+        model, truth = self._copy_for(chain.last, stage), stage.truth["fit"]
+        params = self._sliced(chain.params_of(chain.steps[-1][0]), stage.rows["fit"])
+        if truth.weights is not None or params:
+            params = routing.for_last_step(model, params, truth.weights, [step for _, step in stage.steps])
+        if stopping := chain.recipe.early_stopping:
+            stop = stage.truth["stop"]
+            extra = stop_early(model, stopping.rounds, stage.copy_of("stop"), stop.y, stop.weights)
+            if "callbacks" in extra:
+                params["callbacks"] = [*extra["callbacks"], *params.get("callbacks", [])]
+            params = extra | params
+        if library(model) == "xgboost" and truth.classes is not None and not _is_numbered(truth.y):
+            model = NumberedClasses(model)
+        self._seed()
+        model.fit(stage.copy_of("fit"), truth.y.copy(), **params)
+        return model
+
+    def assemble(self, chain: Chain, stage: Stage, last: BaseEstimator) -> BaseEstimator:
+        """Return the whole fitted model, which takes raw rows."""
+        if not stage.steps and type(chain.model) is not Pipeline:
+            return last
+        return Pipeline([*stage.steps, (chain.steps[-1][0], last)])
+
+    def raw(self, chain: Chain, rows: Rows, fitted_on: Rows) -> Features:
+        """Return the features of `rows` before any step."""
+        if chain.recipe.column is not None:
+            return chain.recipe.column.to_numpy()[rows, None]
+        X = self.plan.data.features(rows, fitted_on if chain.pairwise else None)
+        return X if chain.recipe.features is None else take(X, np.array(chain.recipe.features), axis=1)
+
+    def _slice(self, chain: Chain, place: SplitId, twin: InnerSplitId | None, key: Hashable) -> Stage:
+        split, data = self.plan.folding.at(*place), self.plan.data
+        train = split.train
+        rows = {"fit": train} | ({"held": split.held} if len(split.held) else {})
+        if twin:
+            rows["twin"] = self.plan.folding.at(*twin).held
+        if stopping := chain.recipe.early_stopping:
+            fit, stop = Divider(data, self.plan.seed, self.plan.protocol.gap).cut(train, stopping.fraction)
+            rows |= {"fit": train[fit], "stop": train[stop]}
+        truth = {part: Truth.of(data, positions) for part, positions in rows.items()}
+        features = {part: self.raw(chain, positions, rows["fit"]) for part, positions in rows.items()}
+        rows["train"], truth["train"], features["train"] = rows["fit"], truth["fit"], features["fit"]
+        return Stage(key, rows, truth, features)
+
+    def _advance(self, chain: Chain, stage: Stage, position: int, key: Hashable) -> Stage:
+        name, step = chain.steps[position]
+        features = stage.features
+        if step not in (None, "passthrough"):
+            step, y = self._copy_for(step, stage), stage.truth["fit"].y.copy()
+            params = self._sliced(chain.params_of(name), stage.rows["fit"])
+            if (weights := stage.truth["fit"].weights) is not None or chain.recipe.fit_params:
+                shared = self._sliced(chain.params_of(chain.steps[-1][0]), stage.rows["fit"])
+                params = routing.requested_by(step, shared, weights) | params
+            self._seed()
+            if hasattr(step, "fit_transform"):
+                fitted = step.fit_transform(stage.copy_of("fit"), y, **params)
+            else:
+                fitted = step.fit(stage.copy_of("fit"), y, **params).transform(stage.copy_of("fit"))
+            # fit_transform may differ from transform, as a target encoder's does.
+            features = {part: step.transform(stage.copy_of(part)) for part in features if part != "fit"}
+            is_same = isinstance(fitted, np.ndarray) and np.array_equal(fitted, features["train"])
+            features |= {"fit": fitted} | ({"train": fitted} if is_same else {})
+        steps = (*stage.steps, (name, step))
+        return replace(
+            stage, key=key, features=features, steps=steps, unconverged=convergence_flag.unconverged
+        )
+
+    def _copy_for(self, step: BaseEstimator, stage: Stage) -> BaseEstimator:
+        """An unfitted copy of the step that comes after `stage`."""
+        step = _unfitted_copy(step)
+        name, before = next(
+            (s for s in reversed(stage.steps) if s[1] not in (None, "passthrough")), ("", None)
+        )
+        if name == PREPROCESS and before is not None and before.as_table:
+            named_columns.pass_on_encoded(step, before)
+        return step
+
+    def _sliced(self, params: dict[str, Any], rows: Rows) -> dict[str, Any]:
+        """Cut each value that has one entry for each row, with or without the rows that had no target."""
+        data = self.plan.data
+
+        def sliced(value: Any) -> Any:
+            shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())[:1]
+            if shape == (len(data),):
+                return take(value, rows)
+            if shape == (len(data) + len(data.dropped),):
+                return take(value, np.delete(np.arange(shape[0]), data.dropped)[rows])
+            return value
+
+        return {name: sliced(value) for name, value in params.items()}
+
+    def _seed(self) -> None:
+        if self.seeds_numpy:
+            np.random.seed(self.plan.seed)
+
+
+def _unfitted_copy(step: BaseEstimator) -> BaseEstimator:
+    """Copy a step, without `clone` where that is safe.
+
+    `clone` reads the class's signature twice, which takes a tenth of a quick fit's time.
+    """
+    is_own = type(step).__module__.startswith("sklearn.")
+    is_flat = is_own and all(isinstance(value, str | int | float | None) for value in vars(step).values())
+    return copy.copy(step) if is_flat else clone(step)
+
+
+def _is_numbered(labels: np.ndarray) -> bool:
+    classes = np.unique(labels)
+    return classes.dtype.kind in "iu" and np.array_equal(classes, np.arange(len(classes)))
+
+
+def _bytes(X: Features) -> int:
+    if sparse.issparse(X):
+        return 12 * int(X.nnz)
+    if isinstance(X, pd.DataFrame):
+        return 8 * int(X.size) if len(X) < 10_000 else int(X.memory_usage().sum())
+    return int(X.estimated_size() if hasattr(X, "estimated_size") else getattr(X, "nbytes", sys.getsizeof(X)))

@@ -1,0 +1,164 @@
+"""The jobs that workers get, their outcomes, and the trials and searches that these add up to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlsel_plugin.data.fingerprints import fingerprint, label
+from mlsel_plugin.data.splitting.splits import FINAL, Fold, InnerSplitId
+from mlsel_plugin.models.decisions import Decision
+
+Status = Literal["complete", "failed", "pruned"]
+
+
+@dataclass(frozen=True, eq=False)
+class Theta:
+    """One setting of a candidate's hyperparameters."""
+
+    values: dict[str, Any]
+    marks: dict[str, str]  # a fingerprint of each value
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        native = {name: v.item() if isinstance(v, np.generic) else v for name, v in values.items()}
+        return cls(native, {name: fingerprint(native[name]) for name in sorted(native)})
+
+    @cached_property
+    def key(self) -> str:
+        return self.key_without(None)
+
+    @cached_property
+    def plain(self) -> dict[str, Any]:
+        return {name: label(value) for name, value in self.values.items()}
+
+    def key_without(self, left_out: str | None) -> str:
+        return ",".join(f"{name}={mark}" for name, mark in self.marks.items() if name != left_out)
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Work for a worker.
+
+    A "fit" scores θ on an inner split, and a "replay" also keeps the predictions. A "refit" builds the
+    fold's model and tests it, and an "oracle" does that for its scores alone.
+    """
+
+    kind: Literal["fit", "replay", "refit", "oracle", "baseline", "permutation"]
+    candidate: str = ""
+    fold: Fold = FINAL
+    split: int | None = None
+    trial: int = 0
+    theta: Theta = field(default_factory=lambda: Theta({}, {}))
+    deliver: bool = False
+    common: bool = False  # θ depends on no data, so every search of the candidate proposes it
+    twin: InnerSplitId | None = None  # a split with the same training rows, on which to score the model too
+    decision: Decision | None = None  # the calibration and threshold that follow the model
+    again: bool = False  # a stored outcome will not do, as it lacks the predictions or the model
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.fold}/{self.trial}/{self.split}/{self.candidate}"
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What a job found. `held` has the scores on the rows held out, be they validation or test rows."""
+
+    train: dict[str, float] = field(default_factory=dict)
+    held: dict[str, float] = field(default_factory=dict)
+    n_train: int = 0
+    n_held: int = 0
+    started: float = 0.0
+    seconds: float = 0.0
+    error: str | None = None
+    traceback: str | None = None
+    unconverged: bool = False
+    lost: bool = False  # it timed out, or its worker died twice
+    responses: dict[str, NDArray[Any]] = field(default_factory=dict)  # prediction, proba and score
+    draws: dict[str, NDArray[Any]] = field(default_factory=dict)  # a scorer's bootstrap scores
+    importance: dict[str, NDArray[Any]] = field(default_factory=dict)  # of each feature, after an outer refit
+    undecided: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """In place of scores, until the trial has learned its decision: responses such as "held proba"."""
+    decision: Decision | None = None  # with which it was then scored
+    interim: float | None = None  # for a pruner, its score under the decision that the fits so far gave
+    model: Any = None
+    twin: "Outcome | None" = None
+    reused: bool = False  # an earlier study made this fit
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One θ, scored on the inner splits. `train` and `validation` are means over its fits."""
+
+    number: int
+    theta: Theta
+    status: Status
+    fits: tuple[Outcome, ...]  # by inner split; a duplicate shares those of its original
+    train: dict[str, float]
+    validation: dict[str, float]
+    asked: dict[str, Any]  # the parameters and distributions as Optuna saw them
+    distributions: dict[str, Any]
+    duplicate_of: int | None = None
+    error: str | None = None
+
+    @property
+    def decision(self) -> Decision | None:
+        """The calibration and the threshold that the trial learned."""
+        return self.fits[0].decision if self.fits else None
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """One candidate on one fold's training rows."""
+
+    candidate: str
+    fold: Fold
+    sampler: str
+    stopped: str
+    trials: tuple[Trial, ...]
+    chosen: Trial | None = None
+    best: Trial | None = None  # by validation score; only its fits keep their predictions
+    refit: Outcome | None = None
+    oracle: dict[int, Outcome] = field(default_factory=dict)  # by trial
+
+    @property
+    def error(self) -> str | None:
+        if self.refit is not None:
+            return self.refit.error
+        return next((trial.error for trial in self.trials if trial.error), "No trial was completed.")
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """All that a study found. Lists of outcomes follow the assessed splits."""
+
+    searches: dict[tuple[str, Fold], Search]
+    assessed: dict[str, list[Outcome]]  # of the candidates that were scored on every split
+    winners: list[str]  # whose scores make the estimate
+    favourites: list[str]  # the best on validation: the winners, unless the outer loop selects
+    delivered: str
+    baseline: list[Outcome]
+    permutations: list[Outcome]
+
+    @property
+    def model(self) -> Any:
+        """The delivered model. Only the refits of the last fold keep theirs."""
+        refit = [search.refit for search in self.searches.values() if search.candidate == self.delivered][-1]
+        assert refit is not None
+        return refit.model
+
+    @property
+    def procedure(self) -> list[Outcome]:
+        """The outcomes behind the study's estimate."""
+        return [self.outcome(name, index) for index, name in enumerate(self.winners)]
+
+    def outcome(self, candidate: str, index: int) -> Outcome:
+        if candidate in self.assessed:
+            return self.assessed[candidate][index]
+        refit = self.searches[candidate, index].refit
+        assert refit is not None
+        return refit

@@ -1,0 +1,96 @@
+"""One model's predictions of held-out rows: all that an interval or a paired test needs."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from mlsel_plugin.data.dataset import Rows
+from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.responses import Floats, Responses, Truth
+
+
+@dataclass(frozen=True, eq=False)
+class HeldSplit:
+    """The rows that one split held out, by position, and the model's responses to them."""
+
+    rows: Rows
+    truth: Truth
+    responses: Responses
+    draws: dict[tuple[str, int], Floats] = field(default_factory=dict, init=False)
+    """The bootstrap scores so far, by metric and seed. They are slow, and the winner's are needed twice."""
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """A model's held-out rows, split by split."""
+
+    splits: list[HeldSplit]
+    groups: Rows | None = None
+    """For each row of the table, the number of its group."""
+    scores: dict[str, list[float]] = field(default_factory=dict)
+    """Each metric's score on each split."""
+    inner: list["HeldOut"] = field(default_factory=list)
+    """The same model on the inner splits of some outer splits. They show how unstable it is."""
+    draws: dict[str, Floats] = field(default_factory=dict)
+    """Bootstrap scores on a single split, for the scorers that need the model itself."""
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The rows of all splits in one array. With repeats, a row is there several times."""
+        return np.concatenate([split.rows for split in self.splits])
+
+    @cached_property
+    def split_numbers(self) -> Rows:
+        """The split that each of `rows` comes from."""
+        return np.repeat(np.arange(len(self.splits)), [len(split.rows) for split in self.splits])
+
+    @cached_property
+    def truth(self) -> Truth:
+        """The targets and weights of `rows`."""
+        parts = [split.truth for split in self.splits]
+        weights = None if parts[0].weights is None else np.concatenate([part.row_weights for part in parts])
+        return Truth(np.concatenate([part.y for part in parts]), weights, parts[0].classes, parts[0].positive)
+
+    @cached_property
+    def shares(self) -> Floats:
+        """The share of each of `rows` in the mean over splits, in which every split counts the same."""
+        weights = self.truth.row_weights
+        totals = np.bincount(self.split_numbers, weights)[self.split_numbers]
+        shares: Floats = weights / np.where(totals > 0, totals, 1) / len(self.splits)
+        return shares
+
+    @cached_property
+    def units(self) -> Rows:
+        """The independent unit that each of `rows` belongs to: its group, or else the row itself."""
+        return self.rows if self.groups is None else self.groups[self.rows]
+
+    @cached_property
+    def held_units(self) -> Rows:
+        """The units that are held out at least once."""
+        return np.flatnonzero(np.bincount(self.units))
+
+    def sum_by_unit(self, values: Floats) -> Floats:
+        """Add up one value for each of `rows`, within each of `held_units`."""
+        sums: Floats = np.bincount(self.units, values)[self.held_units].astype(float)
+        return sums
+
+    def row_values(self, metric: Metric) -> Floats:
+        """Return the value of each of `rows`, for a metric that is their mean."""
+        assert metric.by_row is not None
+        return np.concatenate([metric.by_row(s.truth, s.responses) for s in self.splits], dtype=float)
+
+    def pooled(self, metric: Metric) -> float:
+        """Return the metric of all rows at once, or NaN if it has no such value."""
+        if metric.by_row is not None:
+            mean = self.truth.mean(self.row_values(metric))
+            return float(np.sqrt(mean)) if metric.root else mean
+        return metric.or_nan(self.truth, self.pooled_responses(metric))
+
+    def pooled_responses(self, metric: Metric) -> Responses:
+        """Return the responses to all `rows` that the metric reads."""
+        kinds = [kind for kind in metric.needs if all(split.responses.has(kind) for split in self.splits)]
+        if "proba" in kinds and len(self.splits) > 1:  # unlike scores, they share a scale between models
+            kinds = ["proba"]
+        known = {kind: np.concatenate([split.responses[kind] for split in self.splits]) for kind in kinds}
+        return Responses(known)

@@ -1,0 +1,215 @@
+"""Give the delivered model the description of its input, and save it in a folder as an MLflow model."""
+
+import json
+import pickle
+import tempfile
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import mlflow
+import numpy as np
+import pandas as pd
+import sklearn
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema, TensorSpec
+from mlflow.types.schema import AnyType
+from sklearn.base import BaseEstimator
+
+from mlsel_plugin.config.describing import positions_of
+from mlsel_plugin.config.planning import Study
+from mlsel_plugin.config.recipes import tags_of
+from mlsel_plugin.data.dataset import Dataset
+from mlsel_plugin.errors import MlselError, one_line
+from mlsel_plugin.models.columns import DateColumn
+from mlsel_plugin.models.delivered import Attached, attach, detach
+from mlsel_plugin.models.inputs import InputDescription
+from mlsel_plugin.models.parsing import TextFormat
+from mlsel_plugin.models.preprocessing import Features, as_frame
+from mlsel_plugin.record.summary import Summary
+from mlsel_plugin.stats.metrics.responses import agree
+from mlsel_plugin.tracking.delivery import mlsel_serving_v2 as serving
+from mlsel_plugin.tracking.delivery import portable
+from mlsel_plugin.tracking.delivery.profile import TrainingProfile
+
+DATA_FOLDER = "data/model"
+MODEL_FILE, INPUTS_FILE = "model.pkl", "inputs.json"
+EXAMPLE_ROWS = 3
+CHECKED_ROWS = 50
+
+
+def deliver(model: BaseEstimator, data: Dataset, summary: Summary) -> BaseEstimator:
+    """Return the fitted model as users get it: it reads new rows as in training, and pickles whole."""
+    positions = _own_positions(data, summary)
+    if (
+        tags := tags_of(model)
+    ) and tags.input_tags.pairwise:  # its columns are the rows that it was fitted on
+        inputs = InputDescription("other")
+    else:
+        inputs = InputDescription.learn(data.only(positions).X, summary.setup.settings["log_rows"])
+    if positions:
+        inputs = replace(inputs, positions=positions, study_width=len(data.feature_names))
+    for column in inputs.columns:
+        if isinstance(column, DateColumn):
+            column.pattern = data.date_formats.get(str(column.name))
+    inputs = replace(inputs, text_format=text_format_of(read_settings(summary)))
+    return attach(model, inputs, portable.to_bytes)
+
+
+def _own_positions(data: Dataset, summary: Summary) -> tuple[int, ...] | None:
+    return positions_of(summary.setup.candidates[summary.conclusions.selected.candidate], data)
+
+
+def read_settings(summary: Summary) -> dict[str, Any]:
+    """Return the `data.read` settings of a study. A study that ran from Python has none."""
+    return dict((summary.source or {}).get("read", {}))
+
+
+def text_format_of(read: dict[str, Any]) -> TextFormat:
+    """Return the part of the `data.read` settings that is about single values."""
+    missing = tuple(read.get("missing", ()))
+    return TextFormat(read.get("decimal") or ".", read.get("thousands"), missing, read.get("dates"))
+
+
+def check_loggable(study: Study, note: Callable[[str], None]) -> None:
+    """Say before the search if a candidate could not be logged. Refuse if it was also to be registered."""
+    if not study.settings.log_model:
+        return
+    if any(recipe.preprocess is None for recipe in study.plan.recipes.values()):
+        for column in _with_two_kinds_of_gap(study.plan.data):
+            note(
+                f'The column "{column}" has gaps of two types, such as None and NaN, which MLflow makes one. '
+                "A model that tells them apart cannot be logged. Give the gaps one type."
+            )
+    for name, recipe in study.plan.recipes.items():
+        try:
+            portable.dumps([recipe.model, *recipe.space.examples()])
+        except Exception as error:
+            cause = f"candidates.{name}: It cannot be pickled ({one_line(error)}), so it cannot be logged."
+            if study.settings.register_as:
+                raise MlselError(f"{cause} Mend it, or remove register.") from None
+            note(f"{cause} If it is selected, the study will have no logged model.")
+
+
+def _with_two_kinds_of_gap(data: Dataset) -> list[str]:
+    columns = data.X.items() if isinstance(data.X, pd.DataFrame) else ()
+    return [name for name, c in columns if c.dtype == object and len(set(map(type, c[c.isna()]))) > 1]
+
+
+def save_model(model: BaseEstimator, data: Dataset, summary: Summary, folder: Path) -> None:
+    """Save the model in `folder`. Raise if its saved form does not repeat its predictions."""
+    model, log_rows = deliver(model, data, summary), summary.setup.settings["log_rows"]
+    inputs: InputDescription = model.mlsel_inputs
+    data = data.only(_own_positions(data, summary))
+    content, requirements = portable.dumps(Attached(detach(model), inputs))
+    served, schema = serving.Served(pickle.loads(content)), _input_schema(inputs)
+    _check_repeats(detach(model), served, data, rebuilds_columns=bool(schema) and inputs.has_names)
+    extras = ["mlflow", *{"polars": ["polars", "pyarrow"], "arrow": ["pyarrow"]}.get(inputs.form, [])]
+    description = Model()
+    description.add_flavor(
+        "sklearn",
+        pickled_model=f"{DATA_FOLDER}/{MODEL_FILE}",
+        serialization_format="cloudpickle",
+        sklearn_version=sklearn.__version__,
+    )
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, warnings.catch_warnings(action="ignore"):
+        (source := Path(scratch, "model")).mkdir()
+        (source / MODEL_FILE).write_bytes(content)
+        (source / INPUTS_FILE).write_text(json.dumps(_facts(inputs, summary)), encoding="utf-8")
+        TrainingProfile.learn(inputs, data, log_rows).save(source)
+        mlflow.pyfunc.save_model(
+            str(folder),
+            loader_module=Path(serving.__file__).stem,
+            data_path=str(source),
+            code_paths=[serving.__file__],
+            mlflow_model=description,
+            signature=ModelSignature(
+                schema, _output_schema(data), ParamSchema([ParamSpec("output", "string", "prediction")])
+            ),
+            input_example=_example(served, inputs, data) if log_rows else None,
+            pip_requirements=sorted(
+                {*requirements, *(f"{name}=={metadata.version(name)}" for name in extras)}
+            ),
+        )
+
+
+def _facts(inputs: InputDescription, summary: Summary) -> dict[str, Any]:
+    """What `mlsel predict` needs if the study is gone. Earlier releases read "form" and "columns"."""
+    is_named = inputs.has_names and all(isinstance(column.name, str) for column in inputs.columns)
+    form = inputs.form if is_named or inputs.form == "list" else "array"
+    columns = summary.setup.data.columns
+    if columns and inputs.positions:
+        columns = [columns[position] for position in inputs.positions]
+    facts = {"form": form, "columns": columns}
+    return facts | {"read": read_settings(summary), "id": summary.setup.data.roles.get("id")}
+
+
+def _check_repeats(
+    fitted: BaseEstimator, served: serving.Served, data: Dataset, rebuilds_columns: bool
+) -> None:
+    """Raise unless the saved model repeats the fitted one on some training rows."""
+    positions = np.unique(np.linspace(0, len(data) - 1, CHECKED_ROWS).astype(int))
+    rows = sent = data.features(positions)
+    if rebuilds_columns:  # as MLflow does for a signature, which loses each column's dtype
+        frame = as_frame(rows).reset_index(drop=True)
+        sent = pd.DataFrame({name: pd.Series(list(values)) for name, values in frame.items()})
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            due = fitted.predict(rows)
+            is_repeatable = agree(due, fitted.predict(data.features(positions)))
+        except Exception:  # such as a precomputed kernel, which takes only the columns that it was fitted on
+            return
+        if is_repeatable and not agree(due, served.predict(sent)):
+            raise ValueError("Its saved form predicts other values for the same training rows.")
+
+
+def _input_schema(inputs: InputDescription) -> Schema | None:
+    """Named columns take any type, and arrays have no schema: MLflow's types would refuse good rows.
+
+    MLflow would also drop a column whose name is a number, once JSON has made text of that name.
+    """
+    names = [column.name for column in inputs.columns]
+    if inputs.has_names and all(isinstance(name, str) and name for name in names):
+        return Schema([ColSpec(AnyType(), str(name), required=False) for name in names])
+    is_text = inputs.form in ("list", "series") and any(c.value_type is str for c in inputs.columns)
+    return Schema([ColSpec("string")]) if is_text else None
+
+
+def _output_schema(data: Dataset) -> Schema:
+    if data.y.ndim > 1:
+        return Schema([TensorSpec(np.dtype(float), (-1, data.y.shape[1]))])
+    labels = {"U": "string", "b": "boolean", "i": "long", "u": "long"}
+    return Schema(
+        [ColSpec(labels.get(data.y.dtype.kind, "double") if data.task == "classification" else "double")]
+    )
+
+
+def _example(served: serving.Served, inputs: InputDescription, data: Dataset) -> Features | None:
+    """The first training rows in values that JSON holds, or None if the model cannot take them so."""
+    rows = data.features(np.arange(min(EXAMPLE_ROWS, len(data))))
+    with suppress(Exception):
+        if inputs.has_names:
+            cells = {str(name): list(map(_as_json, values)) for name, values in as_frame(rows).items()}
+            rows = pd.DataFrame(cells, dtype=object)
+        elif inputs.columns and inputs.form != "matrix":
+            rows = list(map(_as_json, rows))
+        else:
+            rows = rows.toarray() if hasattr(rows, "toarray") else np.asarray(rows)
+            if rows.dtype.kind not in "biuf":
+                return None
+        served.predict(rows)
+        return rows
+    return None
+
+
+def _as_json(value: Any) -> Any:
+    if pd.isna(value):
+        return None
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, bool | int | float):
+        return value
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)

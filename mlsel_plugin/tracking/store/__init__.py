@@ -1,0 +1,1 @@
+"""Reach a tracking store, and learn what it can do."""

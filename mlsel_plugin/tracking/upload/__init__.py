@@ -1,0 +1,1 @@
+"""Send a study's runs, artifacts and model to its store."""

@@ -1,0 +1,118 @@
+"""Send the end of a study to its store: first the record and the status, then the extras.
+
+The extras are the model, its registration and the views. One that the store cannot do becomes a note.
+Every step is safe to repeat, so after an outage `mlsel sync` simply starts again.
+"""
+
+import shutil
+from collections.abc import Callable
+from typing import TypeVar
+
+from mlsel_plugin.errors import Halted, log_failure
+from mlsel_plugin.tracking import registry
+from mlsel_plugin.tracking.journal import on_disk
+from mlsel_plugin.tracking.layout.runs import Run, clean_tags
+from mlsel_plugin.tracking.layout.views import View
+from mlsel_plugin.tracking.saved_views import save_views
+from mlsel_plugin.tracking.state import home
+from mlsel_plugin.tracking.store.artifacts import RECEIPTS, upload_folder
+from mlsel_plugin.tracking.store.failures import cannot_do, is_outage, patience, reason, retry
+from mlsel_plugin.tracking.upload import model_upload
+from mlsel_plugin.tracking.upload.finishing import local_record
+from mlsel_plugin.tracking.upload.uploader import Uploader
+from mlsel_plugin.tracking.upload.writers import fill
+
+T = TypeVar("T")
+
+
+def publish(uploader: Uploader, progress: Callable[[int], None]) -> str | None:
+    """Send all that the journal still holds, and then drop it. Return the model's URI, if there is one.
+
+    The journal of a study whose last fit failed stays, so that resuming can repeat that fit.
+    """
+    journal = uploader.journal
+    facts, ending = journal.facts, journal.facts.ending
+    assert ending is not None
+    uploader.drain(patience(), progress)
+    publisher = _Publisher(uploader)
+    publisher.send_record(ending.run | {"metrics": []} if facts.estimate_logged else ending.run)
+    model_uri = publisher.send_model(ending.run) if ending.model else None
+    if model_uri and ending.register_as:
+        publisher.register(str(ending.register_as), model_uri)
+    publisher.send_views(ending.views)
+    if facts.undelivered is None:
+        journal.discard()
+    else:
+        journal.note(ending=None, estimate_logged=True)
+    return model_uri
+
+
+class _Publisher:
+    """The steps of `publish`."""
+
+    def __init__(self, uploader: Uploader) -> None:
+        self.client, self.place, self.journal = uploader.client, uploader.place, uploader.journal
+        self.receipts, self.tell = self.journal.folder / RECEIPTS, uploader.note
+        self.writer = uploader.writer
+        self.notes: list[str] = []
+
+    def send_record(self, run: Run) -> None:
+        """Send the study's metrics, artifacts and status."""
+        client, study = self.client, self.place.study
+        _required(fill, client, study, self.writer.resolved(run))
+        if run["status"] == "FINISHED":
+            location = _required(client.get_run, study).info.artifact_uri
+            _required(upload_folder, client, self.journal.folder / "artifacts", location, self.receipts)
+        _required(client.set_terminated, study, run["status"], run["end"])
+
+    def send_model(self, run: Run) -> str | None:
+        """Send the model in the best form that the store takes. If it takes none, keep the model here."""
+        folder, summary = self.journal.folder / "model", local_record(self.journal).summary
+        where = self.client, self.place, folder, self.receipts
+        kept = home() / "models" / self.place.study
+        uri = self._extra(None, model_upload.as_logged_model, *where, summary, run) or self._extra(
+            f"The model could not be uploaded, so it is kept in {kept}", model_upload.as_run_artifact, *where
+        )
+        if uri:
+            self._tag("mlsel.model_uri", uri)
+        else:
+            with on_disk():
+                shutil.copytree(folder, kept, dirs_exist_ok=True)
+        return uri
+
+    def register(self, name: str, model_uri: str) -> None:
+        """Register the model under this name."""
+        failure = f'The model is logged, but could not be registered as "{name}"'
+        summary = local_record(self.journal).summary
+        if version := self._extra(
+            failure, registry.register, self.client, name, self.place, model_uri, summary
+        ):
+            self._tag("mlsel.registered", version)
+
+    def send_views(self, views: list[View]) -> None:
+        """Save the views that could not be saved, or were not known, before the first fit."""
+        self._extra("The views could not be saved", save_views, self.client, views)
+
+    def _extra(self, failure: str | None, step: Callable[..., T], *arguments: object) -> T | None:
+        """Return the step's result. If it fails, note the `failure` and return None. An outage is raised."""
+        try:
+            return retry(lambda: step(*arguments), patience(), gives_up=cannot_do)
+        except Exception as error:
+            if is_outage(error) or isinstance(error, Halted):
+                raise
+            log_failure(failure or "An optional request failed.", error)
+            # A store whose own database is down fails at everything, and that is an outage too.
+            _required(self.client.get_run, self.place.study)
+            if failure:
+                self.notes.append(f"{failure}: {reason(error)}")
+                self._tag("mlsel.notes", "\n".join(self.notes))
+                self.tell(self.notes[-1])
+            return None
+
+    def _tag(self, key: str, value: str) -> None:
+        _required(self.client.set_tag, self.place.study, key, clean_tags({key: value})[key])
+
+
+def _required(step: Callable[..., T], *arguments: object) -> T:
+    """Return the result of a step that the study cannot do without, trying again through an outage."""
+    return retry(lambda: step(*arguments), patience())
