@@ -29,7 +29,8 @@ def side_column(given: Column, inputs: Inputs, data: Dataset) -> pd.Series:
 
 def _study_rows(values: Column, data: Dataset) -> pd.Series:
     column = as_columns("It", values).iloc[:, 0].reset_index(drop=True)
-    if len(column) != (size := len(data) + len(data.dropped)):
+    size = len(data) + len(data.dropped)
+    if len(column) != size:
         raise MlselError(f"It has {len(column):,} values, and X has {size:,} rows. Give one for each row.")
     return column.drop(index=list(data.dropped)).reset_index(drop=True)
 
@@ -38,7 +39,8 @@ def with_subgroups(data: Dataset, inputs: Inputs, given: object) -> Dataset:
     """Return the data with its declared subgroups, and with those that its groups and times give."""
     found: dict[str, Partition] = {}
     for role, divide in (("groups", Partition.of_values), ("time", Partition.of_times)):
-        if (values := inputs.roles[role]) is not None:
+        values = inputs.roles[role]
+        if values is not None:
             column = _study_rows(inputs.X[values] if isinstance(values, str) else values, data)
             found[data.names[role]] = divide(column)
     # A file's columns are found whatever their case, and then go by their own names.
@@ -53,7 +55,8 @@ def with_subgroups(data: Dataset, inputs: Inputs, given: object) -> Dataset:
                     "The groups or the time have this name. Give the name alone, or another one."
                 )
             found[name] = found.get(name) or Partition.of(side_column(values, inputs, data))
-            if (size := len(found[name].labels)) > MOST_SUBGROUPS:
+            size = len(found[name].labels)
+            if size > MOST_SUBGROUPS:
                 raise MlselError(
                     f"It has {size:,} values, and the limit is {MOST_SUBGROUPS:,}. Give a coarser column."
                 )
@@ -88,6 +91,7 @@ def _named(name: Column, inputs: Inputs, data: Dataset) -> Column:
     roles = {data.names[role]: values for role, values in inputs.roles.items() if role in data.names}
     if name in roles:
         return roles[name]
-    columns += [] if inputs.unused is None else list(inputs.unused)
+    if inputs.unused is not None:
+        columns += list(inputs.unused)
     remedy = suggest(name, columns) if columns else "Give its values, one for each row, in place of a name."
     raise MlselError(f'There is no column "{name}". {remedy}')

@@ -57,7 +57,8 @@ class Partition:
             return cls._of_ranges(column, MOST_PERIODS // 2)
         moments = pd.DatetimeIndex(column).tz_localize(None)
         for unit in CALENDAR_UNITS:
-            if (periods := moments.to_period(unit)).nunique() <= MOST_PERIODS:
+            periods = moments.to_period(unit)
+            if periods.nunique() <= MOST_PERIODS:
                 break
         return cls.of_values(pd.Series(periods))
 
@@ -84,11 +85,13 @@ def _plain(value: object) -> Label:
     """Return a value as JSON holds it. A whole number is one even in a column that has gaps."""
     if isinstance(value, pd.Timestamp):
         return str(value).removesuffix(" 00:00:00")
-    value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, float):
-        return int(value) if value.is_integer() else value if np.isfinite(value) else str(value)
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and np.isfinite(value):
+        return int(value) if value.is_integer() else value
     return value if isinstance(value, bool | int) else str(value)
 
 
 def _brief(value: object) -> str:
-    return f"{plain:.6g}" if isinstance(plain := _plain(value), float) else str(plain)
+    plain = _plain(value)
+    return f"{plain:.6g}" if isinstance(plain, float) else str(plain)

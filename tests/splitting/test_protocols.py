@@ -167,6 +167,20 @@ def test_on_noise_the_estimate_is_at_chance_while_validation_flatters():
     assert validation < 0.41
 
 
+@pytest.mark.parametrize(
+    ("protocol", "shares", "inner"),
+    [
+        (NestedCV(3), True, "shared"),
+        (NestedCV(3), False, 5),
+        (NestedCV(2), True, 5),
+        (NestedCV("loo"), True, 5),
+        (NestedCV(3, 4), True, 4),
+    ],
+)
+def test_an_open_inner_loop_is_shared_where_the_outer_loop_allows_it(protocol, shares, inner):
+    assert protocol.settled(shares).inner == inner
+
+
 def thetas(record, candidate="ridge", fold=0):
     return list(record.trials.query("candidate == @candidate and fold == @fold")["params"])
 

@@ -6,9 +6,9 @@ run the same algorithm, which is in search/procedure.py.
 
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.data.fingerprints import label
@@ -18,6 +18,8 @@ from mlsel_plugin.data.splitting.schemes import Folds, Scheme
 from mlsel_plugin.data.splitting.sharing import SHARED, shared_inner_splits
 from mlsel_plugin.data.splitting.splits import FINAL, Fold, Folding, Split
 from mlsel_plugin.errors import MlselError, at
+
+INNER_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,11 @@ class Protocol:
     @property
     def shares_folds(self) -> bool:
         """Whether the inner splits are made of the outer ones."""
-        return isinstance(inner := getattr(self, "inner", None), str) and inner == SHARED
+        return False
+
+    def settled(self, shares: bool) -> Self:
+        """Return the protocol with an inner loop that was left open filled in: shared folds if `shares`."""
+        return self
 
     def __post_init__(self) -> None:
         for name, value in list(vars(self).items()):
@@ -70,7 +76,8 @@ class NestedCV(Protocol):
             a list of (training rows, test rows). Folds are shuffled, and stratified for classification. They
             keep each group whole, and with `time` they train on the past.
         inner: The splits for choosing the hyperparameters and the candidate, in the same forms. Or
-            "shared" for the other outer folds, so that one fit serves two searches.
+            "shared" for the other outer folds, so that one fit serves two searches. By default the quick
+            preset shares three or more outer folds, and any other study has 5 inner folds.
         repeats: How many times to draw the outer folds, each time with another shuffle.
         select: "inner" delivers the candidate with the best validation score. "outer" delivers the one with
             the best test score, which is then marked as optimistic.
@@ -86,13 +93,24 @@ class NestedCV(Protocol):
     """
 
     outer: Folds = 5
-    inner: Folds = 5
+    inner: Folds | None = None
     repeats: int = 1
     select: str = "inner"
     kind: ClassVar[str] = "nested"
 
+    @property
+    def shares_folds(self) -> bool:
+        return _is_shared(self.inner)
+
+    def settled(self, shares: bool) -> Self:
+        if self.inner is not None:
+            return self
+        can_share = isinstance(self.outer, int) and self.outer >= 3
+        return replace(self, inner=SHARED if shares and can_share else INNER_FOLDS)
+
     def _loops(self) -> tuple[Loop | None, Loop]:
-        return Loop("outer", self.outer, self.repeats), Loop("inner", self.inner)
+        inner = INNER_FOLDS if self.inner is None else self.inner
+        return Loop("outer", self.outer, self.repeats), Loop("inner", inner)
 
 
 @dataclass(frozen=True)
@@ -168,6 +186,7 @@ PROTOCOLS: dict[str, type[Protocol]] = {protocol.kind: protocol for protocol in 
 
 def settings_of(protocol: Protocol) -> dict[str, Any]:
     """Return the protocol's kind and fields as values that JSON can hold. Unset ones are left out."""
+    protocol = protocol.settled(shares=False)
     values = {field.name: getattr(protocol, field.name) for field in fields(protocol)}
     return {"kind": protocol.kind} | {
         name: f"{len(value)} listed splits" if isinstance(value, list) else label(value)
@@ -210,11 +229,9 @@ def count_inner_splits(protocol: Protocol, data: Dataset, seed: int, limit: int)
 def draw(protocol: Protocol, data: Dataset, seed: int) -> Folding:
     """Return every split of a study. A single outer split delivers its model, so it has no final search."""
     folding = _draw_with_whole_past(protocol, data, seed)
-    return (
-        windowed(folding, data.time, protocol.window)
-        if protocol.window and data.time is not None
-        else folding
-    )
+    if protocol.window and data.time is not None:
+        return windowed(folding, data.time, protocol.window)
+    return folding
 
 
 def _draw_with_whole_past(protocol: Protocol, data: Dataset, seed: int) -> Folding:
@@ -222,7 +239,8 @@ def _draw_with_whole_past(protocol: Protocol, data: Dataset, seed: int) -> Foldi
 
     def divide(loop: Loop, parent: Split | None = None) -> list[Split]:
         with at(f"protocol.{loop.setting}"):
-            if not (splits := list(divider.splits(loop.scheme, parent, loop.repeats))):
+            splits = list(divider.splits(loop.scheme, parent, loop.repeats))
+            if not splits:
                 raise MlselError("The splitter gave no split. A generator can be used only once.")
         return splits
 
@@ -262,8 +280,12 @@ def _has_fixed_count(scheme: Scheme) -> bool:
     )
 
 
+def _is_shared(inner: object) -> bool:
+    return isinstance(inner, str) and inner == SHARED
+
+
 def _inner(value: object) -> object:
-    return value if isinstance(value, str) and value == SHARED else schemes.folds(value)
+    return value if value is None or _is_shared(value) else schemes.folds(value)
 
 
 def _times(value: object) -> int | None:
