@@ -42,7 +42,8 @@ class Comparison(BaseModel):
         """The model that the test shows to be better, if there is one."""
         if self.p_holm >= SIGNIFICANT:
             return None
-        return self.a if (self.difference > 0) == self.greater_is_better else self.b
+        a_is_greater = self.difference > 0
+        return self.a if a_is_greater == self.greater_is_better else self.b
 
     @property
     def practically_equal(self) -> bool:
@@ -59,7 +60,7 @@ class Comparison(BaseModel):
 
 @dataclass(frozen=True)
 class StudentT:
-    """What the data says of a difference."""
+    """Student's t distribution of a difference, given the data."""
 
     centre: float
     se: float
@@ -67,14 +68,17 @@ class StudentT:
 
     @property
     def half_width(self) -> float:
+        """Half the width of the 95% interval."""
         return t_quantile(self.degrees) * self.se
 
     def chance_below(self, bound: float) -> float:
+        """Return the probability that the difference is below the bound."""
         if not self.se:
             return float(self.centre < bound)
         return float(stdtr(self.degrees, (bound - self.centre) / self.se))
 
     def chance_above(self, bound: float) -> float:
+        """Return the probability that the difference is above the bound."""
         return StudentT(-self.centre, self.se, self.degrees).chance_below(-bound)
 
 
@@ -96,18 +100,32 @@ def paired_test(
     difference = distributions[0]
     sign = -1 if difference.centre < 0 else 1
     sizes = [StudentT(abs(each.centre), each.se, each.degrees) for each in distributions]
-    near, far = max(size.centre - size.half_width for size in sizes), sizes[0].centre + sizes[0].half_width
+    near_end = max(size.centre - size.half_width for size in sizes)
+    far_end = sizes[0].centre + sizes[0].half_width
+    low, high = sorted([sign * near_end, sign * far_end])
+
     p_value = 2 * min(size.chance_below(0) for size in sizes) if difference.centre else 1.0
-    beyond = max(size.chance_above(margin) for size in sizes)
-    opposite = min(size.chance_below(-margin) for size in sizes)
-    better, worse = (beyond, opposite) if (sign > 0) == greater_is_better else (opposite, beyond)
-    low, high = sorted([sign * near, sign * far])
+    same_side = max(size.chance_above(margin) for size in sizes)
+    other_side = min(size.chance_below(-margin) for size in sizes)
+    a_leads = (sign > 0) == greater_is_better
+    better = same_side if a_leads else other_side
+    worse = other_side if a_leads else same_side
     return Comparison(
-        a=a, b=b, difference=difference.centre, low=low, high=high,
-        p_value=p_value, p_holm=p_value, margin=margin,
-        p_better=better, p_equal=max(0.0, 1 - better - worse), p_worse=worse,
-        metric=metric, greater_is_better=greater_is_better, method=method,
-    )  # fmt: skip
+        a=a,
+        b=b,
+        difference=difference.centre,
+        low=low,
+        high=high,
+        p_value=p_value,
+        p_holm=p_value,
+        margin=margin,
+        p_better=better,
+        p_equal=max(0.0, 1 - better - worse),
+        p_worse=worse,
+        metric=metric,
+        greater_is_better=greater_is_better,
+        method=method,
+    )
 
 
 def with_holm(pairs: Sequence[Comparison]) -> list[Comparison]:
@@ -118,9 +136,11 @@ def with_holm(pairs: Sequence[Comparison]) -> list[Comparison]:
 
 def holm(p_values: Sequence[float]) -> list[float]:
     """Return Holm's step-down correction of the p-values."""
-    adjusted, floor = list(p_values), 0.0
+    adjusted = list(p_values)
+    largest = 0.0
     for rank, index in enumerate(np.argsort(p_values)):
-        adjusted[index] = floor = min(1.0, max(floor, (len(p_values) - rank) * p_values[index]))
+        largest = max(largest, (len(p_values) - rank) * p_values[index])
+        adjusted[index] = min(1.0, largest)
     return adjusted
 
 

@@ -38,12 +38,16 @@ class FoldSums(BaseModel):
         """Return the interval of the scores' mean. `held_share` is held-out rows per training row."""
         if len(scores) == 1 or self.count is None:
             return self.single
-        mean, se, q = float(np.mean(scores)), corrected_se(scores, held_share), t_quantile(len(scores) - 1)
+        mean = float(np.mean(scores))
+        se = corrected_se(scores, held_share)
+        q = t_quantile(len(scores) - 1)
         if scale == "proportion":
-            return wilson(mean, min(self.count, mean * (1 - mean) / se**2) if se > 1e-15 else self.count, q)
+            trials = mean * (1 - mean) / se**2 if se > 1e-15 else math.inf
+            return wilson(mean, min(self.count, trials), q)
         if scale == "loss" and mean > 0:
             return on_log_scale(mean, q * max(se, self.se or 0))
-        return mean - q * se, min(mean + q * se, 1.0 if scale == "r2" else math.inf)
+        highest = 1.0 if scale == "r2" else math.inf
+        return mean - q * se, min(mean + q * se, highest)
 
     def difference(self, differences: Sequence[float], held_share: float, units: int) -> list[StudentT]:
         """Return the distribution of the mean difference, or nothing where it has no standard error."""
@@ -60,48 +64,61 @@ class FoldMethod:
     name = "folds"
 
     def __init__(self, metric: Metric, seed: int, has_floor: bool) -> None:
-        self.metric, self.has_floor = metric, has_floor
+        self.metric = metric
+        self.has_floor = has_floor
         self.draws = cache(lambda held: bootstrap_scores(metric, held, seed))
 
     def of_model(self, held: HeldOut) -> FoldSums:
+        """Return what one model's interval needs."""
         if not held.splits:
             return FoldSums()
         if len(held.splits) == 1:
             return FoldSums(single=self._on_one_split(held))
-        metric, truth, se = self.metric, held.truth, None
+        metric = self.metric
+        truth = held.truth
+        se = None
         if metric.scale == "loss" and metric.by_row is not None and truth.classes is not None:
-            losses, classes = held.row_values(metric), truth.column_of(truth.y)
+            losses = held.row_values(metric)
+            classes = truth.column_of(truth.y)
             se = class_share_se(losses, truth.row_weights, classes, len(np.unique(held.rows)))
         return FoldSums(count=self._count(held), se=se)
 
     def of_pair(self, a: HeldOut, b: HeldOut) -> FoldSums:
-        metric, scores = self.metric, a.scores[self.metric.name]
+        """Return what the paired test of two models needs."""
+        metric = self.metric
+        scores = a.scores[metric.name]
         if len(scores) == 1:
-            return paired_draws(self.draws(a), self.draws(b), len(a.held_units) if a.splits else 0)
+            units = len(a.held_units) if a.splits else 0
+            return paired_draws(self.draws(a), self.draws(b), units)
         if not (self.has_floor and a.splits and b.splits):
             return FoldSums()
         difference = float(abs(np.mean(scores) - np.mean(b.scores[metric.name])))
         if metric.scale != "proportion" or "prediction" not in metric.needs:
             return FoldSums(se=difference * _least_relative_se(metric, a, b))
-        # One row moves the score by about `step`, so the difference takes at least `rows` rows.
+        # One row moves the score by about `step`, so the difference takes at least `difference / step` rows.
         step = 1 / self._count(a)
         return FoldSums(se=step * math.sqrt(difference / step))
 
     def _count(self, held: HeldOut) -> int:
-        first = np.unique(held.rows, return_index=True)[1]
+        """Return the number of held-out rows: of the rarest class, unless the metric is a mean over rows."""
+        _, first = np.unique(held.rows, return_index=True)
         if self.metric.by_row is not None or held.truth.classes is None:
             return len(first)
-        return int(np.unique(held.truth.y[first], return_counts=True)[1].min())
+        _, class_sizes = np.unique(held.truth.y[first], return_counts=True)
+        return int(class_sizes.min())
 
     def _on_one_split(self, held: HeldOut) -> Interval:
-        metric, units = self.metric, len(held.held_units)
+        """Return the interval from the rows if they are independent, or else from the bootstrap."""
+        metric = self.metric
         if metric.by_row is not None and held.groups is None:
             low, high = over_one_split(held.row_values(metric), held.truth.row_weights, metric.scale)
             if metric.root and low is not None and high is not None:
                 return math.sqrt(low), math.sqrt(high)
             return low, high
-        if not len(draws := self.draws(held)):
+        draws = self.draws(held)
+        if len(draws) == 0:
             return None, None
+        units = len(held.held_units)
         low, high = over_resamples(draws) if units > 1 else (None, None)
         if metric.scale == "proportion" and low == high:
             # Resampling a perfect score gives only perfect scores, which is no proof of one.
@@ -123,7 +140,9 @@ def _least_relative_se(metric: Metric, a: HeldOut, b: HeldOut) -> float:
                 differing.update(ours.rows[differs.any(axis=1)].tolist())
                 if metric.needs:  # the metric reads only the first kind that a model gives
                     break
-    return math.sqrt(1 / len(differing) - 1 / len(np.unique(a.rows))) if differing else 0.0
+    if not differing:
+        return 0.0
+    return math.sqrt(1 / len(differing) - 1 / len(np.unique(a.rows)))
 
 
 def paired_draws(a: Floats, b: Floats, units: int) -> FoldSums:
@@ -146,14 +165,16 @@ def class_share_se(losses: Floats, weights: Floats, classes: Rows, rows: int) ->
     Stratified folds all have the same shares, so their spread cannot show this part.
     """
     totals = np.bincount(classes, weights)
-    means = np.bincount(classes, weights * losses)[totals > 0] / totals[totals > 0]
-    return math.sqrt(np.cov(means, aweights=totals[totals > 0], ddof=0) / rows)
+    present = totals > 0
+    means = np.bincount(classes, weights * losses)[present] / totals[present]
+    return math.sqrt(np.cov(means, aweights=totals[present], ddof=0) / rows)
 
 
 def over_one_split(values: Floats, weights: Floats, scale: str) -> Interval:
     """Return the interval of a mean over the independent rows of a single split."""
     shares = weights / weights.sum()
-    mean, count = float(shares @ values), float(1 / (shares @ shares))
+    mean = float(shares @ values)
+    count = float(1 / (shares @ shares))
     if scale == "proportion":
         return wilson(mean, count, float(ndtri(0.975)))
     if count < 2 - 1e-9:

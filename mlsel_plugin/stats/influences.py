@@ -23,7 +23,9 @@ class Contributions:
 
     @classmethod
     def of(cls, metric: Metric, held: HeldOut) -> Self:
-        scores, values = np.array(held.scores[metric.name]), influences(metric, held)
+        """Return the contributions to one model's score."""
+        scores = np.array(held.scores[metric.name])
+        values = influences(metric, held)
         linear = np.bincount(held.split_numbers, held.shares * values) * len(scores)
         remainders = scores - scores.mean() - linear
         by_unit = held.sum_by_unit(held.shares * (values + remainders[held.split_numbers]))
@@ -32,14 +34,17 @@ class Contributions:
         return cls(by_unit, remainders, [_unit_values(metric, each, held) for each in held.inner])
 
     def __sub__(self, other: "Contributions") -> "Contributions":
-        # The baseline has no inner predictions, and is taken to be stable.
-        by_model = [a - b for a, b in zip(self.by_model, other.by_model, strict=False)] or self.by_model
+        if other.by_model:
+            by_model = [a - b for a, b in zip(self.by_model, other.by_model, strict=False)]
+        else:  # the baseline has no inner predictions, and is taken to be stable
+            by_model = self.by_model
         return Contributions(self.by_unit - other.by_unit, self.remainders - other.remainders, by_model)
 
     @property
     def variance(self) -> float:
         """The variance of the score, if the model were fixed."""
-        units, splits = len(self.by_unit), len(self.remainders)
+        units = len(self.by_unit)
+        splits = len(self.remainders)
         between_splits = np.var(self.remainders, ddof=1) / splits if splits > 1 else 0
         return float(self.by_unit @ self.by_unit * units / max(units - 1, 1) + between_splits)
 
@@ -50,16 +55,20 @@ class Contributions:
         the variance of all values. The second is the variance between the models' scores on the same units,
         beyond what that instability explains.
         """
-        values = pd.DataFrame(self.by_model).to_numpy(dtype=float)
+        values = pd.DataFrame(self.by_model).to_numpy(dtype=float)  # a row for each model
         values = values[:, np.isfinite(values).sum(axis=0) > 1]
         values = values[np.isfinite(values).any(axis=1)]
         if not values.size:
             return None
-        within, total = np.nanvar(values, axis=0, ddof=1).mean(), np.nanvar(values)
-        levels = np.nanmean(values - np.nanmean(values, axis=0), axis=1)
-        noise = within / np.isfinite(values).sum(axis=1).mean()
-        instability = min(1, within / total) if total > 1e-20 * np.nanmean(values**2) else 0
-        return float(instability), float(max(0, np.var(levels, ddof=1) - noise))
+        within_unit = np.nanvar(values, axis=0, ddof=1).mean()
+        total = np.nanvar(values)
+        values_vary = total > 1e-20 * np.nanmean(values**2)
+        instability = min(1, within_unit / total) if values_vary else 0
+
+        model_levels = np.nanmean(values - np.nanmean(values, axis=0), axis=1)
+        units_per_model = np.isfinite(values).sum(axis=1).mean()
+        model_variance = np.var(model_levels, ddof=1) - within_unit / units_per_model
+        return float(instability), float(max(0, model_variance))
 
 
 def influences(metric: Metric, held: HeldOut) -> Floats:
@@ -69,12 +78,16 @@ def influences(metric: Metric, held: HeldOut) -> Floats:
         values = held.row_values(metric)
         mean = shares @ values
         centred: Floats = values - mean
-        return centred / (2 * np.sqrt(mean)) if metric.root and mean > 0 else centred
+        if metric.root and mean > 0:
+            centred /= 2 * np.sqrt(mean)
+        return centred
     parts = [metric.as_ratios(split.truth, split.responses) for split in held.splits]
-    numerators, denominators = (np.concatenate(each) for each in zip(*parts, strict=True))
+    numerators = np.concatenate([above for above, _ in parts])
+    denominators = np.concatenate([below for _, below in parts])
     sizes = shares @ denominators
     sizes[sizes == 0] = np.inf
-    pulls: Floats = (numerators - denominators * (shares @ numerators / sizes)) @ (1 / sizes)
+    ratios = shares @ numerators / sizes
+    pulls: Floats = (numerators - denominators * ratios) @ (1 / sizes)
     return pulls
 
 

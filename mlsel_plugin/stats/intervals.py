@@ -17,7 +17,10 @@ def wilson(proportion: float, count: float, q: float) -> tuple[float, float]:
     pull = q * q / count
     middle = (proportion + pull / 2) / (1 + pull)
     half = math.sqrt(pull * max(proportion * (1 - proportion), 0) + pull * pull / 4) / (1 + pull)
-    return max(0.0, min(middle - half, proportion)), min(1.0, max(middle + half, proportion))
+    # Rounding must not put the proportion outside its own interval.
+    low = min(middle - half, proportion)
+    high = max(middle + half, proportion)
+    return max(0.0, low), min(1.0, high)
 
 
 def on_log_scale(mean: float, half_width: float) -> tuple[float, float]:

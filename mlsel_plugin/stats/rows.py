@@ -19,11 +19,21 @@ from mlsel_plugin.stats.metrics.built_in import BUILT_IN, Metric
 from mlsel_plugin.stats.metrics.held_out import HeldOut
 from mlsel_plugin.stats.metrics.responses import Array, Floats
 
-LEAST_INFLATION, PER_INSTABILITY, PER_MODEL_VARIANCE = 1.15, 2.5, 2
-MOST_INFLATION, MOST_PAIR_INFLATION, UNMEASURED_INFLATION = 2.5, 2.0, 2.0
+# The factor on the rows' variance, for the model's own variation.
+LEAST_INFLATION = 1.15
+PER_INSTABILITY = 2.5
+PER_MODEL_VARIANCE = 2
+MOST_INFLATION = 2.5
+MOST_PAIR_INFLATION = 2.0
+UNMEASURED_INFLATION = 2.0
 SINGLE_SPLIT_PAIR_INFLATION = 1.3
-LIGHT_KURTOSIS, TAIL_PER_KURTOSIS, LONGEST_TAIL = 7, 35, 2.5
+
+# The room above a loss, for rows worse than any in the sample.
+LIGHT_KURTOSIS = 7
+TAIL_PER_KURTOSIS = 35
+LONGEST_TAIL = 2.5
 UNSEEN_ERRORS = 3
+
 FEWEST_DEGREES = 3
 CAP_QUANTILE = 0.8
 
@@ -61,17 +71,20 @@ class RowSums(BaseModel):
             return []
         mean = float(np.mean(differences))
         distributions = [StudentT(mean, math.sqrt(self.variance), self.degrees)]
-        if (capped := self.capped) and capped.centre > capped.half_width:
+        capped = self.capped
+        if capped and capped.centre > capped.half_width:
             distributions.append(StudentT(mean * capped.centre, abs(mean) * capped.se, capped.degrees))
         return distributions
 
     def _around(self, centre: float, scale: str) -> tuple[float, float]:
+        """Return the interval that a score of `centre` would have."""
         q = t_quantile(self.degrees)
         if scale == "proportion":
             return wilson(centre, self.trials, q)
         loss = 1 - centre if scale == "r2" else centre
         spread = q * math.sqrt(self.variance) / loss if loss > 0 else 0
-        low, high = loss * math.exp(-spread), loss * (1 + spread / 2) ** 2 + self.tail
+        low = loss * math.exp(-spread)
+        high = loss * (1 + spread / 2) ** 2 + self.tail
         return (1 - high, 1 - low) if scale == "r2" else (low, high)
 
 
@@ -81,61 +94,85 @@ class RowMethod:
     name = "rows"
 
     def __init__(self, metric: Metric, of_fitted: bool = False) -> None:
-        self.metric, self.of_fitted = metric, of_fitted
+        self.metric = metric
+        self.of_fitted = of_fitted
         self.contributions = cache(partial(Contributions.of, metric))
         self.counts_labels = metric.scale == "proportion" and "prediction" in metric.needs
 
     def of_model(self, held: HeldOut) -> RowSums:
-        metric, contributions, score = self.metric, self.contributions(held), self._score(held)
-        variance, degrees = contributions.variance, _effective_count(held.sum_by_unit(held.shares)) - 1
-        inflation = _inflation(contributions, variance, 2 if self.counts_labels else 1, MOST_INFLATION)
-        trials = tail = shift = 0.0
-        if metric.scale == "proportion":
-            # A perfect score says nothing of how alike a group's rows are, so then each group is one trial.
-            is_flat = variance < 1e-24 or not 0 < score < 1
-            most = self._most_trials(held, held.units if is_flat else held.rows)
-            trials = (most if is_flat else min(most, score * (1 - score) / variance)) / inflation
+        """Return what one model's interval needs."""
+        contributions = self.contributions(held)
+        variance = contributions.variance
+        power = 2 if self.counts_labels else 1
+        inflation = _inflation(contributions, variance, power, MOST_INFLATION)
+        if self.metric.scale == "proportion":
             degrees = self._degrees(contributions, held)
-        elif metric.task == "regression":
-            excess = max(_kurtosis(contributions.by_unit) - LIGHT_KURTOSIS, 0) / len(held.held_units)
-            tail = math.sqrt(variance) * min(TAIL_PER_KURTOSIS * excess, LONGEST_TAIL)
-        else:  # a sample may happen to lack the rows that a sure model gets wrong
-            tail = max(UNSEEN_ERRORS * metric.worst / (degrees + 1) - score, 0)
-        # Pooling the scores of different models biases an AUC, where the mean over splits does not.
-        if (metric.root or metric.as_ratios) and not metric.needs_classes:
-            shift = np.nan_to_num(held.pooled(metric) - score)
+            trials = self._trials(held, variance) / inflation
+            tail = 0.0
+        else:
+            degrees = _most_degrees(held)
+            trials = 0.0
+            tail = self._tail(contributions, held, degrees)
         return RowSums(
             variance=inflation * variance,
             degrees=round(degrees, 6),
             inflation=inflation,
             trials=trials,
             tail=tail,
-            shift=shift,
+            shift=self._shift(held),
         )
 
     def of_pair(self, a: HeldOut, b: HeldOut) -> RowSums:
+        """Return what the paired test of two models needs."""
+        is_proportion = self.metric.scale == "proportion"
         contributions = self.contributions(a) - self.contributions(b)
         variance = contributions.variance
-        if self.metric.scale == "proportion":
+        if is_proportion:
             # As if the models had differed on two more rows, one in favour of each.
-            variance += 2 * ((1 if self.counts_labels else 0.5) / self._most_trials(a, a.rows)) ** 2
-        inflation = _inflation(contributions, variance, 2, MOST_PAIR_INFLATION)
+            step = 1 if self.counts_labels else 0.5
+            variance += 2 * (step / self._most_trials(a, a.rows)) ** 2
         if len(a.splits) == 1 and not self.of_fitted:  # other training rows would give other models
             inflation = SINGLE_SPLIT_PAIR_INFLATION
+        else:
+            inflation = _inflation(contributions, variance, power=2, most=MOST_PAIR_INFLATION)
         return RowSums(
             variance=inflation * variance,
             degrees=round(self._degrees(contributions, a), 6),
             inflation=inflation,
-            capped=None
-            if self.metric.scale == "proportion"
-            else self._capped(a, b, min(inflation, MOST_PAIR_INFLATION)),
+            capped=None if is_proportion else self._capped(a, b, min(inflation, MOST_PAIR_INFLATION)),
         )
 
+    def _trials(self, held: HeldOut, variance: float) -> float:
+        """Return the number of independent trials that would give a proportion this variance."""
+        score = self._score(held)
+        if variance < 1e-24 or not 0 < score < 1:
+            # A perfect score says nothing of how alike a group's rows are, so then each group is one trial.
+            return self._most_trials(held, held.units)
+        return min(self._most_trials(held, held.rows), score * (1 - score) / variance)
+
+    def _tail(self, contributions: Contributions, held: HeldOut, degrees: float) -> float:
+        """Return how much higher a loss may be because of rows worse than any in the sample."""
+        if self.metric.task == "regression":
+            excess = max(_kurtosis(contributions.by_unit) - LIGHT_KURTOSIS, 0) / len(held.held_units)
+            return math.sqrt(contributions.variance) * min(TAIL_PER_KURTOSIS * excess, LONGEST_TAIL)
+        # A sample may happen to lack the rows that a sure model gets wrong.
+        return max(UNSEEN_ERRORS * self.metric.worst / (degrees + 1) - self._score(held), 0)
+
+    def _shift(self, held: HeldOut) -> float:
+        """Return the pooled score minus the mean over splits, for a metric that small splits bias."""
+        metric = self.metric
+        # Pooling the scores of different models biases an AUC, where the mean over splits does not.
+        if (metric.root or metric.as_ratios) and not metric.needs_classes:
+            return float(np.nan_to_num(held.pooled(metric) - self._score(held)))
+        return 0.0
+
     def _score(self, held: HeldOut) -> float:
+        """Return the mean score over the splits."""
         return float(np.mean(held.scores[self.metric.name]))
 
     def _degrees(self, contributions: Contributions, held: HeldOut) -> float:
-        most = _effective_count(held.sum_by_unit(held.shares)) - 1
+        """Return the degrees of freedom of a proportion or a difference."""
+        most = _most_degrees(held)
         if self.counts_labels and held.groups is None:  # Wilson's interval and the floor allow for the tails
             return most
         return min(most, _satterthwaite(contributions.by_unit))
@@ -152,34 +189,39 @@ class RowMethod:
         """Cap the few units that carry most of a difference in loss. That can only make it smaller."""
         loss = self.metric if self.metric.by_row else BUILT_IN["mse"]
         totals = a.sum_by_unit(a.shares * (a.row_values(loss) - b.row_values(loss)))
-        if totals.sum() * self.metric.loss(self._score(a) - self._score(b)) <= 0:
+        difference = self.metric.loss(self._score(a) - self._score(b))
+        if totals.sum() * difference <= 0:  # the rows do not favour the model that the scores do
             return None
         shares = totals / totals.sum()
-        capped = np.minimum(shares, max(-shares.min(), np.quantile(shares, CAP_QUANTILE)))
-        if not 0 < (share := float(capped.sum())) < 0.5:
+        cap = max(-shares.min(), np.quantile(shares, CAP_QUANTILE))
+        capped = np.minimum(shares, cap)
+        share = float(capped.sum())
+        if not 0 < share < 0.5:
             return None
         centred = capped - share * a.sum_by_unit(a.shares)
         variance = inflation * (centred @ centred) * len(centred) / (len(centred) - 1)
-        return StudentT(share, math.sqrt(variance), min(len(centred) - 1, _satterthwaite(centred)))
+        degrees = min(len(centred) - 1, _satterthwaite(centred))
+        return StudentT(share, math.sqrt(variance), degrees)
 
 
 def _inflation(contributions: Contributions, variance: float, power: int, most: float) -> float:
     """Return the factor by which the rows' variance falls short, because the model varies too."""
     if len(contributions.remainders) == 1:  # the tested model is the delivered one
         return 1
-    if (between := contributions.between_models()) is None:
+    between = contributions.between_models()
+    if between is None:
         return UNMEASURED_INFLATION
     instability, model_variance = between
     factor = min(LEAST_INFLATION + PER_INSTABILITY * instability**power, most)
-    return (
-        factor + PER_MODEL_VARIANCE * model_variance / variance
-        if variance > 1e-20 * model_variance
-        else factor
-    )
+    if variance > 1e-20 * model_variance:
+        factor += PER_MODEL_VARIANCE * model_variance / variance
+    return factor
 
 
 def _kurtosis(contributions: Floats) -> float:
-    if not (largest := abs(contributions).max()):
+    """Return the kurtosis of values whose mean is 0."""
+    largest = abs(contributions).max()
+    if largest == 0:
         return 1
     squares = (contributions / largest) ** 2
     return float(len(squares) * (squares @ squares) / squares.sum() ** 2)
@@ -188,6 +230,11 @@ def _kurtosis(contributions: Floats) -> float:
 def _satterthwaite(contributions: Floats) -> float:
     """Return the degrees of freedom of a variance. Heavy tails leave few."""
     return max(FEWEST_DEGREES, 2 * len(contributions) / max(_kurtosis(contributions) - 1, 2))
+
+
+def _most_degrees(held: HeldOut) -> float:
+    """Return the degrees of freedom that the units would give if tails were light."""
+    return _effective_count(held.sum_by_unit(held.shares)) - 1
 
 
 def _effective_count(shares: Array) -> float:
