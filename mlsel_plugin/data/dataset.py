@@ -20,6 +20,7 @@ Rows = NDArray[np.integer[Any]]
 Features: TypeAlias = Any  # a DataFrame, an array, a sparse matrix or a list
 Column: TypeAlias = Any  # one value for each row, or the name of a column of the features
 MOST_INFERRED_CLASSES = 10
+POSITIVE_LABELS = {"1", "1.0", "true", "yes"}
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Inputs:
 
     X: Features
     y: Column
-    groups: Column = None
+    groups: Column = None  # False here or in `time` says that shuffled rows are wanted
     time: Column = None
     sample_weight: Column = None
     name: str = "data"
@@ -42,8 +43,8 @@ class Inputs:
         """The inputs that are no features, by their keywords in `mlsel.run`."""
         return {
             "y": self.y,
-            "groups": self.groups,
-            "time": self.time,
+            "groups": None if self.groups is False else self.groups,
+            "time": None if self.time is False else self.time,
             "sample_weight": self.sample_weight,
             "id": self.ids,
         }
@@ -68,6 +69,8 @@ class Dataset:
     date_formats: dict[str, str] = field(default_factory=dict)  # by feature, unless written as 2024-01-31
     subgroups: tuple[str, ...] = ()  # the declared columns
     partitions: dict[str, Partition] = field(default_factory=dict)  # by those, the groups and the time
+    positive_is_assumed: bool = False  # neither the user nor the labels say which class is positive
+    copies: Rows | None = None  # numbered from 0; a row and its copies have one number
 
     def __len__(self) -> int:
         return len(self.y)
@@ -99,6 +102,11 @@ class Dataset:
         return None if self.classes is None else np.searchsorted(self.classes, self.y)
 
     @property
+    def clusters(self) -> Rows | None:
+        """A number for each set of rows that are not independent: a group, or a row and its copies."""
+        return self.copies if self.groups is None else self.groups
+
+    @property
     def is_binary(self) -> bool:
         """Whether the target has exactly two classes."""
         return self.classes is not None and len(self.classes) == 2
@@ -112,16 +120,17 @@ class Dataset:
         return None if self.weights is None else self.weights[rows]
 
     def permuted(self, random: np.random.Generator) -> Self:
-        """Return a copy with shuffled targets: between groups if each has one target, else within them."""
-        if self.groups is None:
+        """Return a copy with shuffled targets: between clusters if each has one target, else within them."""
+        clusters = self.clusters
+        if clusters is None:
             return replace(self, y=self.y[random.permutation(len(self))])
-        _, first = np.unique(self.groups, return_index=True)
-        if (self.y == self.y[first][self.groups]).all():
-            return replace(self, y=self.y[random.permutation(first)][self.groups])
+        _, first = np.unique(clusters, return_index=True)
+        if (self.y == self.y[first][clusters]).all():
+            return replace(self, y=self.y[random.permutation(first)][clusters])
+        in_order = np.argsort(clusters, kind="stable")
+        shuffled = np.lexsort((random.random(len(self)), clusters))
         y = np.empty_like(self.y)
-        y[np.argsort(self.groups, kind="stable")] = self.y[
-            np.lexsort((random.random(len(self)), self.groups))
-        ]
+        y[in_order] = self.y[shuffled]
         return replace(self, y=y)
 
 
@@ -141,9 +150,10 @@ def make_dataset(inputs: Inputs, task: str | None, positive: Any, drop_missing_t
             raise MlselError(
                 f"X has {count(size, 'row')}, but {role} has {len(column):,}. Give one for each row."
             )
-    names = {"table": inputs.name} | {
-        role: role if column.columns[0] == 0 else str(column.columns[0]) for role, column in columns.items()
-    }
+        check_index(inputs.X, inputs.roles[role], role)
+    names = {"table": inputs.name}
+    for role, column in columns.items():
+        names[role] = role if column.columns[0] == 0 else str(column.columns[0])
     missing = columns["y"].isna().any(axis=1).to_numpy()
     if missing.any():
         if not drop_missing_target:
@@ -151,16 +161,19 @@ def make_dataset(inputs: Inputs, task: str | None, positive: Any, drop_missing_t
                 f'The target "{names["y"]}" is missing in {count(int(missing.sum()), "row")}, first in data '
                 f"row {missing.argmax() + 1}. Fill them in, or set drop_missing_target to leave them out."
             )
-        X, columns = take(X, np.flatnonzero(~missing)), {role: c[~missing] for role, c in columns.items()}
+        X = take(X, np.flatnonzero(~missing))
+        columns = {role: column[~missing] for role, column in columns.items()}
     if len(columns["y"]) < 2:
         raise MlselError(f"The data has {count(len(columns['y']), 'row')}. A study needs more.")
     for role, column in columns.items():
-        if role != "id" and (gaps := column.isna().any(axis=1).to_numpy()).any():
+        gaps = column.isna().any(axis=1).to_numpy()
+        if role != "id" and gaps.any():
             row = np.flatnonzero(~missing)[gaps.argmax()] + 1
             raise MlselError(f'{role}: "{names[role]}" is missing in data row {row}. Fill it in.')
     single = {role: column.iloc[:, 0] for role, column in columns.items()}
     y, task, classes = _target(columns["y"], task, names["y"])
     groups, labels = pd.factorize(single["groups"], sort=True) if "groups" in single else (None, None)
+    is_binary = classes is not None and len(classes) == 2
     return Dataset(
         X,
         y,
@@ -170,12 +183,25 @@ def make_dataset(inputs: Inputs, task: str | None, positive: Any, drop_missing_t
         weights=checked_weights(single["sample_weight"]) if "sample_weight" in single else None,
         classes=classes,
         positive=_positive(classes, positive),
+        positive_is_assumed=is_binary and positive is None and _evident_positive(classes) is None,
         names=names,
         dropped=tuple(np.flatnonzero(missing).tolist()),
         ids=_unchanged(single["id"]) if "id" in single else None,
         group_labels=None if labels is None else _unchanged(labels),
         date_formats=inputs.date_formats,
     )
+
+
+def check_index(X: Features, values: Column, name: str) -> None:
+    """Refuse pandas values whose index pairs them with other rows of X than their positions do."""
+    if not all(isinstance(each, pd.Series | pd.DataFrame) for each in (X, values)):
+        return
+    own, other = X.index.to_flat_index(), values.index.to_flat_index()
+    if not own.equals(other) and own.isin(other).any():
+        raise MlselError(
+            f"X and {name} have different indexes, so it is not clear which rows belong together. Give "
+            f"{name}.loc[X.index] to pair them by index, or {name}.to_numpy() to pair them by position."
+        )
 
 
 def _unchanged(values: pd.Series | pd.Index) -> NDArray[Any]:
@@ -198,7 +224,8 @@ def _split_roles(inputs: Inputs) -> tuple[Features, dict[str, pd.DataFrame]]:
     columns, named = {}, set()
     for role, value in inputs.roles.items():
         if isinstance(value, str):
-            if value not in (known := list(getattr(X, "columns", []))):
+            known = list(getattr(X, "columns", []))
+            if value not in known:
                 raise MlselError(f'{role}: X has no column "{value}". {suggest(value, known)}')
             named.add(value)
             value = X[value]
@@ -254,13 +281,16 @@ def _target(
 
 
 def _positive(classes: NDArray[Any] | None, positive: Any) -> Any:
-    """Return the positive one of two classes: the one named, or else 1, or else the last."""
+    """Return the positive one of two classes: the one named, or the evident one, 1 or the last."""
     if classes is None or len(classes) != 2:
         if positive is not None:
             raise MlselError("positive: it names one of two classes, and this target has not two. Remove it.")
         return None
     labels = classes.tolist()
     if positive is None:
+        evident = _evident_positive(classes)
+        if evident is not None:
+            return evident
         return labels[labels.index(1)] if 1 in labels else labels[-1]
     for label in labels:
         if label == positive or str(label) == str(positive):
@@ -269,6 +299,15 @@ def _positive(classes: NDArray[Any] | None, positive: Any) -> Any:
     if pd.to_numeric(str(positive), errors="coerce") in labels:
         remedy += " The target was read as numbers. To keep its spelling, list it in data.categorical."
     raise MlselError(f'positive: the target has no class "{positive}". {remedy}')
+
+
+def _evident_positive(classes: NDArray[Any] | None) -> Any:
+    """Return the class whose label says that it is positive, if one does. Beside 2, 1 is only a code."""
+    labels = [] if classes is None else classes.tolist()
+    if any(pd.to_numeric(str(label), errors="coerce") > 1 for label in labels):
+        return None
+    evident = [label for label in labels if str(label).lower() in POSITIVE_LABELS]
+    return evident[0] if len(evident) == 1 else None
 
 
 def _time_ranks(column: pd.Series) -> Rows:

@@ -8,8 +8,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from mlsel_plugin.data.dataset import Column, Dataset, Inputs, as_columns
-from mlsel_plugin.data.leaks import misaligned
+from mlsel_plugin.data.dataset import Column, Dataset, Inputs, as_columns, check_index
 from mlsel_plugin.data.subgroups import Partition
 from mlsel_plugin.errors import MlselError, at, suggest
 
@@ -19,12 +18,9 @@ MOST_SUBGROUPS = 1000
 def side_column(given: Column, inputs: Inputs, data: Dataset) -> pd.Series:
     """Return a value for each of the study's rows, from a column's name or from the values themselves."""
     values = _named(given, inputs, data) if pd.api.types.is_scalar(given) else given
-    if isinstance(values, pd.Series) and any(misaligned(Inputs(inputs.X, values))):
-        raise MlselError(
-            "It has the index of X in another order. Give values.loc[X.index] to pair the rows by index, or "
-            "values.to_numpy() to pair them by position."
-        )
-    return _study_rows(values, data)
+    column = _study_rows(values, data)
+    check_index(inputs.X, values, "values")
+    return column
 
 
 def _study_rows(values: Column, data: Dataset) -> pd.Series:

@@ -219,7 +219,7 @@ def test_explaining_chooses_nothing_and_test_targets_reach_no_choice():
     [
         ({"subgroups": ["waek"]}, 'subgroups.waek: There is no column "waek". Did you mean "weak"'),
         ({"subgroups": {"site": SITE[:5]}}, "It has 5 values, and X has 600 rows"),
-        ({"subgroups": SITE[::-1]}, "the index of X in another order"),
+        ({"subgroups": SITE[::-1]}, "have different indexes"),
         ({"subgroups": SITE.to_numpy()}, "Give the names of columns"),
         ({"subgroups": SITE, "metric": lambda model, X, y: 0}, "needs the model itself"),
         ({"importance": True, "protocol": KFoldCV()}, "there are none"),

@@ -39,7 +39,6 @@ EARNED = {
     "unconverged_fits": (X, LABELS, {"candidates": {"m": LogisticRegression(max_iter=1)}}),
     "optimistic_estimate": (X, Y, {"candidates": KNN, "protocol": KFoldCV()}),
     "unweighted_scores": (X[:30], Y[:30], {"protocol": KFoldCV("loo"), "sample_weight": np.arange(1, 31)}),
-    "misaligned_index": (frame(), pd.Series(Y)[::-1], {}),
     "dropped_rows": (X, np.where(Y > 4, np.nan, Y), {"drop_missing_target": True}),
     "id_feature": (frame(number=range(200)), Y, {}),
     "target_leak": (frame(copy=Y * 2 + 1), Y, {}),
@@ -70,6 +69,7 @@ ELSEWHERE = [
     "worse_than_study",
     "studies_differ",
     "missing_role",
+    "misaligned_index",
 ]
 
 

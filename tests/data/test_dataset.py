@@ -56,3 +56,49 @@ def test_a_positive_class_whose_zeros_were_lost_gets_the_remedy():
         make_dataset(inputs, "classification", "01", drop_missing_target=False)
     with pytest.raises(MlselError, match=r'no class "yes"(?!.*categorical)'):
         make_dataset(inputs, "classification", "yes", drop_missing_target=False)
+
+
+LINE = pd.DataFrame({"a": np.random.default_rng(0).normal(size=100)})
+TWICE = LINE.set_axis(np.arange(100) // 2)
+
+
+@pytest.mark.parametrize(
+    ("X", "y"),
+    [
+        (LINE.sort_values("a"), LINE["a"]),
+        (TWICE.sort_values("a"), TWICE["a"]),
+        (LINE.drop(0), LINE["a"].drop(99)),
+    ],
+)
+def test_an_index_that_pairs_other_rows_is_refused(X, y):
+    with pytest.raises(MlselError, match=r"y\.loc\[X\.index\].*y\.to_numpy\(\)"):
+        make_dataset(Inputs(X, y), None, None, False)
+    with pytest.raises(MlselError, match=r"groups\.loc\[X\.index\]"):
+        make_dataset(Inputs(X, y.to_numpy(), groups=y), None, None, False)
+
+
+@pytest.mark.parametrize(
+    "index", [pd.date_range("2024-01-01", periods=100), pd.MultiIndex.from_product([range(10)] * 2)]
+)
+def test_indexes_with_nothing_in_common_pair_rows_by_position(index):
+    data = make_dataset(Inputs(LINE.set_axis(index), LINE["a"]), None, None, False)
+    assert data.y.tolist() == LINE["a"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("labels", "named", "positive", "is_assumed"),
+    [
+        ([0, 1], None, 1, False),
+        ([-1.0, 1.0], None, 1, False),
+        ([False, True], None, True, False),
+        (["YES", "no"], None, "YES", False),
+        (["True", "other"], None, "True", False),
+        (["fraud", "ok"], "fraud", "fraud", False),
+        (["fraud", "ok"], None, "ok", True),
+        ([1, 2], None, 1, True),
+        (["a", "b", "yes"], None, None, False),
+    ],
+)
+def test_the_positive_class_is_named_evident_or_assumed(labels, named, positive, is_assumed):
+    data = make_dataset(Inputs(np.zeros((len(labels), 1)), labels), "classification", named, False)
+    assert (data.positive, data.positive_is_assumed) == (positive, is_assumed)

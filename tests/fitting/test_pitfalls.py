@@ -219,7 +219,6 @@ REFUSED = [
     ({"groups": np.arange(60) % 10, "protocol": NestedCV(KFold(3))}, "cuts a group"),
     ({"time": np.arange(60), "protocol": NestedCV(KFold(3))}, "trains on the future"),
     ({"time": np.arange(60), "protocol": NestedCV(TimeSeriesSplit(2), gap=2)}, "sets its own gap"),
-    ({"time": np.arange(60), "groups": np.arange(60)}, "both groups and time"),
     ({"time": np.arange(60), "permutations": 5}, "cannot be shuffled"),
     (ridge({"alpha": [1, 2]}) | {"rule": "one_se"}, "Give it a complexity"),
     (

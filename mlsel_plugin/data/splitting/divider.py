@@ -1,8 +1,9 @@
 """Draw and count splits that respect classes, groups and time."""
 
 import copy
+import math
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -21,7 +22,7 @@ from sklearn.model_selection import (
 
 from mlsel_plugin.data.dataset import Dataset, Rows
 from mlsel_plugin.data.seeding import seeded_numpy
-from mlsel_plugin.data.splitting.schemes import Pair, Scheme, Splitter
+from mlsel_plugin.data.splitting.schemes import Pair, Scheme, Splitter, is_built_in
 from mlsel_plugin.data.splitting.splits import FINAL, Folding, Split
 from mlsel_plugin.errors import MlselError, one_line
 
@@ -33,7 +34,8 @@ BOTH_SIDES = "The splitter puts a row on both sides of a split. Use one that kee
 class Divider:
     """Divides rows by a scheme: a number of folds, "loo", a fraction, a splitter or a list of splits.
 
-    A *unit* is what must stay on one side of a split: the rows of one time, of one group, or else one row.
+    A *unit* is what must stay on one side of a split: the rows of one time, of one group, or else one row
+    and its copies. With both groups and time, rows are divided by time, and then cleared of shared groups.
     """
 
     data: Dataset
@@ -90,17 +92,20 @@ class Divider:
         rows_held = sizes[order].cumsum()[: len(sizes) - 1 - self.gap]
         taken = self.horizon or 1 + int(np.abs(rows_held - fraction * len(pool)).argmin())
         train, held = order[taken + self.gap :], order[:taken]
-        return np.flatnonzero(np.isin(units, train)), np.flatnonzero(np.isin(units, held))
+        pair = np.flatnonzero(np.isin(units, train)), np.flatnonzero(np.isin(units, held))
+        return next(self._with_new_groups([pair], pool, fraction))
 
     @property
     def _unit_name(self) -> str:
         if self.data.time is not None:
             return "times"
-        return "rows" if self.data.groups is None else "groups"
+        if self.data.groups is not None:
+            return "groups"
+        return "rows" if self.data.copies is None else "distinct rows"
 
     def _units(self, pool: Rows) -> Rows:
         """Return the number of each row's unit, counted from 0."""
-        labels = self.data.time if self.data.time is not None else self.data.groups
+        labels = self.data.time if self.data.time is not None else self.data.clusters
         return np.arange(len(pool)) if labels is None else np.unique(labels[pool], return_inverse=True)[1]
 
     def _pool(self, parent: Split | None) -> Rows:
@@ -128,34 +133,35 @@ class Divider:
             ) from None
 
     def _check_scheme(self, scheme: Scheme, repeats: int) -> None:
-        data, is_built_in = self.data, isinstance(scheme, int | float | str)
+        data = self.data
         if repeats > 1 and (data.time is not None or not isinstance(scheme, int)):
             raise MlselError("Only shuffled folds can be repeated. Set repeats to 1.")
-        if self.gap and not is_built_in:
+        if self.gap and not is_built_in(scheme):
             raise MlselError(
                 "A splitter of your own sets its own gap. Remove protocol.gap, or give a number."
             )
-        if self.horizon and not is_built_in:
+        if self.horizon and not is_built_in(scheme):
             raise MlselError(
                 "A splitter of your own sets its own horizon. Remove protocol.horizon, or give a number."
             )
         if isinstance(scheme, list) and data.dropped:
             raise MlselError("Listed splits name rows that drop_missing_target moves. Drop those rows first.")
-        if is_built_in and data.groups is not None and data.time is not None:
-            raise MlselError("With both groups and time, give a splitter of your own that respects the two.")
         if isinstance(scheme, str) and data.time is not None:
             raise MlselError("Leave-one-out would train on the future. With time, give a number of folds.")
 
     def _leaves_one_unit_out(self, scheme: Scheme) -> bool:
-        same_as_loo = LeaveOneOut if self.data.groups is None else LeaveOneGroupOut
-        return self.data.time is None and (isinstance(scheme, str) or type(scheme) is same_as_loo)
+        if isinstance(scheme, str):
+            return True
+        if self.data.time is not None or self.data.copies is not None:
+            return False
+        return type(scheme) is (LeaveOneOut if self.data.groups is None else LeaveOneGroupOut)
 
     def _leave_one_out(self, pool: Rows, parent: Split | None) -> Iterator[Split]:
         """Yield a split for each unit. Listing each split's training rows would take quadratic time."""
         units = self._units(pool)
         if not units.max():
             raise MlselError(EMPTY_SIDE)
-        if self.data.groups is None and len(np.unique(pool)) < len(pool):
+        if self.data.clusters is None and len(np.unique(pool)) < len(pool):
             raise MlselError(BOTH_SIDES)  # the outer split trains on a row twice, as a bootstrap does
         by_unit = pool[np.argsort(units, kind="stable")].astype(np.int32)
         for held in np.split(by_unit, np.bincount(units).cumsum()[:-1]):
@@ -174,34 +180,75 @@ class Divider:
             yield from splitter.split(*self._splitter_arguments(pool))
 
     def _folds(self, folds: int, pool: Rows, repeats: int) -> Iterator[Pair]:
-        units, groups = self._units(pool), self._groups(pool)
+        units = self._units(pool)
+        available = units.max() + 1
         needed = folds if self.data.time is None else folds + 1  # the first time is never held out
-        if needed > (available := units.max() + 1):
+        if needed > available:
             raise MlselError(
                 f"{available:,} {self._unit_name} are too few for {folds} folds. Use fewer folds."
             )
+        if self.data.time is not None:
+            yield from self._with_new_groups(self._periods(folds, units), pool, 1 / folds)
+            return
+        random = np.random.RandomState(self.seed)
+        for _ in range(repeats):
+            if self.data.copies is None:
+                yield from self._shuffled(folds, pool, random)
+            else:
+                distinct = pool[np.unique(units, return_index=True)[1]]
+                for train, held in self._shuffled(folds, distinct, random):
+                    yield np.isin(units, train), np.isin(units, held)
+
+    def _shuffled(self, folds: int, pool: Rows, random: np.random.RandomState) -> list[Pair]:
+        """Return folds of whole groups, stratified if the classes allow it."""
+        groups = self._groups(pool)
+        plain, stratified = (KFold, StratifiedKFold) if groups is None else (GroupKFold, StratifiedGroupKFold)
+        if self.data.codes is not None:
+            classes = self.data.codes[pool]
+            if self.data.clusters is None or np.bincount(classes).max() >= folds:
+                splitter = stratified(folds, shuffle=True, random_state=random)
+                drawn = list(splitter.split(pool, classes, groups))
+                if all(len(held) for _, held in drawn):
+                    return drawn
+        return list(plain(folds, shuffle=True, random_state=random).split(pool, None, groups))
+
+    def _periods(self, folds: int, times: Rows) -> Iterator[Pair]:
+        """Yield the past and the period that follows it, for each fold."""
+        available = times.max() + 1
         if self.horizon and folds * self.horizon + self.gap >= available:
             raise MlselError(
                 f"{available:,} times are too few for {folds} folds with a horizon of {self.horizon:,}. Use "
                 "fewer folds, or a shorter horizon."
             )
-        if self.data.time is not None:
-            splitter = TimeSeriesSplit(folds, test_size=self.horizon, gap=self.gap)
-            for past, future in splitter.split(np.arange(available)):
-                yield units <= past[-1], (units >= future[0]) & (units <= future[-1])
+        splitter = TimeSeriesSplit(folds, test_size=self.horizon, gap=self.gap)
+        for past, future in splitter.split(np.arange(available)):
+            in_period = (times >= future[0]) & (times <= future[-1])
+            yield np.flatnonzero(times <= past[-1]), np.flatnonzero(in_period)
+
+    def _with_new_groups(self, pairs: Iterable[Pair], pool: Rows, share: float) -> Iterator[Pair]:
+        """Take rows out of splits by time, until each holds out only groups that it does not train on.
+
+        Of the groups on both sides, `share` lose their past, and the others their held-out rows. The groups
+        take turns at being held out.
+        """
+        groups = self._groups(pool)
+        if groups is None or self.data.time is None:
+            yield from pairs
             return
-        classes = None if self.data.codes is None else self.data.codes[pool]
-        plain, stratified = (KFold, StratifiedKFold) if groups is None else (GroupKFold, StratifiedGroupKFold)
-        random = np.random.RandomState(self.seed)
-        for _ in range(repeats):
-            drawn = []
-            if classes is not None and (groups is None or np.bincount(classes).max() >= folds):
-                drawn = list(
-                    stratified(folds, shuffle=True, random_state=random).split(pool, classes, groups)
+        queue = np.random.RandomState(self.seed).permutation(np.unique(groups))
+        for past, future in pairs:
+            shared = queue[np.isin(queue, groups[past]) & np.isin(queue, groups[future])]
+            wanted = math.ceil(round(share * len(shared), 6))
+            number = min(wanted, len(np.unique(groups[past])) - 1)  # one is left to train on
+            tested, trained = shared[:number], shared[number:]
+            held = future[~np.isin(groups[future], trained)]
+            if not len(held):
+                raise MlselError(
+                    f'A split has only one group of "{self.data.names["groups"]}", so it cannot test a new '
+                    "one. Use fewer folds, or declare time without groups."
                 )
-            if not drawn or not all(len(held) for _, held in drawn):
-                drawn = list(plain(folds, shuffle=True, random_state=random).split(pool, None, groups))
-            yield from drawn
+            yield past[~np.isin(groups[past], tested)], held
+            queue = np.concatenate([queue[~np.isin(queue, tested)], tested])
 
     def _checked(self, train: Rows, held: Rows, parent: Split | None) -> Split:
         """Return the split. Refuse one that would let held-out rows, their group or their future in."""

@@ -54,6 +54,12 @@ class Protocol:
         """Return the protocol with an inner loop that was left open filled in: shared folds if `shares`."""
         return self
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether mlsel itself draws the splits that give the estimate."""
+        outer, inner = self._loops()
+        return schemes.is_built_in((outer or inner).scheme)
+
     def __post_init__(self) -> None:
         for name, value in list(vars(self).items()):
             with at(f"protocol.{name}"):

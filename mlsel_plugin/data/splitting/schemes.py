@@ -18,6 +18,11 @@ Folds: TypeAlias = int | str | Splitter | list[Pair]  # the text is "loo"
 Scheme: TypeAlias = Folds | float  # a fraction gives one split
 
 
+def is_built_in(scheme: Scheme) -> bool:
+    """Return whether mlsel draws the scheme's splits itself."""
+    return isinstance(scheme, int | float | str)
+
+
 def whole_number(value: object, least: int) -> int:
     """Return the value as an int. Refuse anything but a whole number, `least` or more."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
