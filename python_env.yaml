@@ -25,4 +25,5 @@ dependencies:
   - scikit-learn>=1.7,<2
   - scipy>=1.13
   - sqlalchemy>=2
+  - tenacity>=8.5
   - threadpoolctl>=3.5

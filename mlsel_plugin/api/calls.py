@@ -24,7 +24,7 @@ from mlsel_plugin.data.dataset import Inputs
 from mlsel_plugin.data.splitting.protocols import Protocol
 from mlsel_plugin.errors import StudyFailed
 from mlsel_plugin.tracking.journal import Journal
-from mlsel_plugin.tracking.store.workspaces import in_workspace
+from mlsel_plugin.tracking.layout.place import in_workspace
 
 if TYPE_CHECKING:
     from mlsel_plugin.api.runner.tracked import Finished

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from mlsel_plugin.api.console import tell
 from mlsel_plugin.api.evaluation.choices import Request
-from mlsel_plugin.api.evaluation.labels import Label
-from mlsel_plugin.api.evaluation.result import Evaluation
+from mlsel_plugin.api.evaluation.model import Label
 from mlsel_plugin.api.evaluation.sources import InMemory
 from mlsel_plugin.api.evaluation.tracked import log_evaluation, run_evaluation
+from mlsel_plugin.api.evaluation.wording import Evaluation
 from mlsel_plugin.data.dataset import Column, Features
 from mlsel_plugin.errors import MlselError
 

@@ -108,7 +108,8 @@ def stdout_kept_clear() -> Iterator[IO[str]]:
     """
     sys.stdout.flush()
     for name in ("stdout", "stderr"):
-        if (stream := getattr(sys, name)) is getattr(sys, f"__{name}__") and not stream.isatty():
+        stream = getattr(sys, name)
+        if stream is getattr(sys, f"__{name}__") and not stream.isatty():
             setattr(sys, name, _as_text(_Pipe(stream.fileno(), "w", closefd=False), stream))
     with _as_text(_Pipe(os.dup(1), "w"), sys.stdout) as real:
         os.dup2(2, 1)

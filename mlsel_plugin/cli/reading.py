@@ -4,7 +4,7 @@ import sys
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -23,6 +23,8 @@ from mlsel_plugin.errors import FAILED, MlselError
 if TYPE_CHECKING:
     from mlflow.entities import Run
 
+    from mlsel_plugin.tracking.journal import Journal
+
 
 @click.command("list")
 @click.option("--experiment", metavar="NAME", help="By default every experiment.")
@@ -31,38 +33,53 @@ if TYPE_CHECKING:
 @json_option
 def list_studies(experiment: str | None, limit: int, tracking_uri: str | None, as_json: bool) -> None:
     """List studies, the unfinished ones too."""
-    from mlsel_plugin.api.console import tell
     from mlsel_plugin.report import wording
     from mlsel_plugin.tracking.journal import Journal
     from mlsel_plugin.tracking.reading import Store, overview
 
-    store, journals = Store(tracking_uri), {journal.token: journal for journal in Journal.all()}
-    studies, rows = [], [["Run", "Started", "Name", "Status", "Selected", "Estimate"]]
-    for run in store.studies(experiment, limit) if store.exists() else ():
-        study, journal = overview(run, store.uri), journals.get(run.data.tags.get("mlsel.journal", ""))
-        remedy = None
-        if study["status"] == "DELETED":
-            remedy = "delete"
-        elif journal and not journal.is_held():
-            try:
-                remedy = "sync" if journal.facts.is_complete else "resume"
-            except MlselError as error:
-                tell(str(error))
-        studies.append(study | {"needs": remedy})
-        status, score = study["status"] + (f" (needs mlsel {remedy})" if remedy else ""), "-"
-        if estimate := study["estimate"]:
-            kind = f"{'test' if study['tested'] else 'validation'} {study['metric']}"
-            value, low, high = (number(estimate[part]) for part in ("value", "low", "high"))
-            score = f"{kind} {value} ({low} to {high})"
-            score += ", optimistic" if estimate["optimistic"] else ""
-        started = datetime.fromtimestamp(study["start_time"] / 1000).strftime("%Y-%m-%d %H:%M")
-        rows.append(
-            [study["run_id"], started, shorten(study["name"], 40), status, study["selected"] or "-", score]
-        )
+    store = Store(tracking_uri)
+    journals = {journal.token: journal for journal in Journal.all()}
+    runs = store.studies(experiment, limit) if store.exists() else []
+    studies = []
+    for run in runs:
+        study = overview(run, store.uri)
+        journal = journals.get(run.data.tags.get("mlsel.journal", ""))
+        studies.append(study | {"needs": _needed_command(study["status"], journal)})
     if as_json:
         say_json(studies)
+    elif studies:
+        header = ["Run", "Started", "Name", "Status", "Selected", "Estimate"]
+        say(wording.columns([header, *map(_list_row, studies)]))
     else:
-        say(wording.columns(rows) if studies else "There is no study here yet. `mlsel run` makes one.")
+        say("There is no study here yet. `mlsel run` makes one.")
+
+
+def _needed_command(status: str, journal: "Journal | None") -> str | None:
+    from mlsel_plugin.api.console import tell
+
+    if status == "DELETED":
+        return "delete"
+    if journal is None or journal.is_held():
+        return None
+    try:
+        return "sync" if journal.facts.is_complete else "resume"
+    except MlselError as error:
+        tell(str(error))
+        return None
+
+
+def _list_row(study: dict[str, Any]) -> list[str]:
+    status, estimate, score = study["status"], study["estimate"], "-"
+    if study["needs"]:
+        status += f" (needs mlsel {study['needs']})"
+    if estimate:
+        kind = "test" if study["tested"] else "validation"
+        value, low, high = (number(estimate[part]) for part in ("value", "low", "high"))
+        score = f"{kind} {study['metric']} {value} ({low} to {high})"
+        if estimate["optimistic"]:
+            score += ", optimistic"
+    started = datetime.fromtimestamp(study["start_time"] / 1000).strftime("%Y-%m-%d %H:%M")
+    return [study["run_id"], started, shorten(study["name"], 40), status, study["selected"] or "-", score]
 
 
 @click.command()
@@ -176,7 +193,7 @@ def delete(run_id: str, yes: bool, tracking_uri: str | None, as_json: bool) -> N
 
 
 def _tell_if_deleted(run: "Run", on_stderr: bool) -> None:
-    from mlsel_plugin.tracking.deleted import deleted_message, is_deleted
+    from mlsel_plugin.tracking.reading import deleted_message, is_deleted
 
     if is_deleted(run):
         click.echo(f"{deleted_message(run.info.run_id)}\n", err=on_stderr)

@@ -40,8 +40,8 @@ class Backend(AbstractBackend):
         run = utils.get_or_create_run(None, project_uri, experiment_id, folder, version, entry_point, params)
         # MLflow would set these only after this method returns, which it does not do if the command fails.
         client.set_tag(run.info.run_id, "mlflow.project.backend", "mlsel")
-        if command_line and (name := command_line.params.get("run_name")):
-            client.update_run(run.info.run_id, name=name)
+        if command_line and command_line.params.get("run_name"):
+            client.update_run(run.info.run_id, name=command_line.params["run_name"])
         entry = utils.load_project(folder).get_entry_point(entry_point)
         command = entry.compute_command(
             params, utils._get_storage_dir(backend_config.get(utils.PROJECT_STORAGE_DIR))

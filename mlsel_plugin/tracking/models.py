@@ -1,6 +1,5 @@
 """Fetch a delivered model by its study's run id or by a `models:/` URI, and predict with it."""
 
-import json
 import pickle
 import re
 import tempfile
@@ -19,12 +18,12 @@ from mlsel_plugin.errors import MlselError, at, one_line
 from mlsel_plugin.models.delivered import attach, inputs_of
 from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.models.preprocessing import Features
-from mlsel_plugin.record.formats import models as first_release
+from mlsel_plugin.record.formats import models as formats
 from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.tracking.delivery import portable
 from mlsel_plugin.tracking.delivery.new_rows import NewRows, features_of, open_tables
 from mlsel_plugin.tracking.delivery.profile import TrainingProfile
-from mlsel_plugin.tracking.delivery.shipping import DATA_FOLDER, INPUTS_FILE, MODEL_FILE, read_settings
+from mlsel_plugin.tracking.delivery.shipping import DATA_FOLDER, INPUTS_FILE, MODEL_FILE
 from mlsel_plugin.tracking.reading import LoggedStudy, Store
 from mlsel_plugin.tracking.store.artifacts import repository_at
 
@@ -99,15 +98,11 @@ class DeliveredModel:
     @cached_property
     def inputs(self) -> InputDescription:
         """The description of the model's input."""
-        if inputs := inputs_of(self.estimator):
-            return inputs
-        file = self._folder / "input_example.json"
-        example = json.loads(file.read_text(encoding="utf-8")) if file.exists() else None
-        return first_release.describe(self.estimator, self._facts, example, self._summary)
+        return formats.stored_inputs(self.estimator, self._folder, self._facts, lambda: self._summary)
 
     @cached_property
     def profile(self) -> TrainingProfile | None:
-        """A summary of the training rows. Models of the first release have none."""
+        """A summary of the training rows."""
         return TrainingProfile.load(self._folder / DATA_FOLDER)
 
     @property
@@ -123,20 +118,15 @@ class DeliveredModel:
 
         `others` names the columns that the caller wants besides the features, such as the target.
         """
-        read = self._facts.get("read")
-        if read is None:
-            read = read_settings(self._summary) if self._summary else {}
-        for table in open_tables(path, read, overrides, rows):
+        for table in open_tables(path, self._facts["read"], overrides, rows):
             with at(path):
                 yield NewRows(features_of(table, self.inputs, others), table)
 
     def respond(self, X: Features, method: str = "predict") -> np.ndarray:
-        """Call `predict`, `predict_proba` or `decision_function` on new rows, for a model of any release."""
+        """Call `predict`, `predict_proba` or `decision_function` on new rows."""
         estimator, inputs = self.estimator, self.inputs
         with self._refusing_rows():
-            if inputs_of(estimator):
-                return np.asarray(getattr(estimator, method)(X))
-            return first_release.respond(estimator, method, inputs.conform(X))
+            return formats.respond(estimator, method, X, inputs)
 
     def unseen(self, X: Features) -> dict[str, list[Any]]:
         """Return, by column, the categories in new rows that training never saw."""
@@ -172,8 +162,7 @@ class DeliveredModel:
 
     @cached_property
     def _facts(self) -> dict[str, Any]:
-        facts: dict[str, Any] = json.loads((self._folder / DATA_FOLDER / INPUTS_FILE).read_bytes())
-        return facts
+        return formats.stored_facts(self._folder / DATA_FOLDER / INPUTS_FILE, lambda: self._summary)
 
     @cached_property
     def _folder(self) -> Path:

@@ -10,17 +10,16 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, Run, ViewType
+from mlflow.entities import Run, ViewType
 from mlflow.exceptions import MlflowException
 
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.record.storage import SUMMARY_FILE, Record, check_format
-from mlsel_plugin.tracking.deleted import CLEARED_TAG, deleted_message, has_leftovers, is_deleted
 from mlsel_plugin.tracking.layout.links import STUDIES
-from mlsel_plugin.tracking.layout.place import link, of_study, search, url
+from mlsel_plugin.tracking.layout.place import RunLocation, all_pages, link, of_study, search, url
 from mlsel_plugin.tracking.layout.runs import clean_key
+from mlsel_plugin.tracking.layout.views import remove_views
 from mlsel_plugin.tracking.registry import is_registered
-from mlsel_plugin.tracking.saved_views import remove_views
 from mlsel_plugin.tracking.store.artifacts import RECORD_FOLDER, repository_at
 from mlsel_plugin.tracking.store.connection import (
     NoStore,
@@ -32,6 +31,45 @@ from mlsel_plugin.tracking.store.connection import (
 )
 from mlsel_plugin.tracking.store.failures import if_possible, is_absent, retry
 from mlsel_plugin.tracking.upload.opening import place_of
+
+CLEARED_TAG = "mlsel.cleared"  # `mlsel delete` has deleted all runs below this one
+HOW_TO_RESTORE = "choose State: Deleted in MLflow's run table, select it and click Restore"
+
+
+def is_deleted(run: Run) -> bool:
+    """Return whether MLflow has this run among the deleted ones."""
+    return bool(run.info.lifecycle_stage != "active")
+
+
+def has_leftovers(client: MlflowClient, study: Run, place: RunLocation) -> bool:
+    """Return whether a deleted study has runs that are not deleted."""
+    if CLEARED_TAG in study.data.tags:
+        return False
+    return bool(client.search_runs(place.experiments, of_study(place.study), max_results=1))
+
+
+def deleted_message(run_id: str) -> str:
+    """Say that a study is deleted, and what can be done."""
+    return (
+        f"The study {run_id} is deleted in MLflow. To restore it, {HOW_TO_RESTORE}, or run: mlflow runs "
+        f"restore --run-id {run_id}. To clear what is left of it: mlsel delete {run_id}"
+    )
+
+
+def refuse_deleted(client: MlflowClient, place: RunLocation) -> None:
+    """Raise if the study is deleted, or a candidate or fold of it, since those runs cannot be written to."""
+    if is_deleted(client.get_run(place.study)):
+        raise MlselError(deleted_message(place.study))
+    for level in ("candidate", "fold"):
+        runs = list(search(client, [place.experiment], of_study(place.study, level), ViewType.ALL))
+        kept = {run.data.tags["mlsel.key"] for run in runs if not is_deleted(run)}
+        lost = [run for run in runs if run.data.tags["mlsel.key"] not in kept]
+        if lost:
+            raise MlselError(
+                f'The run "{lost[0].info.run_name}" of the study {place.study} is deleted in MLflow. Restore '
+                f"it and the study's other runs first: {HOW_TO_RESTORE}."
+            )
+
 
 T = TypeVar("T")
 RUN_ID = r"[0-9a-f][0-9a-f-]{5,35}"  # or its start. Azure ML's ids have dashes.
@@ -71,12 +109,7 @@ class Store:
         return self.ask(lambda: list(islice(filter(is_there, self._all_studies(experiment)), limit)))
 
     def _all_studies(self, experiment: str | None = None) -> Iterator[Run]:
-        experiments: list[Experiment] = []
-        token = None
-        while True:
-            experiments += (page := self.client.search_experiments(page_token=token))
-            if not (token := page.token):
-                break
+        experiments = all_pages(self.client.search_experiments)
         ids = [each.experiment_id for each in experiments if experiment in (None, each.name)]
         if experiment and not ids:
             raise MlselError(f'There is no experiment "{experiment}". Leave it out to see every study.')
@@ -87,11 +120,8 @@ class Store:
         if not re.fullmatch(AZURE_JOB if self.uri.startswith("azureml") else RUN_ID, run_id):
             raise MlselError(f'"{run_id}" is not a run id. `mlsel list` shows the studies.')
         if len(run_id.replace("-", "")) < 32:
-            found = [
-                run
-                for run in self.ask(lambda: list(self._all_studies()))
-                if run.info.run_id.startswith(run_id)
-            ]
+            studies = self.ask(lambda: list(self._all_studies()))
+            found = [run for run in studies if run.info.run_id.startswith(run_id)]
             found = [run for run in found if not is_deleted(run)] or found
         else:
             found = self.ask(self._runs_with_id, run_id)
@@ -102,11 +132,8 @@ class Store:
             )
         tags = found[0].data.tags
         if tags.get("mlsel.level") != "study":
-            remedy = (
-                f"Its study is {tags['mlsel.study']}."
-                if "mlsel.study" in tags
-                else "`mlsel list` shows them."
-            )
+            study = tags.get("mlsel.study")
+            remedy = f"Its study is {study}." if study else "`mlsel list` shows them."
             raise MlselError(f"The run {run_id} is not a study. {remedy}")
         check_format(tags.get("mlsel.format"), f"The study {run_id}")
         return found[0]
@@ -196,7 +223,8 @@ class LoggedStudy:
         return tempfile.TemporaryDirectory(prefix="mlsel-")
 
     def _download(self, root: str, path: str) -> Path:
-        if not (file := Path(self._scratch.name, path)).exists():
+        file = Path(self._scratch.name, path)
+        if not file.exists():
             repository = self.store.ask(repository_at, self.store.client, root)
             self.store.ask(repository.download_artifacts, path, self._scratch.name)
         return file

@@ -1,7 +1,6 @@
 """Register a study's model, with only the calls and filters that every registry has."""
 
 import json
-from collections.abc import Iterator
 
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModel, Run
@@ -10,7 +9,7 @@ from mlflow.exceptions import MlflowException
 
 from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.report import wording
-from mlsel_plugin.tracking.layout.place import RunLocation, is_served
+from mlsel_plugin.tracking.layout.place import RunLocation, all_pages, is_served
 from mlsel_plugin.tracking.layout.runs import clean_tags
 from mlsel_plugin.tracking.store.connection import is_global_store
 from mlsel_plugin.tracking.store.failures import if_possible, is_absent, is_taken
@@ -63,18 +62,16 @@ def is_registered(client: MlflowClient, study: Run, model: LoggedModel) -> bool:
 def _find_version(client: MlflowClient, name: str, run_id: str) -> ModelVersion | None:
     """Return the version that an earlier attempt made."""
     if "'" in name or "\\" in name:  # a filter cannot hold these
-        versions = (each for each in _versions(client, f"run_id='{run_id}'") if each.name == name)
+        versions = (
+            each
+            for each in all_pages(client.search_model_versions, f"run_id='{run_id}'")
+            if each.name == name
+        )
         return next(versions, None)
-    return next((each for each in _versions(client, f"name='{name}'") if each.run_id == run_id), None)
-
-
-def _versions(client: MlflowClient, condition: str) -> Iterator[ModelVersion]:
-    token = None
-    while True:
-        page = client.search_model_versions(condition, page_token=token)
-        yield from page
-        if not (token := page.token):
-            return
+    return next(
+        (each for each in all_pages(client.search_model_versions, f"name='{name}'") if each.run_id == run_id),
+        None,
+    )
 
 
 def _source(client: MlflowClient, place: RunLocation, model_uri: str, model_id: str | None) -> str:

@@ -24,7 +24,7 @@ def predict(model, path, example, new=FRAME):
     new.to_csv(path, index=False) if path.endswith("csv") else new.to_parquet(path)
     inputs = first_release.describe(model, FACTS, example, None)
     rows = features_of(next(open_tables(path, {}, [], None)), inputs)
-    return list(first_release.respond(model, "predict", inputs.conform(rows)))
+    return list(first_release.respond(model, "predict", rows, inputs))
 
 
 def test_numbered_categories_are_known_by_the_example_or_by_a_typed_file():

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import mlsel_plugin as mlsel
-from mlsel_plugin.api.evaluation.alias import Alias
+from mlsel_plugin.api.evaluation.tracked import Alias
 from mlsel_plugin.tracking.models import DeliveredModel
 from mlsel_plugin.tracking.reading import Store
 from tests.commands import ROOT, call, call_json

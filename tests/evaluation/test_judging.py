@@ -9,9 +9,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import LinearSVC
 
 from mlsel_plugin import MlselError
-from mlsel_plugin.api.evaluation.agreement import agrees
-from mlsel_plugin.api.evaluation.labels import positions
-from mlsel_plugin.api.evaluation.page import render
+from mlsel_plugin.api.evaluation.model import positions
+from mlsel_plugin.api.evaluation.scoring import agrees
+from mlsel_plugin.api.evaluation.wording import render
 from mlsel_plugin.record.conclusions import Estimate
 from tests.evaluation.models import AB, NEW, OLD, judged, table, trained, warnings_of
 

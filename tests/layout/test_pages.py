@@ -22,7 +22,7 @@ from mlsel_plugin.tracking.layout.axes import Axes
 from mlsel_plugin.tracking.layout.markdown import CUT, DESCRIPTION, markdown_text
 from mlsel_plugin.tracking.layout.params import study_params
 from mlsel_plugin.tracking.layout.views import LONGEST_VIEW, TAG, as_tag
-from mlsel_plugin.tracking.upload import live_page
+from mlsel_plugin.tracking.upload import uploader
 from tests.commands import call, call_json
 from tests.estimators import Moody
 from tests.support import linear_data
@@ -118,7 +118,7 @@ def test_links_lead_to_every_run_and_to_a_candidates_own(has_views, client, monk
         raise MlflowException.invalid_parameter_value("No tags here.")
 
     if not has_views:
-        monkeypatch.setattr(live_page, "save_views", refuse)
+        monkeypatch.setattr(uploader, "save_views", refuse)
     names = ["ridge_l2", "ridge-l2", "it's 100%"]
     candidates = {name: Candidate(Ridge(), {"alpha": [1, 2]}) for name in names}
     runs = by_key(client, mlsel.run(X, Y, candidates=candidates, **QUICK).run_id)

@@ -11,7 +11,7 @@ import pytest
 from mlflow import MlflowClient
 
 import mlsel_plugin as mlsel
-from mlsel_plugin.tracking.store import rate_limits
+from mlsel_plugin.tracking.store import failures
 from tests.commands import call_json
 from tests.servers import Proxy, RateLimit
 from tests.tracking.studies import assert_predicts_as, run_small
@@ -22,7 +22,7 @@ from tests.trees import tree_of
 def proxy(stock_server, monkeypatch):
     with Proxy(stock_server) as proxy:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", proxy.url)
-        monkeypatch.setattr(rate_limits, "_paused_until", {})
+        monkeypatch.setattr(failures, "_paused_until", {})
         proxy.client = MlflowClient(stock_server.url)
         yield proxy
 
@@ -59,7 +59,7 @@ def test_a_pause_that_is_too_long_is_not_broken_and_sync_sends_only_the_rest(pro
     assert (result.uploaded, proxy.faults) == (False, 1) and "mlsel sync" in capsys.readouterr().err
     assert "mlsel.model_uri" not in assert_record_is_safe(proxy, result)
     proxy.fault = lambda method, path: None
-    rate_limits._paused_until.clear()  # as in a new process
+    failures._paused_until.clear()  # as in a new process
     assert [line["status"] for line in call_json("sync")] == ["complete"]
     assert [Path(path).name for path, times in uploads(proxy).items() if times > 1] == ["python_env.yaml"]
     assert_predicts_as(mlsel.load(result.run_id).model, result)

@@ -6,8 +6,7 @@ In every list of models here, the first one leads: its study decides where the s
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from mlsel_plugin.api.evaluation.labels import Classes, Label, positions
-from mlsel_plugin.api.evaluation.model import Model
+from mlsel_plugin.api.evaluation.model import Classes, Label, Model, positions
 from mlsel_plugin.data.dataset import Column
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.errors import MlselError, at, suggest

@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlsel_plugin.api.evaluation import checks
-from mlsel_plugin.api.evaluation.agreement import agrees, expected_score
 from mlsel_plugin.api.evaluation.answer import Answer, ModelScore, Score
+from mlsel_plugin.api.evaluation.checks import Overlap, find_copies, find_overlap
 from mlsel_plugin.api.evaluation.choices import Request, differences, metrics_of
 from mlsel_plugin.api.evaluation.model import Model
-from mlsel_plugin.api.evaluation.overlap import Overlap, find_copies, find_overlap
 from mlsel_plugin.api.evaluation.rows import GivenRows, LabelledRows, check_rows
-from mlsel_plugin.api.evaluation.scoring import assess, compare
+from mlsel_plugin.api.evaluation.scoring import agrees, assess, compare, expected_score
 from mlsel_plugin.conclusions.estimates import Assessor
 from mlsel_plugin.stats.metrics.built_in import Metric
 

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mlsel_plugin.api.evaluation.choices import Request, drops_missing_target, positive_of
-from mlsel_plugin.api.evaluation.labels import Classes, positions
-from mlsel_plugin.api.evaluation.model import Model
+from mlsel_plugin.api.evaluation.model import Classes, Model, positions
 from mlsel_plugin.data.dataset import Features, Rows, checked_weights, take
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.data.text import count

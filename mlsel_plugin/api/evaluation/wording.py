@@ -1,8 +1,15 @@
-"""An evaluation in plain words, for the terminal, the run's description and the report alike."""
+"""An evaluation as users get it: in words, as a report, and as the result of `mlsel.evaluate`."""
+
+import html
+from typing import Any
+
+from pydantic import computed_field
 
 from mlsel_plugin.api.evaluation.answer import Answer, Promotion, Score
 from mlsel_plugin.data.text import count, number
 from mlsel_plugin.errors import printable
+from mlsel_plugin.report.page import templates
+from mlsel_plugin.report.standings import Ruler
 from mlsel_plugin.report.wording import columns, interval, metric_name, verdict
 
 
@@ -68,3 +75,42 @@ def as_text(answer: Answer) -> str:
         f"{outcome(answer.promotion)} {answer.promotion.reason}" if answer.promotion else "",
     ]
     return printable("\n\n".join(filter(None, parts)))
+
+
+def render(answer: Answer) -> str:
+    """Return the report."""
+    rulers = {}
+    for metric in answer.estimates[0].metrics:
+        scores = [own.metrics[metric] for own in answer.estimates]
+        shown = [*scores, *(score.expected for score in scores if score.expected)]
+        rulers[metric] = Ruler.over(end for each in shown for end in (each.low, each.value, each.high))
+    words = {"heading": heading, "verdicts": verdicts, "outcome": outcome, "agreement": agreement}
+    return templates().get_template("evaluation.html").render(answer=answer, rulers=rulers, words=words)
+
+
+class Evaluation(Answer):
+    """The answer, and the run that holds it. `log_error` says why, if MLflow does not have all of it."""
+
+    run_id: str | None
+    url: str | None
+    log_error: str | None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def promoted(self) -> bool:
+        """Whether an alias was moved."""
+        return self.promotion is not None and self.promotion.promoted
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result as plain values, as `--json` prints it."""
+        return self.model_dump(mode="json")
+
+    def __repr__(self) -> str:
+        return as_text(self) + (f"\n\nRun {self.run_id}" if self.run_id else "")
+
+    def __str__(self) -> str:
+        return repr(self)
+
+    def _repr_html_(self) -> str:
+        page = html.escape(render(self))
+        return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 600px; border: 0"></iframe>'

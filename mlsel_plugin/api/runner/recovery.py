@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.tracking.journal import Journal
-from mlsel_plugin.tracking.store.workspaces import in_workspace
+from mlsel_plugin.tracking.layout.place import in_workspace
 
 Note = Callable[[str], None]
 
@@ -14,8 +14,7 @@ def find_journal(run_id: str, tracking_uri: str | None) -> Journal | None:
     journals = list(Journal.all())
     found = [each for each in journals if len(run_id) >= 6 and (each.run_id or "").startswith(run_id)]
     if len(found) != 1:
-        from mlsel_plugin.tracking.deleted import deleted_message, is_deleted
-        from mlsel_plugin.tracking.reading import Store
+        from mlsel_plugin.tracking.reading import Store, deleted_message, is_deleted
         from mlsel_plugin.tracking.upload.opening import place_of
 
         run = Store(tracking_uri).study_run(run_id)
@@ -40,8 +39,7 @@ def find_journal(run_id: str, tracking_uri: str | None) -> Journal | None:
 def sync(journal: Journal, tracking_uri: str | None, note: Note, progress: Callable[[int], None]) -> str:
     """Upload what the journal holds, and return the store's URI."""
     from mlsel_plugin.api.runner.tracked import reconnect
-    from mlsel_plugin.tracking.deleted import refuse_deleted
-    from mlsel_plugin.tracking.reading import Store
+    from mlsel_plugin.tracking.reading import Store, refuse_deleted
     from mlsel_plugin.tracking.store.connection import explained, quiet_mlflow
     from mlsel_plugin.tracking.store.failures import patience, retry
     from mlsel_plugin.tracking.upload.opening import place_of

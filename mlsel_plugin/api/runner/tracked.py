@@ -24,22 +24,19 @@ from mlsel_plugin.record.storage import Record
 from mlsel_plugin.record.summary import Setup
 from mlsel_plugin.search.budget import Budget
 from mlsel_plugin.search.execution.executors import ClosableExecutor
-from mlsel_plugin.tracking.deleted import refuse_deleted
 from mlsel_plugin.tracking.delivery.shipping import check_loggable, deliver
 from mlsel_plugin.tracking.facts import Ending
 from mlsel_plugin.tracking.journal import Journal
-from mlsel_plugin.tracking.layout.place import is_served, link, url
+from mlsel_plugin.tracking.layout.place import active_workspace, in_workspace, is_served, link, url
 from mlsel_plugin.tracking.layout.runs import STUDY_KEY, key_of
 from mlsel_plugin.tracking.layout.tree import study_failed
-from mlsel_plugin.tracking.reading import LoggedStudy
+from mlsel_plugin.tracking.reading import LoggedStudy, refuse_deleted
 from mlsel_plugin.tracking.store.connection import connect, explained, resolve_uri, storable
 from mlsel_plugin.tracking.store.failures import is_refusal, patience, reason, retry
-from mlsel_plugin.tracking.store.workspaces import active_workspace, in_workspace
 from mlsel_plugin.tracking.upload.finishing import how_to_resume, stage_artifacts
-from mlsel_plugin.tracking.upload.live_page import LivePage, with_views
 from mlsel_plugin.tracking.upload.opening import log_setup, open_study, reopen
 from mlsel_plugin.tracking.upload.publishing import publish
-from mlsel_plugin.tracking.upload.uploader import Uploader
+from mlsel_plugin.tracking.upload.uploader import LivePage, Uploader, with_views
 from mlsel_plugin.tracking.upload.writers import ClientWriter
 
 OPENING_SECONDS = 5

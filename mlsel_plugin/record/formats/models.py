@@ -1,7 +1,10 @@
-"""Describe the input of a model that the first release logged, as far as its files tell."""
+"""Open a stored model of any release. The first one saved no description of the input with it."""
 
+import json
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ from sklearn.base import BaseEstimator
 
 from mlsel_plugin.data.files.tables import PARQUET_SUFFIXES
 from mlsel_plugin.models.columns import CategoricalColumn, Column, DateColumn, LabelColumn, NumberColumn
+from mlsel_plugin.models.delivered import inputs_of
 from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.models.parsing import NUMBER, TextFormat, is_a
 from mlsel_plugin.models.preprocessing import Features
@@ -54,6 +58,27 @@ class UnknownColumn(Column):
         return values
 
 
+def stored_inputs(
+    model: BaseEstimator, folder: Path, facts: dict[str, Any], summary: Callable[[], Summary | None]
+) -> InputDescription:
+    """Return the description of the input of the model that was saved in `folder`."""
+    inputs = inputs_of(model)
+    if inputs:
+        return inputs
+    file = folder / "input_example.json"
+    example = json.loads(file.read_text(encoding="utf-8")) if file.exists() else None
+    return describe(model, facts, example, summary())
+
+
+def stored_facts(file: Path, summary: Callable[[], Summary | None]) -> dict[str, Any]:
+    """Return a model's inputs.json with all of today's fields. Those that it lacks come from its study."""
+    facts: dict[str, Any] = json.loads(file.read_bytes())
+    if "read" not in facts:
+        study = summary()
+        facts["read"] = study.source.get("read", {}) if study and study.source else {}
+    return {"id": None} | facts
+
+
 def describe(
     model: BaseEstimator, facts: dict[str, Any], example: Any, summary: Summary | None
 ) -> InputDescription:
@@ -75,8 +100,11 @@ def describe(
     return replace(inputs, form="polars", dtype={}) if facts["form"] == "polars" else inputs
 
 
-def respond(model: BaseEstimator, method: str, rows: Features) -> np.ndarray:
-    """Call a method of the model. Refuse a model that reads a category's code, which was not recorded."""
+def respond(model: BaseEstimator, method: str, X: Features, inputs: InputDescription) -> np.ndarray:
+    """Call a method of the model. Refuse a model that reads a category's code, if that was not recorded."""
+    if inputs_of(model):
+        return np.asarray(getattr(model, method)(X))
+    rows = inputs.conform(X)
     values = np.asarray(getattr(model, method)(rows))
     for name in rows.select_dtypes("category") if isinstance(rows, pd.DataFrame) else ():
         if _reads_codes(model, method, rows, name, values):
@@ -135,6 +163,5 @@ def _known_labels(model: BaseEstimator, name: Any) -> list[str]:
 
 
 def _width(model: BaseEstimator) -> int | None:
-    return len(getattr(_preprocessor(model), "kinds_", ())) or getattr(
-        _first_model(model), "n_features_in_", None
-    )
+    preprocessed = len(getattr(_preprocessor(model), "kinds_", ()))
+    return preprocessed or getattr(_first_model(model), "n_features_in_", None)

@@ -48,11 +48,9 @@ def dumps(value: Any) -> tuple[bytes, list[str]]:
             pickler.packages = set(ALWAYS)
             pickler.dump(value)
             packages = (pickler.packages & set(sys.modules)) - sys.stdlib_module_names - {"__main__"}
-            loose = {
-                name for name in packages if not distribution_of(name) and not _is_compiled(name)
-            } - carried
+            loose = {name for name in packages - carried if not (distribution_of(name) or _is_compiled(name))}
             if not loose:
-                names = {name for package in packages if (name := distribution_of(package))}
+                names = set(filter(None, map(distribution_of, packages)))
                 return buffer.getvalue(), sorted(f"{name}=={metadata.version(name)}" for name in names)
             carried |= loose
             for name in loose:

@@ -45,8 +45,10 @@ class Histogram:
         edges, labels = np.empty(0), []
         if log_rows and kind == "category":
             labels = list(_labels(values).value_counts().index[:MOST_LABELS])
-        elif log_rows and len(numbers := (scale := _on_scale(values, kind))[np.isfinite(scale)]):
-            edges = np.unique(np.quantile(numbers, DECILES))
+        elif log_rows:
+            numbers = _finite(_on_scale(values, kind))
+            if len(numbers):
+                edges = np.unique(np.quantile(numbers, DECILES))
         bins = kind, edges.tolist(), labels
         return cls(*bins, cls(*bins, []).shares_of(values).tolist())
 
@@ -133,7 +135,7 @@ class TrainingProfile:
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
-        """Return the profile that was saved in `folder`. Models of the first release have none."""
+        """Return the profile that was saved in `folder`, if there is one."""
         if not (folder / PROFILE_FILE).exists():
             return None
         facts = json.loads((folder / PROFILE_FILE).read_text(encoding="utf-8"))
@@ -157,7 +159,8 @@ def repeated_share(hashes: Hashes) -> float:
 
 def _parts(inputs: InputDescription, X: Features, y: ArrayLike) -> Iterator[np.ndarray]:
     """Yield each column and target, in a form that does not depend on where the rows came from."""
-    if columns := _columns(inputs, X):
+    columns = _columns(inputs, X)
+    if columns:
         yield from (_comparable(values, kind) for values, kind in columns)
     else:
         yield np.array([_spelled(row) for row in X], dtype=object)
@@ -176,8 +179,15 @@ def _mixed(hashes: Hashes, part: np.ndarray) -> Hashes:
     return mixed
 
 
+def _finite(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    return numbers[np.isfinite(numbers)]
+
+
 def _step(part: np.ndarray) -> float:
-    if part.dtype.kind != "f" or not ((numbers := part[np.isfinite(part)]) % 1).any():
+    if part.dtype.kind != "f":
+        return 0.0
+    numbers = _finite(part)
+    if not (numbers % 1).any():
         return 0.0
     with np.errstate(over="ignore"):
         return float(np.nan_to_num(numbers.std())) / STEPS_PER_DEVIATION
@@ -231,9 +241,8 @@ def _comparable(values: pd.Series, kind: str) -> np.ndarray:
 def _spelled(row: Features) -> str:
     if sparse.issparse(row):
         matrix = sparse.coo_array(row)
-        places, numbers = (
-            matrix.coords[-1][matrix.data != 0],
-            _rounded(matrix.data[matrix.data != 0].astype(float)),
-        )
+        is_filled = matrix.data != 0
+        places = matrix.coords[-1][is_filled]
+        numbers = _rounded(matrix.data[is_filled].astype(float))
         return repr(sorted(zip(places.tolist(), numbers.tolist(), strict=True)))
     return repr(row.tolist() if isinstance(row, np.ndarray) else row)

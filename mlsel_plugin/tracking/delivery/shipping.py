@@ -40,14 +40,14 @@ DATA_FOLDER = "data/model"
 MODEL_FILE, INPUTS_FILE = "model.pkl", "inputs.json"
 EXAMPLE_ROWS = 3
 CHECKED_ROWS = 50
+NEEDED_BY_FORM = {"polars": ["polars", "pyarrow"], "arrow": ["pyarrow"]}
 
 
 def deliver(model: BaseEstimator, data: Dataset, summary: Summary) -> BaseEstimator:
     """Return the fitted model as users get it: it reads new rows as in training, and pickles whole."""
     positions = _own_positions(data, summary)
-    if (
-        tags := tags_of(model)
-    ) and tags.input_tags.pairwise:  # its columns are the rows that it was fitted on
+    tags = tags_of(model)
+    if tags and tags.input_tags.pairwise:  # its columns are the rows that it was fitted on
         inputs = InputDescription("other")
     else:
         inputs = InputDescription.learn(data.only(positions).X, summary.setup.settings["log_rows"])
@@ -108,7 +108,7 @@ def save_model(model: BaseEstimator, data: Dataset, summary: Summary, folder: Pa
     content, requirements = portable.dumps(Attached(detach(model), inputs))
     served, schema = serving.Served(pickle.loads(content)), _input_schema(inputs)
     _check_repeats(detach(model), served, data, rebuilds_columns=bool(schema) and inputs.has_names)
-    extras = ["mlflow", *{"polars": ["polars", "pyarrow"], "arrow": ["pyarrow"]}.get(inputs.form, [])]
+    pins = [f"{name}=={metadata.version(name)}" for name in ["mlflow", *NEEDED_BY_FORM.get(inputs.form, [])]]
     description = Model()
     description.add_flavor(
         "sklearn",
@@ -117,9 +117,10 @@ def save_model(model: BaseEstimator, data: Dataset, summary: Summary, folder: Pa
         sklearn_version=sklearn.__version__,
     )
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, warnings.catch_warnings(action="ignore"):
-        (source := Path(scratch, "model")).mkdir()
+        source = Path(scratch, "model")
+        source.mkdir()
         (source / MODEL_FILE).write_bytes(content)
-        (source / INPUTS_FILE).write_text(json.dumps(_facts(inputs, summary)), encoding="utf-8")
+        (source / INPUTS_FILE).write_text(json.dumps(_facts(summary)), encoding="utf-8")
         TrainingProfile.learn(inputs, data, log_rows).save(source)
         mlflow.pyfunc.save_model(
             str(folder),
@@ -131,21 +132,13 @@ def save_model(model: BaseEstimator, data: Dataset, summary: Summary, folder: Pa
                 schema, _output_schema(data), ParamSchema([ParamSpec("output", "string", "prediction")])
             ),
             input_example=_example(served, inputs, data) if log_rows else None,
-            pip_requirements=sorted(
-                {*requirements, *(f"{name}=={metadata.version(name)}" for name in extras)}
-            ),
+            pip_requirements=sorted({*requirements, *pins}),
         )
 
 
-def _facts(inputs: InputDescription, summary: Summary) -> dict[str, Any]:
-    """What `mlsel predict` needs if the study is gone. Earlier releases read "form" and "columns"."""
-    is_named = inputs.has_names and all(isinstance(column.name, str) for column in inputs.columns)
-    form = inputs.form if is_named or inputs.form == "list" else "array"
-    columns = summary.setup.data.columns
-    if columns and inputs.positions:
-        columns = [columns[position] for position in inputs.positions]
-    facts = {"form": form, "columns": columns}
-    return facts | {"read": read_settings(summary), "id": summary.setup.data.roles.get("id")}
+def _facts(summary: Summary) -> dict[str, Any]:
+    """What `mlsel predict` needs if the study is gone."""
+    return {"read": read_settings(summary), "id": summary.setup.data.roles.get("id")}
 
 
 def _check_repeats(
@@ -182,10 +175,10 @@ def _input_schema(inputs: InputDescription) -> Schema | None:
 def _output_schema(data: Dataset) -> Schema:
     if data.y.ndim > 1:
         return Schema([TensorSpec(np.dtype(float), (-1, data.y.shape[1]))])
+    if data.task == "regression":
+        return Schema([ColSpec("double")])
     labels = {"U": "string", "b": "boolean", "i": "long", "u": "long"}
-    return Schema(
-        [ColSpec(labels.get(data.y.dtype.kind, "double") if data.task == "classification" else "double")]
-    )
+    return Schema([ColSpec(labels.get(data.y.dtype.kind, "double"))])
 
 
 def _example(served: serving.Served, inputs: InputDescription, data: Dataset) -> Features | None:

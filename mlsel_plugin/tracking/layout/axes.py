@@ -56,9 +56,8 @@ class TextAxis:
         return f"≤{self._padded(self.edges[bisect_left(self.edges[:-1], value)], 3)}"
 
     def _padded(self, number: float, precision: int | None) -> str:
-        return np.format_float_positional(
-            number, precision, fractional=False, trim="-", pad_left=self.digits + (number < 0)
-        )
+        width = self.digits + 1 if number < 0 else self.digits
+        return np.format_float_positional(number, precision, fractional=False, trim="-", pad_left=width)
 
 
 class Axes:
@@ -92,13 +91,10 @@ class Axes:
         axes: list[str] = []
         left_out = []
         for name in names_in(thetas):
-            keys = (
-                [clean_key(PREFIX + name)]
-                if name in self.as_text
-                else [clean_key(name), clean_key(PREFIX + name)]
-            )
-            if len(axes) < MOST_AXES and (key := next((key for key in keys if _is_drawn(key, rows)), None)):
-                axes.append(key)
+            spellings = [PREFIX + name] if name in self.as_text else [name, PREFIX + name]
+            drawn = [key for key in map(clean_key, spellings) if _is_drawn(key, rows)]
+            if drawn and len(axes) < MOST_AXES:
+                axes.append(drawn[0])
             else:
                 left_out.append(name)
         return axes, left_out
@@ -114,8 +110,8 @@ def _is_drawn(key: str, rows: Sequence[Params]) -> bool:
     if not all(key in row for row in rows):
         return False
     values = {row[key] for row in rows}
-    numbers = sum(_NUMBER.fullmatch(value) is not None for value in values)
-    return numbers == len(values) or (numbers == 0 and len(values) <= MOST_TEXTS)
+    numbers = {value for value in values if _NUMBER.fullmatch(value)}
+    return numbers == values or (not numbers and len(values) <= MOST_TEXTS)
 
 
 def _examples(branch: Mapping[str, Dimension]) -> list[dict[str, Any]]:

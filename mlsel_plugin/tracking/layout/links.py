@@ -54,9 +54,8 @@ class Links:
 
     def score(self, prefix: str | None = None) -> str:
         """Return the key of the metric that chooses. By default it is that of the estimate."""
-        return clean_key(
-            f"{prefix or ('test' if self.plan.folding.outer else 'val')}_{self.plan.metric.name}"
-        )
+        usual = "test" if self.plan.folding.outer else "val"
+        return clean_key(f"{prefix or usual}_{self.plan.metric.name}")
 
     def studies(self) -> Listing:
         """Return all studies of the experiment, the newest first."""

@@ -3,25 +3,27 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from mlsel_plugin.errors import printable
+from mlsel_plugin.report.markup import _markdown
 from mlsel_plugin.report.names import abridge
 from mlsel_plugin.tracking.layout.runs import clean_text
 
 DESCRIPTION = "mlflow.note.content"
 CUT = "\n\n*The rest does not fit here. It is in the tables linked above, and in the study's artifacts.*"
-_MARKUP = re.compile(r"[\\`*\[\]<>|&#~!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
+_ESCAPED = re.compile(r"\\(.)")
+_INSIDE_A_WORD = re.compile(r"(?<=[^\W_])&#95;(?=[^\W_])")
 _RIGHT_TO_LEFT = "\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff"
 _WORDS = rf"[{_RIGHT_TO_LEFT}](?:[ _\u200c\u200d-]*(?:[{_RIGHT_TO_LEFT}]|\d+(?:\.\d+)?))*"
 _PHRASE = re.compile(rf"{_WORDS}(?: ?\({_WORDS}\)(?:[ _-]*{_WORDS})?)*")
 
 
 def markdown_text(text: str, length: int = 400) -> str:
-    """Escape text with entities, which every Markdown dialect shows as they are. "www." would be a link.
+    """Escape text for MLflow's pages, which would show the backslash before such signs as "<" and "@".
 
     Each right-to-left phrase is isolated, or a browser would swap it with the names and numbers beside it.
     """
-    plain = clean_text(" ".join(printable(text).split()), length)
-    return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", _PHRASE.sub("\u2068\\g<0>\u2069", plain))
+    escaped = _markdown(clean_text(text, length))
+    with_entities = _ESCAPED.sub(lambda sign: f"&#{ord(sign[1])};", escaped)
+    return _PHRASE.sub("\u2068\\g<0>\u2069", _INSIDE_A_WORD.sub("_", with_entities))
 
 
 def anchor(text: str, target: str) -> str:
@@ -54,6 +56,7 @@ def paragraphs(*parts: str | None) -> str:
 
 def fitted(text: str, most_bytes: int) -> str:
     """Return the text, or as many whole lines as fit and a remark that the rest is missing."""
-    if len(encoded := text.encode()) <= most_bytes:
+    encoded = text.encode()
+    if len(encoded) <= most_bytes:
         return text
     return encoded[: most_bytes - len(CUT)].rpartition(b"\n")[0].decode().rstrip() + CUT

@@ -1,12 +1,13 @@
-"""Where a study's runs live: their experiments, ids and links."""
+"""Where a study's runs live: their workspace, experiments, ids and links. MLflow is imported on use."""
 
 import hashlib
 import heapq
 import re
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import quote, urlencode
 
 from mlsel_plugin.errors import without_secrets
@@ -15,7 +16,9 @@ from mlsel_plugin.tracking.state import ui_port
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient, entities
+    from mlflow.store.entities.paged_list import PagedList
 
+T = TypeVar("T")
 LOCAL_HOST = "127.0.0.1"
 MOST_EXPERIMENTS = 100  # in one search, on Databricks
 ACTIVE_ONLY = 1  # MLflow's ViewType.ACTIVE_ONLY
@@ -53,21 +56,23 @@ class RunLocation:
         return hashlib.sha256(f"{self.salt}{text}".encode()).hexdigest()
 
 
+def all_pages(fetch: Callable[..., "PagedList[T]"], *arguments: object) -> Iterator[T]:
+    """Yield all results of one of the client's searches. Pages are fetched as they are needed."""
+    page = fetch(*arguments)
+    yield from page
+    while page.token:
+        page = fetch(*arguments, page_token=page.token)
+        yield from page
+
+
 def search(
     client: "MlflowClient", experiments: list[str], condition: str, run_view_type: int = ACTIVE_ONLY
 ) -> Iterator["entities.Run"]:
-    """Yield the runs that match, newest first. Pages are fetched as they are needed."""
-
-    def pages(ids: list[str]) -> Iterator["entities.Run"]:
-        token = None
-        while True:
-            page = client.search_runs(ids, condition, run_view_type, page_token=token)
-            yield from page
-            if not (token := page.token):
-                return
-
-    starts = range(0, len(experiments), MOST_EXPERIMENTS)
-    parts = [pages(experiments[start : start + MOST_EXPERIMENTS]) for start in starts]
+    """Yield the runs that match, newest first."""
+    parts = [
+        all_pages(client.search_runs, experiments[start : start + MOST_EXPERIMENTS], condition, run_view_type)
+        for start in range(0, len(experiments), MOST_EXPERIMENTS)
+    ]
     return heapq.merge(*parts, key=lambda run: run.info.start_time or 0, reverse=True)
 
 
@@ -129,3 +134,21 @@ def _azure_url(uri: str, fragment: str) -> str:
     page = f"runs/{run[0]}" if run else f"experiments/id/{experiment}"
     workspace = re.search(r"/subscriptions/[^?]*", uri)
     return f"https://ml.azure.com/{page}" + (f"?wsid={workspace[0].rstrip('/')}" if workspace else "")
+
+
+def active_workspace() -> str:
+    """Return the MLflow workspace that requests go to, or "" if there is none. Older MLflow has none."""
+    try:
+        from mlflow.utils.workspace_context import get_request_workspace
+    except ImportError:
+        return ""
+    return get_request_workspace() or ""
+
+
+def in_workspace(name: str | None) -> AbstractContextManager[object]:
+    """Send requests to this MLflow workspace while inside. With None, stay in the active one."""
+    if name is None or name == active_workspace():
+        return nullcontext()
+    from mlflow.utils.workspace_context import WorkspaceContext
+
+    return WorkspaceContext(name or None)

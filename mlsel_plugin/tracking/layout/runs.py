@@ -90,7 +90,9 @@ def _path_name(candidate: str) -> str:
 def clean_key(key: str, length: int = LONGEST_NAME) -> str:
     """Return a key that MLflow accepts. A changed key gets a short hash, so that two keys stay distinct."""
     safe = re.sub(r"[^\w.\- ]|^\.+", "_", key)
-    return key if safe == key and 0 < len(key) <= length else f"{safe[: length - 10]}_{_short_hash(key)[:4]}"
+    if safe == key and 0 < len(key) <= length:
+        return key
+    return f"{safe[: length - 10]}_{_short_hash(key)[:4]}"
 
 
 def clean_text(text: str, length: int) -> str:

@@ -16,6 +16,7 @@ from mlsel_plugin.report import wording
 from mlsel_plugin.search.plan.jobs import Outcome, Search, Trial
 from mlsel_plugin.tracking.layout import description
 from mlsel_plugin.tracking.layout.axes import Axes
+from mlsel_plugin.tracking.layout.description import describe_candidate, describe_fold
 from mlsel_plugin.tracking.layout.links import Links
 from mlsel_plugin.tracking.layout.markdown import DESCRIPTION
 from mlsel_plugin.tracking.layout.place import RunLocation
@@ -31,7 +32,6 @@ from mlsel_plugin.tracking.layout.runs import (
     killed,
     make_run,
 )
-from mlsel_plugin.tracking.layout.subpages import describe_candidate, describe_fold
 
 LONGEST_TRACEBACK = 7000
 
@@ -58,10 +58,8 @@ class Tree:
     def search_started(self, candidate: str, fold: Fold) -> list[Run]:
         """Return the fold's run, and the candidate's too if this is its first search."""
         fold_name = f"{candidate} fold {fold}" if isinstance(fold, int) else f"{candidate} {fold}"
-        if (
-            self.log_rows
-            and (group := held_group(self.plan.data, self.plan.folding.at(fold, None))) is not None
-        ):
+        group = held_group(self.plan.data, self.plan.folding.at(fold, None)) if self.log_rows else None
+        if group is not None:
             fold_name += f" ({group})"
         runs = []
         if key_of(candidate) not in self.open:
@@ -69,7 +67,8 @@ class Tree:
                 DESCRIPTION: describe_candidate(self.links, candidate)
             }
             runs.append(make_run(key_of(candidate), candidate, "RUNNING", (time.time(), None), tags))
-        if (key := key_of(candidate, fold)) not in self.open:
+        key = key_of(candidate, fold)
+        if key not in self.open:
             tags = _tags("fold", candidate, fold) | {DESCRIPTION: describe_fold(self.links, candidate, fold)}
             runs.append(make_run(key, fold_name, "RUNNING", (time.time(), None), tags))
         self.open |= {run["key"]: run for run in runs}

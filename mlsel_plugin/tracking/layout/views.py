@@ -2,13 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+from mlflow import MlflowClient
 
 from mlsel_plugin.data.text import shorten
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.tracking.layout.axes import Axes, names_in
-from mlsel_plugin.tracking.layout.links import Links, Listing
+from mlsel_plugin.tracking.layout.links import OURS, STUDIES_VIEW, Links, Listing
 from mlsel_plugin.tracking.layout.runs import RESULT_TAG, clean_key
 
 TAG = "mlflow.sharedViewState."
@@ -110,7 +113,9 @@ def _columns(kind: str, *names: str) -> list[str]:
 def _width(column: str) -> int:
     """Return a width in pixels that shows the column's name, and a param's number with its exponent."""
     kind, _, name = column.partition(".")
-    least = 280 if column in WIDE_COLUMNS else 175 if kind == "params" else 100
+    if column in WIDE_COLUMNS:
+        return 280
+    least = 175 if kind == "params" else 100
     return max(least, min(280, 30 + 7 * len(name)))
 
 
@@ -123,3 +128,17 @@ def _parsed(tag: str) -> object:
 
 def _json(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
+
+
+def save_views(client: MlflowClient, views: Iterable[View]) -> None:
+    """Save these views. That of all studies keeps its columns, since studies differ in their metric."""
+    for experiment, key, content in views:
+        before = client.get_experiment(experiment).tags.get(TAG + key, "") if key == STUDIES_VIEW else ""
+        client.set_experiment_tag(experiment, TAG + key, as_tag(content, int(time.time() * 1000), before))
+
+
+def remove_views(client: MlflowClient, experiment: str, study: str) -> None:
+    """Remove one study's views from an experiment."""
+    for key in client.get_experiment(experiment).tags:
+        if re.fullmatch(rf"{re.escape(TAG + OURS + study[:12])}-\w+", key):
+            client.delete_experiment_tag(experiment, key)

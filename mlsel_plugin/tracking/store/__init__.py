@@ -1,1 +1,1 @@
-"""Reach a tracking store, and learn what it can do."""
+"""Reach a tracking store and its artifacts."""

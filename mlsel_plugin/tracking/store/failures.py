@@ -3,12 +3,19 @@
 import os
 import re
 import time
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import requests
+import tenacity
 from mlflow.exceptions import MlflowException
+from mlflow.utils import rest_utils
 from sqlalchemy.exc import SQLAlchemyError
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
 
 from mlsel_plugin.data.text import shorten
 from mlsel_plugin.errors import MlselError, one_line, without_secrets
@@ -24,6 +31,7 @@ REFUSALS = (
 )
 MISSING_FEATURES = ("ENDPOINT_NOT_FOUND", "NOT_FOUND", "NOT_IMPLEMENTED", "FEATURE_DISABLED")
 NETWORK_ERRORS = (requests.ConnectionError, requests.Timeout, ConnectionError, TimeoutError)
+STORE_ERRORS = (MlflowException, SQLAlchemyError, requests.RequestException)
 LOCAL_LIMITS = (NotImplementedError, PermissionError, NotADirectoryError)
 LONGEST_REASON = 1000  # MLflow's own messages end with their remedy, so they must fit whole
 
@@ -70,17 +78,15 @@ def is_outage(error: BaseException | None) -> bool:
 
 def retry(attempt: Callable[[], T], seconds: float, gives_up: Callable[[Exception], bool] = is_refusal) -> T:
     """Call `attempt` until it works, has been failing for `seconds`, or raises an error that `gives_up`."""
-    deadline, pause = None, 0.05
-    while True:
-        try:
-            return attempt()
-        except Exception as error:
-            # Counted from the first failure, so that one request that hangs does not use up all the time.
-            deadline = deadline or time.monotonic() + seconds
-            if gives_up(error) or time.monotonic() + pause > deadline:
-                raise
-            time.sleep(pause)
-            pause = min(2 * pause, 1)
+    # Counted from the first failure, so that one request that hangs does not use up all the time.
+    first_failure = cache(time.monotonic)
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(lambda error: isinstance(error, Exception) and not gives_up(error)),
+        wait=tenacity.wait_exponential(multiplier=0.05, max=1),
+        stop=lambda state: first_failure() + seconds < time.monotonic() + state.upcoming_sleep,
+        reraise=True,
+    )
+    return retrying(attempt)
 
 
 def if_possible(request: Callable[..., T], *arguments: object) -> T | None:
@@ -95,9 +101,7 @@ def if_possible(request: Callable[..., T], *arguments: object) -> T | None:
 
 def is_store_error(error: BaseException) -> bool:
     """Return whether the error came from MLflow, a database driver or the network."""
-    return isinstance(error, MlflowException | SQLAlchemyError | requests.RequestException) or is_outage(
-        error
-    )
+    return isinstance(error, STORE_ERRORS) or is_outage(error)
 
 
 def code_of(error: BaseException) -> str | None:
@@ -120,6 +124,74 @@ def _http_status(error: BaseException) -> int | None:
     """Return the status of the reply that caused the error, as far as MLflow keeps it."""
     if isinstance(error, requests.HTTPError) and error.response is not None:
         return error.response.status_code
-    if quoted := re.search(r"failed with error code (\d+)", str(error)):
+    quoted = re.search(r"failed with error code (\d+)", str(error))
+    if quoted:
         return int(quoted[1])
     return 400 if code_of(error) == "BAD_REQUEST" else None
+
+
+TOO_MANY_REQUESTS = 429
+BUSY = (408, TOO_MANY_REQUESTS, 502, 503, 504)
+SENDER = "_get_http_response_with_retries"
+CONNECT_SECONDS, SHORTEST_PAUSE = 5, 0.25
+_paused_until: dict[str, float] = {}  # by host, for all threads
+
+
+@contextmanager
+def respecting_rate_limits() -> Iterator[None]:
+    """Send MLflow's requests through `send` while the block runs.
+
+    MLflow can only be told to repeat every failed request, or none. The first would create a run twice when a
+    reply is lost, and the second hides the Retry-After header.
+    """
+    original = getattr(rest_utils, SENDER)
+    setattr(rest_utils, SENDER, partial(send, original))
+    try:
+        yield
+    finally:
+        setattr(rest_utils, SENDER, original)
+
+
+def send(
+    original: Callable[..., requests.Response],
+    method: str,
+    url: str,
+    max_retries: int,
+    backoff_factor: float,
+    backoff_jitter: float,
+    retry_codes: frozenset[int],
+    raise_on_status: bool = True,
+    **options: Any,
+) -> requests.Response:
+    """Send one request, no earlier than the server asked. Raise ConnectionError if the server stays busy.
+
+    Only a 429 is sent again, because only that status shows that the server did nothing.
+    """
+    host, timeout = urlsplit(url).netloc, options["timeout"]
+    # Twice the usual limit of a minute, unless the user or a Ctrl-C asked for short waits.
+    deadline = time.monotonic() + 4 * min(timeout, patience())
+    if method == "GET" or url.endswith("/search"):  # a short limit would also apply to sending a large body
+        options["timeout"] = min(CONNECT_SECONDS, timeout), timeout
+    while True:
+        wait = _paused_until.get(host, 0) - time.monotonic()
+        if wait > 0:
+            if time.monotonic() + wait > deadline:
+                raise requests.ConnectionError(f"it answered 429 or 503, and asks to wait {wait:.0f} s")
+            time.sleep(wait)
+        response = original(method, url, 0, backoff_factor, backoff_jitter, retry_codes, False, **options)
+        if response.status_code not in BUSY:
+            return response
+        asked = _retry_after(response)
+        if response.status_code != TOO_MANY_REQUESTS:
+            _paused_until[host] = time.monotonic() + asked
+            raise requests.ConnectionError(f"it answered {response.status_code} {response.reason}")
+        _paused_until[host] = time.monotonic() + max(asked, SHORTEST_PAUSE)
+        if hasattr(options.get("data"), "seek"):
+            options["data"].seek(0)  # the first attempt read the file to its end
+
+
+def _retry_after(response: requests.Response) -> float:
+    """Return the seconds in the Retry-After header, which may also be a date, or 0 if it has none."""
+    with suppress(KeyError, InvalidHeader):
+        return Retry().parse_retry_after(response.headers["Retry-After"])
+    return 0

@@ -81,9 +81,8 @@ def write_runs(store: SqlStore, experiment_id: str, entries: Sequence[Entry]) ->
 
 def _rows(experiment: Experiment, entries: Sequence[Entry]) -> dict[str, list[tuple[Any, ...]]]:
     rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in COLUMNS}
-    before, _, after = append_to_uri_path(experiment.artifact_location, "RUN_ID", "artifacts").rpartition(
-        "RUN_ID"
-    )
+    artifacts = append_to_uri_path(experiment.artifact_location, "RUN_ID", "artifacts")
+    before, _, after = artifacts.rpartition("RUN_ID")
     constants = (int(experiment.experiment_id), "active", "UNKNOWN", "", "", "", None)
     for entry in entries:
         run_id, name, tags = entry["run_id"], entry["name"], entry["tags"]
@@ -96,7 +95,9 @@ def _rows(experiment: Experiment, entries: Sequence[Entry]) -> dict[str, list[tu
         moment = entry["end_time"] or entry["start_time"]
         metrics = [(run_id, key, float(value), moment, step, False) for key, value, step in entry["metrics"]]
         rows["metrics"] += metrics
-        rows["latest_metrics"] += {m[1]: m for m in sorted(metrics, key=lambda m: (m[4], m[2]))}.values()
+        by_step_and_value = sorted(metrics, key=lambda row: (row[4], row[2]))
+        latest_by_key = {row[1]: row for row in by_step_and_value}
+        rows["latest_metrics"] += latest_by_key.values()
     return rows
 
 

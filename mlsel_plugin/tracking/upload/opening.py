@@ -1,9 +1,11 @@
-"""Find a study's experiments, and make or take over its run."""
+"""Find a study's experiments, make or take over its run, and learn early what the store cannot do."""
 
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import mlflow
 from mlflow import MlflowClient
@@ -19,13 +21,27 @@ from mlsel_plugin.config.planning import Study
 from mlsel_plugin.data.fingerprints import digest
 from mlsel_plugin.errors import MlselError, without_secrets
 from mlsel_plugin.record.summary import FORMAT, Setup
+from mlsel_plugin.tracking import registry
 from mlsel_plugin.tracking.layout.params import study_params
 from mlsel_plugin.tracking.layout.place import RunLocation, search, tagged
-from mlsel_plugin.tracking.layout.runs import LONGEST_NAME, STUDY_KEY, clean_tags, clean_text, make_run
-from mlsel_plugin.tracking.store.artifacts import repository_at
-from mlsel_plugin.tracking.store.capabilities import note_missing_extras, require_artifacts
+from mlsel_plugin.tracking.layout.runs import (
+    LONGEST_NAME,
+    STUDY_KEY,
+    clean_tags,
+    clean_text,
+    make_run,
+)
+from mlsel_plugin.tracking.store.artifacts import RECORD_FOLDER, repository_at
 from mlsel_plugin.tracking.store.connection import is_global_store, store_of
-from mlsel_plugin.tracking.store.failures import cannot_do, if_possible, is_absent, is_taken
+from mlsel_plugin.tracking.store.failures import (
+    cannot_do,
+    if_possible,
+    is_absent,
+    is_outage,
+    is_taken,
+    reason,
+    retry,
+)
 from mlsel_plugin.tracking.upload.writers import fill
 
 SHARED_TAGS = ("mlflow.user", "mlflow.source.name", "mlflow.source.type", "mlflow.source.git.commit")
@@ -78,8 +94,9 @@ def open_study(
 
 def registered_name(study: Study) -> str | None:
     """Return the name under which the study's model is to be registered, if any."""
-    name = study.settings.register_as
-    return study.name if name is True else name or None
+    if study.settings.register_as is True:
+        return study.name
+    return study.settings.register_as or None
 
 
 def place_of(run: Run) -> RunLocation:
@@ -146,7 +163,8 @@ def _create_experiment(client: MlflowClient, name: str) -> Experiment:
     try:
         return client.get_experiment(client.create_experiment(name, tags=CLASSICAL))
     except MlflowException as error:
-        if is_taken(error) and (made := client.get_experiment_by_name(name)):  # by another study, just now
+        made = client.get_experiment_by_name(name) if is_taken(error) else None
+        if made:  # by another study, just now
             return made
         raise
 
@@ -204,3 +222,50 @@ def reopen(client: MlflowClient, place: RunLocation, keys: Iterable[str]) -> Non
             client.update_run(run.info.run_id, "RUNNING")
             for tag in OUTDATED_TAGS & set(run.data.tags):
                 if_possible(client.delete_tag, run.info.run_id, tag)
+
+
+PROBE_FILE = "started.txt"
+PROBE_SECONDS = 5
+
+
+def require_artifacts(client: MlflowClient, run: Run) -> None:
+    """Write one small artifact. If that cannot be done, end the run as FAILED and raise."""
+    location = run.info.artifact_uri
+    with tempfile.TemporaryDirectory(prefix="mlsel-") as folder:
+        file = Path(folder, PROBE_FILE)
+        file.write_text("mlsel wrote this before the first fit, to check that it can write here.\n")
+
+        def write() -> None:
+            repository_at(client, location).log_artifact(str(file), RECORD_FOLDER)
+
+        try:
+            retry(write, PROBE_SECONDS, gives_up=cannot_do)
+        except Exception as error:
+            if is_outage(error):
+                raise
+            message = (
+                f"The study's result could not be stored, because artifacts cannot be written to {location} "
+                f"({reason(error)}). Get access to that place, or name another experiment (--experiment)."
+            )
+            client.set_tag(run.info.run_id, "mlsel.error", message)
+            client.set_terminated(run.info.run_id, "FAILED")
+            raise MlselError(message) from None
+
+
+def note_missing_extras(
+    client: MlflowClient, experiment: str, register_as: str | None, note: Callable[[str], None]
+) -> None:
+    """Say what will be different about the model. Nothing here can stop the study."""
+    try:
+        if not has_logged_models(client, experiment):
+            note('This store has no logged models, so the model will be the artifact "model" of the study.')
+        if register_as:
+            registry.check_name(client, register_as)
+    except Exception as error:
+        if cannot_do(error):
+            note(f'The registry is unlikely to take the model as "{register_as}": {reason(error)}')
+
+
+def has_logged_models(client: MlflowClient, experiment: str) -> bool:
+    """Return whether the store has logged models. MLflow 2 and Azure ML do not."""
+    return if_possible(lambda: client.search_logged_models([experiment], max_results=1)) is not None

@@ -4,20 +4,26 @@ The extras are the model, its registration and the views. One that the store can
 Every step is safe to repeat, so after an outage `mlsel sync` simply starts again.
 """
 
+import json
 import shutil
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
+from mlflow import MlflowClient
+from mlflow.entities import LoggedModel, LoggedModelOutput, Metric
+from mlflow.models import Model
+
 from mlsel_plugin.errors import Halted, log_failure
+from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.tracking import registry
 from mlsel_plugin.tracking.journal import on_disk
-from mlsel_plugin.tracking.layout.runs import Run, clean_tags
-from mlsel_plugin.tracking.layout.views import View
-from mlsel_plugin.tracking.saved_views import save_views
+from mlsel_plugin.tracking.layout.place import RunLocation, all_pages
+from mlsel_plugin.tracking.layout.runs import Run, clean_params, clean_tags
+from mlsel_plugin.tracking.layout.views import View, save_views
 from mlsel_plugin.tracking.state import home
 from mlsel_plugin.tracking.store.artifacts import RECEIPTS, upload_folder
-from mlsel_plugin.tracking.store.failures import cannot_do, is_outage, patience, reason, retry
-from mlsel_plugin.tracking.upload import model_upload
+from mlsel_plugin.tracking.store.failures import cannot_do, if_possible, is_outage, patience, reason, retry
 from mlsel_plugin.tracking.upload.finishing import local_record
 from mlsel_plugin.tracking.upload.uploader import Uploader
 from mlsel_plugin.tracking.upload.writers import fill
@@ -70,9 +76,10 @@ class _Publisher:
         folder, summary = self.journal.folder / "model", local_record(self.journal).summary
         where = self.client, self.place, folder, self.receipts
         kept = home() / "models" / self.place.study
-        uri = self._extra(None, model_upload.as_logged_model, *where, summary, run) or self._extra(
-            f"The model could not be uploaded, so it is kept in {kept}", model_upload.as_run_artifact, *where
-        )
+        uri = self._extra(None, as_logged_model, *where, summary, run)
+        if uri is None:
+            failure = f"The model could not be uploaded, so it is kept in {kept}"
+            uri = self._extra(failure, as_run_artifact, *where)
         if uri:
             self._tag("mlsel.model_uri", uri)
         else:
@@ -84,9 +91,8 @@ class _Publisher:
         """Register the model under this name."""
         failure = f'The model is logged, but could not be registered as "{name}"'
         summary = local_record(self.journal).summary
-        if version := self._extra(
-            failure, registry.register, self.client, name, self.place, model_uri, summary
-        ):
+        version = self._extra(failure, registry.register, self.client, name, self.place, model_uri, summary)
+        if version:
             self._tag("mlsel.registered", version)
 
     def send_views(self, views: list[View]) -> None:
@@ -116,3 +122,57 @@ class _Publisher:
 def _required(step: Callable[..., T], *arguments: object) -> T:
     """Return the result of a step that the study cannot do without, trying again through an outage."""
     return retry(lambda: step(*arguments), patience())
+
+
+NAME = "model"
+
+
+def as_logged_model(
+    client: MlflowClient, place: RunLocation, folder: Path, receipts: Path, summary: Summary, ending: Run
+) -> str:
+    """Upload the model as a logged model with the study's estimates, and return its URI. Safe to repeat."""
+    found = summary.conclusions
+    params = clean_params(found.selected.params | {"candidate": found.selected.candidate})
+    model = _find(client, place) or client.create_logged_model(
+        place.experiment, NAME, place.study, place.tags, params
+    )
+    model_id: str = model.model_id
+    _name_owner(folder, place.study, model_id)
+    upload_folder(client, folder, model.artifact_location, receipts)
+    client.finalize_logged_model(model_id, "READY")
+    outputs = client.get_run(place.study).outputs
+    if not (outputs and any(output.model_id == model_id for output in outputs.model_outputs)):
+        client.log_outputs(place.study, [LoggedModelOutput(model_id, 0)])
+    scores = [entry for entry in ending["metrics"] if entry[0].startswith(f"{found.prefix}_")]
+    metrics = [Metric(key, value, ending["end"] or 0, step, model_id=model_id) for key, value, step in scores]
+    client.log_batch(place.study, metrics, synchronous=True)
+    return f"models:/{model_id}"
+
+
+def as_run_artifact(client: MlflowClient, place: RunLocation, folder: Path, receipts: Path) -> str:
+    """Upload the model into the study's artifacts, and return its URI. Safe to repeat."""
+    description = _name_owner(folder, place.study, None)
+    upload_folder(client, folder, client.get_run(place.study).info.artifact_uri, receipts, under=NAME)
+    # By this tag, the pages of MLflow 2 know that the folder is a model.
+    history = json.dumps([description.get_tags_dict()])
+    if_possible(client.set_tag, place.study, "mlflow.log-model.history", history)
+    return f"runs:/{place.study}/{NAME}"
+
+
+def _find(client: MlflowClient, place: RunLocation) -> LoggedModel | None:
+    """Return the logged model of an earlier attempt. Databricks cannot filter by the source run."""
+    for model in all_pages(client.search_logged_models, [place.experiment], f"name = '{NAME}'"):
+        if model.source_run_id == place.study == model.tags.get("mlsel.study"):
+            return model
+    return None
+
+
+def _name_owner(folder: Path, run_id: str, model_id: str | None) -> Model:
+    """Write the ids of the run and of the logged model into the model's MLmodel file."""
+    description: Model = Model.load(folder)
+    description.run_id, description.model_id = run_id, model_id
+    description.artifact_path = None if model_id else NAME
+    draft = folder.with_name("MLmodel.draft")  # a kill must not leave half of the file
+    description.save(draft)
+    draft.replace(folder / "MLmodel")
+    return description

@@ -1,22 +1,26 @@
-"""Upload the journal's runs in a background thread, so that fitting never waits for the store."""
+"""Upload the journal's runs and the study's progress in a thread, so that no fit waits for the store."""
 
 import contextvars
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 from mlflow import MlflowClient
 
 from mlsel_plugin.errors import log_failure
 from mlsel_plugin.tracking.journal import Journal
+from mlsel_plugin.tracking.layout import description
 from mlsel_plugin.tracking.layout.description import stopped
-from mlsel_plugin.tracking.layout.place import of_study, search
+from mlsel_plugin.tracking.layout.links import LinkResolver, Links
+from mlsel_plugin.tracking.layout.markdown import DESCRIPTION
+from mlsel_plugin.tracking.layout.place import is_hosted, of_study, search
 from mlsel_plugin.tracking.layout.runs import STUDY_KEY, make_run
+from mlsel_plugin.tracking.layout.views import save_views, views_of
 from mlsel_plugin.tracking.store.connection import TIMEOUT, environment
-from mlsel_plugin.tracking.store.failures import if_possible, reason, retry
-from mlsel_plugin.tracking.upload.live_page import LivePage
+from mlsel_plugin.tracking.store.failures import if_possible, is_outage, reason, retry
 from mlsel_plugin.tracking.upload.writers import RouteWriter, Writer, best_writer, fill
 
 PAUSE_SECONDS = 0.3
@@ -72,7 +76,8 @@ class Uploader:
         self.stop(None)
         left = self.journal.waiting()
         while written := retry(self.step, patience):
-            progress(left := max(0, left - written))
+            left = max(0, left - written)
+            progress(left)
         retry(self.writer.settle, patience)
 
     def stop(self, seconds: float | None) -> None:
@@ -112,9 +117,11 @@ class Uploader:
         failures = 0
         while not self.stopping.is_set():
             try:
-                is_idle, failures = self.step() < self.writer.batch, 0
+                is_idle = self.step() < self.writer.batch
+                failures = 0
             except Exception as error:
-                is_idle, failures = True, failures + 1
+                is_idle = True
+                failures += 1
                 if failures == 3:
                     log_failure("Runs could not be uploaded.", error)
                     self.note(
@@ -122,3 +129,45 @@ class Uploader:
                     )
             if is_idle:
                 self.stopping.wait(PAUSE_SECONDS * min(1 + failures, 10))
+
+
+REFRESH_SECONDS = 10
+
+
+def with_views(client: MlflowClient, links: Links, name: str) -> Links:
+    """Save a study's views, and return links that use them. If that cannot be done, the links stay plain."""
+    if is_hosted(str(client.tracking_uri)):
+        return links
+    try:
+        save_views(client, views_of(links, name))
+    except Exception as error:
+        if is_outage(error):
+            raise
+        log_failure("The views could not be saved.", error)
+        return links
+    return replace(links, has_views=True)
+
+
+class LivePage:
+    """Writes a running study's progress on its page. `left` returns the number of fits still to be made."""
+
+    def __init__(self, client: MlflowClient, links: Links, left: Callable[[], int], to_resume: str) -> None:
+        self.client, self.links, self.left, self.to_resume = client, links, left, to_resume
+        self.resolve = LinkResolver(str(client.tracking_uri), links.place.id_of)
+        self.total, self.written = left(), time.monotonic()
+
+    def tags(self) -> dict[str, str]:
+        """Return the tags that show the present progress."""
+        done = min(self.total, max(0, self.total - self.left()))
+        tags = description.running(self.links, done, self.total, self.to_resume)
+        return tags | {DESCRIPTION: self.resolve(tags[DESCRIPTION])}
+
+    def write(self) -> None:
+        """Write the progress now."""
+        self.written = time.monotonic()
+        fill(self.client, self.links.place.study, make_run(STUDY_KEY, "", "RUNNING", (0, None), self.tags()))
+
+    def refresh(self) -> None:
+        """Write the progress if it is due."""
+        if time.monotonic() - self.written >= REFRESH_SECONDS:
+            self.write()

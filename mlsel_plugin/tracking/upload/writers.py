@@ -66,7 +66,8 @@ class Writer:
             run = run | {"tags": run["tags"] | {DESCRIPTION: self.resolve(run["tags"][DESCRIPTION])}}
         if run["status"] not in CLOSED:
             self.starts.setdefault(run["key"], run["start"])
-        if run["end"] is not None and (start := self.starts.get(run["key"], run["start"])) != run["start"]:
+        start = self.starts.get(run["key"], run["start"])
+        if run["end"] is not None and start != run["start"]:
             run = run | {"start": start, "end": start + run["end"] - run["start"]}
         return run
 
@@ -85,14 +86,14 @@ class ClientWriter(Writer):
 
     def write(self, runs: Sequence[Run]) -> None:
         for run in map(self.resolved, runs):
-            key, is_new = run["key"], False
+            key = run["key"]
             if key in self.in_doubt and key not in self.ids:
                 self.look_up(key)
             if key in self.closed:
                 continue
-            if key not in self.ids:
+            is_new = key not in self.ids
+            if is_new:
                 self._create(run)
-                is_new = True
             fill(self.client, self.ids[key], run | {"tags": {}} if is_new else run)
             if run["status"] != "RUNNING":
                 self.client.set_terminated(self.ids[key], run["status"], run["end"])
@@ -179,17 +180,12 @@ def best_writer(client: MlflowClient, note: Callable[[str], None]) -> type[Write
 
 def fill(client: MlflowClient, run_id: str, run: Run) -> None:
     """Log the run's tags, params and metrics on a run that exists."""
-    if run["tags"] or run["params"] or run["metrics"]:
-        client.log_batch(
-            run_id,
-            [
-                Metric(key, float(value), run["end"] or run["start"], step)
-                for key, value, step in run["metrics"]
-            ],
-            [Param(*param) for param in run["params"].items()],
-            [RunTag(*tag) for tag in run["tags"].items()],
-            synchronous=True,
-        )
+    moment = run["end"] or run["start"]
+    metrics = [Metric(key, float(value), moment, step) for key, value, step in run["metrics"]]
+    params = [Param(*param) for param in run["params"].items()]
+    tags = [RunTag(*tag) for tag in run["tags"].items()]
+    if metrics or params or tags:
+        client.log_batch(run_id, metrics, params, tags, synchronous=True)
 
 
 def _request(client: MlflowClient, method: str, **options: Any) -> requests.Response:
