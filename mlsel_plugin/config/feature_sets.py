@@ -24,7 +24,7 @@ def feature_positions(candidate: Candidate, data: Dataset, is_pairwise: bool) ->
     with at("features"):
         listed = everything if candidate.features is None else _positions(candidate.features, data)
     with at("drop"):
-        dropped = set(() if candidate.drop is None else _positions(candidate.drop, data))
+        dropped = set() if candidate.drop is None else set(_positions(candidate.drop, data))
     kept = tuple(position for position in listed if position not in dropped)
     if not kept:
         raise MlselError("features: No column is left. Give at least one.")

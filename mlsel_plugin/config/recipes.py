@@ -25,6 +25,12 @@ from mlsel_plugin.search.rules import are_numbers, is_size
 
 DEFAULT_TRIALS, MOST_BUDGETED_TRIALS = 30, 1000
 SAMPLERS = ("auto", "tpe", "random", "grid")
+TREE_MODULES = (
+    "sklearn.tree",
+    "sklearn.ensemble._forest",
+    "sklearn.ensemble._gb",
+    "mlsel_plugin.models.boosting",
+)
 
 
 def estimator_of(candidate: Candidate) -> Any:
@@ -48,11 +54,7 @@ def tags_of(model: Any) -> Any:
     """Return a model's scikit-learn tags, or None if it has none."""
     try:
         return get_tags(model)
-    except (
-        AttributeError,
-        TypeError,
-        ValueError,
-    ):  # it does not descend from BaseEstimator, or is unfinished
+    except (AttributeError, TypeError, ValueError):  # it is no BaseEstimator, or is unfinished
         return None
 
 
@@ -63,7 +65,8 @@ def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Reci
         raise MlselError(f'preprocess: {candidate.preprocess!r} cannot be used. Give "auto" or "none".')
     if not isinstance(candidate.fit_params or {}, Mapping):
         raise MlselError("fit_params: Give a dict of arguments for fit.")
-    columns = feature_positions(candidate, data, bool((tags := tags_of(model)) and tags.input_tags.pairwise))
+    tags = tags_of(model)
+    columns = feature_positions(candidate, data, is_pairwise=bool(tags and tags.input_tags.pairwise))
     data = data.only(columns)
     style = _style(model) if candidate.preprocess == "auto" else None
     if isinstance(model, BasisRegressor):
@@ -136,11 +139,11 @@ def _searched_names(model: Any, space: Space) -> set[str]:
 
 
 def _check_design(model: BasisRegressor, space: Space, rows: int, features: int) -> None:
-    largest = {
-        name: max(sizes)
-        for name in ("degree", "n_centers")
-        if (sizes := [v for d in space.dimensions(name) for v in d.values if isinstance(v, Integral)])
-    }
+    largest = {}
+    for name in ("degree", "n_centers"):
+        sizes = [value for value in space.values_of(name) if isinstance(value, Integral)]
+        if sizes:
+            largest[name] = max(sizes)
     try:
         clone(model).set_params(**largest).check_size(rows, features)
     except (ValueError, TypeError) as error:
@@ -150,20 +153,16 @@ def _check_design(model: BasisRegressor, space: Space, rows: int, features: int)
 def _style(model: Any) -> str:
     if isinstance(model, BasisRegressor):
         return "unscaled"
-    if (tags := tags_of(model)) and tags.input_tags.positive_only:
+    tags = tags_of(model)
+    if tags and tags.input_tags.positive_only:
         return "positive"
-    trees = (
-        "sklearn.tree",
-        "sklearn.ensemble._forest",
-        "sklearn.ensemble._gb",
-        "mlsel_plugin.models.boosting",
-    )
-    return "trees" if library(model) or type(model).__module__.startswith(trees) else "standard"
+    return "trees" if library(model) or type(model).__module__.startswith(TREE_MODULES) else "standard"
 
 
 def _wanted_trials(candidate: Candidate, settings: Settings) -> int | None:
     """Return the trials that were asked for. Under a time budget, that is the most."""
-    if (own := candidate.trials) is not None:
+    own = candidate.trials
+    if own is not None:
         if isinstance(own, bool) or not isinstance(own, Integral) or int(own) < 1:
             raise MlselError(f"trials: {own!r} cannot be used. Give a whole number, 1 or more.")
         return int(own)
@@ -175,8 +174,9 @@ def _wanted_trials(candidate: Candidate, settings: Settings) -> int | None:
 def with_named_trials(candidates: dict[str, Candidate], settings: Settings) -> dict[str, Candidate]:
     """Give each candidate the trials that the setting `trials` has under its name."""
     named = settings.trials if isinstance(settings.trials, dict) else {}
-    if unknown := next((name for name in named if name not in candidates), None):
-        raise MlselError(f'trials: There is no candidate "{unknown}". {suggest(unknown, candidates)}')
+    for name in named:
+        if name not in candidates:
+            raise MlselError(f'trials: There is no candidate "{name}". {suggest(name, candidates)}')
     return {name: replace(each, trials=named.get(name, each.trials)) for name, each in candidates.items()}
 
 
@@ -190,7 +190,9 @@ def _sampler_and_trials(space: Space, sampler: Any, trials: int | None) -> tuple
         raise MlselError(
             f"The grid has {size:,} points, and trials is {trials}. Raise trials, or leave it out."
         )
-    trials = trials or (size if size and (space.is_listed or sampler == "grid") else DEFAULT_TRIALS)
+    if not trials:
+        is_walked = space.is_listed or sampler == "grid"
+        trials = size if size and is_walked else DEFAULT_TRIALS
     if sampler in ("auto", "grid"):
         return ("grid", size) if size and size <= trials else ("tpe", trials)
     return sampler, trials
@@ -198,19 +200,16 @@ def _sampler_and_trials(space: Space, sampler: Any, trials: int | None) -> tuple
 
 def _complexity(given: Any, model: Any, space: Space, searched: set[str]) -> tuple[str, ...]:
     if given is None:
-        prefix, last = last_step(model)
-        order = [f"-{prefix}{e[1:]}" if e[0] == "-" else prefix + e for e in COMPLEXITY.get(type(last), ())]
-        return tuple(entry for entry in order if entry.removeprefix("-") in searched)
+        return _default_complexity(model, searched)
     entries = tuple(map(str, given)) if isinstance(given, list | tuple) else (str(given),)
     for name in (entry.removeprefix("-") for entry in entries):
         if name not in searched:
             raise MlselError(f'complexity: The space has no "{name}". {suggest(name, sorted(searched))}')
-        dimensions = space.dimensions(name)
         if space.function:
             has_order = all(is_size(values.get(name)) for values in space.examples())
         else:
-            listed = [value for each in dimensions for value in each.values]
-            has_order = are_numbers(listed) or all(isinstance(each, Choices) for each in dimensions)
+            is_listed = all(isinstance(each, Choices) for each in space.dimensions(name))
+            has_order = is_listed or are_numbers(space.values_of(name))
         if not has_order:
             raise MlselError(
                 f'complexity: The values of "{name}" have no order. Give numbers, or lists alone.'
@@ -218,12 +217,23 @@ def _complexity(given: Any, model: Any, space: Space, searched: set[str]) -> tup
     return entries
 
 
+def _default_complexity(model: Any, searched: set[str]) -> tuple[str, ...]:
+    prefix, last = last_step(model)
+    entries = []
+    for entry in COMPLEXITY.get(type(last), ()):
+        sign = "-" if entry.startswith("-") else ""
+        name = prefix + entry.removeprefix("-")
+        if name in searched:
+            entries.append(sign + name)
+    return tuple(entries)
+
+
 def _stopping(given: Any) -> EarlyStopping | None:
     if given is None or isinstance(given, bool):
         return EarlyStopping() if given else None
-    options = (
-        given if isinstance(given, Mapping) else {"rounds" if isinstance(given, int) else "fraction": given}
-    )
+    options = given
+    if not isinstance(given, Mapping):
+        options = {"rounds": given} if isinstance(given, int) else {"fraction": given}
     if set(options) <= {"fraction", "rounds"}:
         stopping = EarlyStopping(**options)
         has_share = isinstance(stopping.fraction, float) and 0 < stopping.fraction < 1

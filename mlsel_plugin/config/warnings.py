@@ -16,9 +16,9 @@ from mlsel_plugin.data.leaks import MOST_ROWS, Finding
 from mlsel_plugin.data.text import shorten
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.models.columns import READ_AS_GAPS
-from mlsel_plugin.search.plan.distributions import is_distribution, name_of
 from mlsel_plugin.search.plan.estimators import last_step
 from mlsel_plugin.search.plan.plan import Plan, Recipe
+from mlsel_plugin.search.plan.spaces import is_distribution, name_of
 from mlsel_plugin.search.samplers import quiet_optuna
 
 EVALUATE = "To score a finished model, give mlsel.evaluate rows that it has not seen."

@@ -44,7 +44,6 @@ class PrunerAdapter:
     frozen_trial: FrozenTrial  # set by `end`
 
     def __init__(self, pruner: BasePruner, history: optuna.Study, number: int) -> None:
-
         self.study = optuna.create_study(
             storage=_TrialStorage(history, number),
             study_name=STUDY_NAME,  # Hyperband picks a bracket by this name and the trial's number

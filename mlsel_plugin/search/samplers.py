@@ -67,7 +67,8 @@ def make_sampler(
     sampler: str | Callable[[int], BaseSampler], space: Space, seed: int, key: str
 ) -> BaseSampler:
     """Return the sampler of one search, with a seed made from the study's seed and the search's `key`."""
-    own_seed = int.from_bytes(hashlib.sha256(f"{seed}/{key}".encode()).digest()[:4], "little")
+    digest = hashlib.sha256(f"{seed}/{key}".encode()).digest()
+    own_seed = int.from_bytes(digest[:4], "little")
     if not isinstance(sampler, str):
         return sampler(own_seed)
     if sampler == "grid":

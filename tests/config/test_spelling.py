@@ -1,9 +1,12 @@
 """Names in a study file keep their spelling, and an invisible character is named."""
 
+from pathlib import Path
+
 import pytest
 
 from mlsel_plugin import MlselError
 from mlsel_plugin.config.files.document import override, parse
+from mlsel_plugin.config.files.studyfile import Origin, load_study
 
 
 def test_names_that_look_like_numbers_stay_as_typed():
@@ -26,6 +29,58 @@ candidates: {1.10: {params: {alpha: 1.10, name: 2}}, 1.1: {}}
         "data": {"id": "01"},
         "margin": 1.1,
     }
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "data.features",
+        "data.subgroups",
+        "data.subgroups.0",
+        "data.positive",
+        "data.read.sheet",
+        "candidates.m.features",
+        "candidates.m.drop",
+        "candidates.m.model.0.name",
+        "baseline.column",
+        "baseline.features",
+        "baseline.model.0.name",
+        "register",
+    ],
+)
+def test_every_key_that_holds_names_keeps_their_spelling(key):
+    assert parse("[1.10, 007, 1e3, 2024-1-5]", key) == ["1.10", "007", "1e3", "2024-1-5"]
+
+
+def test_a_number_or_a_flag_stays_one_where_the_key_takes_it():
+    text = """
+register: true
+data: {positive: 1, read: {sheet: 2}, features: [true]}
+costs: {01: {1: 1.50}, 1: {01: 2}}
+candidates: {m: {params: {class_weight: {0: 1, 1: 2.50}}, space: {alpha: [1.10]}, trials: 010}}
+"""
+    assert parse(text) == {
+        "register": True,
+        "data": {"positive": 1, "read": {"sheet": 2}, "features": ["true"]},
+        "costs": {"01": {1: 1.5}, 1: {"01": 2}},
+        "candidates": {
+            "m": {"params": {"class_weight": {0: 1, 1: 2.5}}, "space": {"alpha": [1.1]}, "trials": 10}
+        },
+    }
+
+
+def test_a_study_uses_the_columns_that_its_file_spells():
+    rows = "".join(f"{k},{k * k},{k % 2},{k % 3},{k}\n" for k in range(30))
+    Path("table.csv").write_text(f"1.1,1.10,007,7,y\n{rows}")
+    Path("study.yaml").write_text(
+        "data: {path: table.csv, target: y, subgroups: [007]}\n"
+        "baseline: {column: 1.10}\n"
+        "candidates: {m: {model: sklearn.linear_model.Ridge, features: [1.10]}}\n"
+    )
+    plan = load_study(Origin("study.yaml", ".")).plan
+    assert [plan.data.feature_names[k] for k in plan.recipes["m"].features] == ["1.10"]
+    assert plan.data.subgroups == ("007",)
+    assert plan.baseline.column.name == "1.10"
 
 
 @pytest.mark.parametrize(

@@ -18,9 +18,8 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 
 from mlsel_plugin.api.calls import run
 from mlsel_plugin.api.result import Result
+from mlsel_plugin.api.search_cv.arguments import PARAMETERS, checked_data, in_own_words, protocol_of
 from mlsel_plugin.api.search_cv.draws import RandomizedSearch, draw_points
-from mlsel_plugin.api.search_cv.folds import protocol_of
-from mlsel_plugin.api.search_cv.refusals import PARAMETERS, checked_data, in_own_words
 from mlsel_plugin.api.search_cv.scoring import LastSearch, Scoring, negated
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.settings import Settings, checked
@@ -182,9 +181,10 @@ class NestedSearchCV(BaseSearchCV):  # type: ignore[misc]
         if self.n_iter is not None and self.n_trials is not None:
             raise MlselError("n_iter: Give either n_iter or n_trials.")
         own = dict(self.settings or {})
-        if key := next((key for key in own if key in PARAMETERS), None):
-            raise MlselError(f"settings: It cannot hold {key}. Use the parameter {PARAMETERS[key]}.")
         with at("settings"):
+            for key in own:
+                if key in PARAMETERS:
+                    raise MlselError(f"It cannot hold {key}. Use the parameter {PARAMETERS[key]}.")
             if own.get("dry_run"):
                 raise MlselError("A dry run fits nothing. Give dry_run to mlsel.run.")
             if "positive" in own:
@@ -192,7 +192,9 @@ class NestedSearchCV(BaseSearchCV):  # type: ignore[misc]
             checked(Settings, {key: value for key, value in own.items() if key != "complexity"})
         stream = copy.deepcopy(self.random_state)  # before the seed is drawn from it
         seed = _seed(self.random_state)
-        settings = {"seed": seed, "n_jobs": self.n_jobs or 1, "progress": True if self.verbose else None}
+        settings: dict[str, Any] = {"seed": seed, "n_jobs": self.n_jobs or 1}
+        if self.verbose:
+            settings["progress"] = True
         if self.n_iter is None and (self.param_distributions is None or self.n_trials is not None):
             return spaces[0], settings | {"trials": self.n_trials} | own
         if "sampler" in own:
@@ -200,8 +202,10 @@ class NestedSearchCV(BaseSearchCV):  # type: ignore[misc]
         with at("n_iter"):
             n_iter = whole_number(RANDOMIZED_TRIALS if self.n_iter is None else self.n_iter, 1)
         space, points = draw_points(spaces[0], n_iter, seed if self.random_state is None else stream)
-        drawn = {"trials": len(points), "sampler": partial(RandomizedSearch, points)}
-        return space, settings | drawn | ({} if "pruner" in own else {"batch": WIDEST_ROUND}) | own
+        settings |= {"trials": len(points), "sampler": partial(RandomizedSearch, points)}
+        if "pruner" not in own:  # nothing learns from a round, so a wide one keeps more workers busy
+            settings["batch"] = WIDEST_ROUND
+        return space, settings | own
 
     def _routed(self, params: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the groups and the weights, and the other arguments for the estimator's fit."""

@@ -77,9 +77,12 @@ def _own_score(estimator: BaseEstimator, space: Space) -> Any:
     choices = []
     with quiet_optuna(), suppress(Exception):  # planning refuses a faulty function, with the reason
         choices = [value for values in space.examples() for value in values.values()]
-    models = [last for each in (estimator, *choices) if hasattr(last := last_step(each)[1], "predict")]
-    names = {KNOWN_METHODS.get(getattr(type(model), "score", None)) for model in models}
-    return (names.pop() if len(names) == 1 else None) or check_scoring(estimator)
+    steps = [last_step(each)[1] for each in (estimator, *choices)]
+    methods = [getattr(type(step), "score", None) for step in steps if hasattr(step, "predict")]
+    names = {KNOWN_METHODS.get(method) for method in methods}
+    if len(names) == 1 and None not in names:
+        return names.pop()
+    return check_scoring(estimator)
 
 
 class LastSearch:
@@ -119,8 +122,10 @@ class LastSearch:
         names = {key: scoring.name(key, self.result.metric) for key in scoring.scorers}
 
         def scores(fit: dict[str, Any] | None, part: str) -> dict[str, float]:
-            if fit is None or fit["status"] == "failed":  # a pruned trial lacks its later fits
-                return dict.fromkeys(names, float("nan") if fit is None else error_score)
+            if fit is None:  # a pruned trial lacks its later fits
+                return dict.fromkeys(names, float("nan"))
+            if fit["status"] == "failed":
+                return dict.fromkeys(names, error_score)
             return {key: signs[name] * fit[self.record.column(part, name)] for key, name in names.items()}
 
         for number, original in zip(self.trials["trial"], self.trials["duplicate_of"], strict=True):

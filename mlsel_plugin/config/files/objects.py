@@ -1,7 +1,10 @@
 """Build the estimators, spaces and other objects that a study file names."""
 
+import functools
 import inspect
 import itertools
+import math
+import operator
 import pkgutil
 import sys
 from dataclasses import dataclass
@@ -62,7 +65,8 @@ class Builder:
         if isinstance(given, str) and type(default) in (int, float):
             return number_from_text(given)
         if isinstance(given, list):
-            return (tuple if isinstance(default, tuple) else list)(map(self.value, given))
+            values = [self.value(each) for each in given]
+            return tuple(values) if isinstance(default, tuple) else values
         if not isinstance(given, dict):
             return given
         if set(given) == {"import"}:
@@ -87,9 +91,8 @@ class Builder:
                 for key in params:
                     if key not in known and not takes_any:
                         raise MlselError(f'{make.__name__} has no parameter "{key}". {suggest(key, known)}')
-                values = {
-                    k: self.value(v, known[k].default if k in known else None) for k, v in params.items()
-                }
+                defaults = {key: parameter.default for key, parameter in known.items()}
+                values = {key: self.value(value, defaults.get(key)) for key, value in params.items()}
                 if takes_any and hasattr(make, "get_params") and "estimator" not in known:
                     check_names(make(), values)
                 return make(**values)
@@ -117,9 +120,9 @@ class Builder:
                     raise MlselError("A function gives all of θ. Remove the steps' own spaces.")
                 space = self.imported(section.space)
             else:
-                space = _product(
-                    spaces + ([] if section.space is None else [self._branches(section.space, model)])
-                )
+                if section.space is not None:
+                    spaces.append(self._branches(section.space, model))
+                space = _product(spaces)
         is_family = isinstance(section.model, str) and section.model in FAMILIES
         return Candidate(
             Family(str(section.model), section.params) if is_family else model,
@@ -132,14 +135,12 @@ class Builder:
         sections, models = [], []
         for position, step in enumerate(listed):
             with at(f"model.{position}"):
-                sections.append(
-                    section := checked(StepSection, {"model": step} if isinstance(step, str) else step)
-                )
+                section = checked(StepSection, {"model": step} if isinstance(step, str) else step)
+                sections.append(section)
                 skips = section.model == "passthrough"
                 models.append("passthrough" if skips else self.instance(section.model, section.params))
-        names = [
-            own.name or made for own, (made, _) in zip(sections, make_pipeline(*models).steps, strict=True)
-        ]
+        usual_names = [name for name, _ in make_pipeline(*models).steps]
+        names = [section.name or usual for section, usual in zip(sections, usual_names, strict=True)]
         if not names or len(set(names)) < len(names) or any("__" in name for name in names):
             raise MlselError('model: Give at least one step, and each a name of its own, without "__".')
         spaces = []
@@ -147,7 +148,7 @@ class Builder:
             if section.space is not None:
                 with at(f"model.{position}.space"):
                     branches = self._branches(section.space, model)
-                spaces.append([{f"{name}__{key}": values for key, values in b.items()} for b in branches])
+                spaces.append([_for_step(name, branch) for branch in branches])
         resamples = any(hasattr(model, "fit_resample") for model in models)
         pipeline = self.imported("imblearn.pipeline.Pipeline") if resamples else Pipeline
         return pipeline(list(zip(names, models, strict=True))), spaces
@@ -159,7 +160,10 @@ class Builder:
         branches = given if isinstance(given, list) else [given]
         if not (branches and all(isinstance(branch, dict) for branch in branches)):
             raise MlselError("Give each parameter a list or a range, as in {C: {low: 0.1, high: 10}}.")
-        return [{str(k): self._dimension(str(k), v, model) for k, v in each.items()} for each in branches]
+        return [self._branch(branch, model) for branch in branches]
+
+    def _branch(self, given: dict[Any, Any], model: BaseEstimator) -> Branch:
+        return {str(name): self._dimension(str(name), values, model) for name, values in given.items()}
 
     def _dimension(self, name: str, given: object, model: BaseEstimator) -> Any:
         with at(name):
@@ -182,8 +186,14 @@ class Builder:
                 raise MlselError(f"This is no range ({error}). Mend it.") from None
 
 
+def _for_step(step: str, branch: Branch) -> Branch:
+    return {f"{step}__{name}": values for name, values in branch.items()}
+
+
 def _product(spaces: list[list[Branch]]) -> list[Branch] | None:
-    combined = list(itertools.islice(itertools.product(*spaces), MOST_BRANCHES + 1))
-    if len(combined) > MOST_BRANCHES:
+    """Return a branch for each way to take one branch of every space."""
+    if not spaces:
+        return None
+    if math.prod(map(len, spaces)) > MOST_BRANCHES:
         raise MlselError(f"It has more than {MOST_BRANCHES:,} branches. Give the space as a function.")
-    return [{k: v for part in parts for k, v in part.items()} for parts in combined] if spaces else None
+    return [functools.reduce(operator.or_, parts) for parts in itertools.product(*spaces)]

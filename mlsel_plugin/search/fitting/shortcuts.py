@@ -6,7 +6,7 @@ Each shortcut gives the same numbers whatever the cache holds, so that the worke
 import copy
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,8 @@ from sklearn.base import BaseEstimator, clone
 from mlsel_plugin.models.boosting import BoostingClassifier, BoostingRegressor
 from mlsel_plugin.models.families import Floats, PolynomialRegressor, RBFRegressor, RidgePolynomialRegressor
 from mlsel_plugin.models.preprocessing import kind_of
-from mlsel_plugin.search.fitting.routing import has_requests
 from mlsel_plugin.search.fitting.stages import PREPROCESS, Chain, Stage, Stager
-from mlsel_plugin.search.plan.estimators import last_step
+from mlsel_plugin.search.plan.estimators import has_requests, last_step
 from mlsel_plugin.search.plan.jobs import Job
 from mlsel_plugin.search.plan.plan import Recipe
 from mlsel_plugin.stats.metrics.responses import ModelResponses, Responses, Truth, finite
@@ -52,7 +51,9 @@ def size_parameter(recipe: Recipe) -> str | None:
 
 
 def _size_name(model: BaseEstimator) -> str | None:
-    return "max_iter" if type(model) in PAIRS else ENSEMBLES.get(type(model), (None,))[0]
+    if type(model) in PAIRS:
+        return "max_iter"
+    return ENSEMBLES[type(model)][0] if type(model) in ENSEMBLES else None
 
 
 @dataclass(frozen=True)
@@ -89,28 +90,31 @@ class Shortcuts:
         if chain.recipe.fit_params or chain.recipe.early_stopping or has_requests(chain.last):
             return None
         model = chain.last
-        if type(model) is PolynomialRegressor and (left_out := self._leave_one_out(chain, job)):
-            return left_out
+        if type(model) is PolynomialRegressor:
+            left_out = self._leave_one_out(chain, job)
+            if left_out:
+                return left_out
         stage = self.stager.stage(chain, (job.fold, job.split), job.twin)
-        responses = None
+        responses: dict[str, Responses] | None
         if type(model) in (RidgePolynomialRegressor, RBFRegressor):
             responses = self._any_penalty(chain, stage)
         elif type(model) is PolynomialRegressor:
             responses = self._any_degree(chain, stage)
-        elif size := size_parameter(chain.recipe):
-            responses = self._first_members(chain, stage, size)
+        else:
+            responses = self._first_members(chain, stage)
         return (stage.truth, responses) if responses else None
 
     def _any_penalty(self, chain: Chain, stage: Stage) -> dict[str, Responses]:
         alpha, name = chain.last.penalty(), last_step(chain.model)[0] + "alpha"
         key = (stage.key, "svd", chain.theta.key_without(name), bool(alpha))
-        if (known := self.stager.recall(key)) is None:
+        path, designs = self.stager.recall(key) or (None, {})
+        if path is None:
             model, truth = clone(chain.last), stage.truth["fit"]
             path = model.decompose(stage.features["fit"], truth.y, truth.weights)
-            known = path, {part: model.design(stage.features[part]) for part in stage.scored_parts}
-            self.stager.keep(key, known, [path.directions, *known[1].values()])
-        coef, intercept = known[0].solve(alpha)
-        return {part: _predicted(design @ coef + intercept) for part, design in known[1].items()}
+            designs = {part: model.design(stage.features[part]) for part in stage.scored_parts}
+            self.stager.keep(key, (path, designs), [path.directions, *designs.values()])
+        coef, intercept = path.solve(alpha)
+        return {part: _predicted(design @ coef + intercept) for part, design in designs.items()}
 
     def _any_degree(self, chain: Chain, stage: Stage) -> dict[str, Responses] | None:
         basis, columns = self._basis(chain, stage)
@@ -123,9 +127,8 @@ class Shortcuts:
         split, data = self.plan.folding.at(job.fold, job.split), self.plan.data
         if job.twin or len(split.held) > 1 or split.listed_train is not None or data.weights is not None:
             return None
-        if chain.keys and not (
-            [name for name, _ in chain.steps[:-1]] == [PREPROCESS] and self._only_scales()
-        ):
+        leading = [name for name, _ in chain.steps[:-1]]
+        if leading and not (leading == [PREPROCESS] and self._only_scales):
             return None
         whole = self.stager.stage(chain, (job.fold, None))
         basis, columns = self._basis(chain, whole)
@@ -134,33 +137,39 @@ class Shortcuts:
         is_held, truth = whole.rows["fit"] == split.held[0], whole.truth["fit"]
         q = basis.q[:, :columns]
         fitted, influence = q @ basis.projected[:columns], q @ q[is_held][0]
-        if (gap := 1 - influence[is_held][0]) < LEAST_LEVERAGE_GAP:
+        gap = 1 - influence[is_held][0]
+        if gap < LEAST_LEVERAGE_GAP:
             return None
         fitted = fitted - influence * (truth.y - fitted)[is_held][0] / gap
         parts = {"train": np.flatnonzero(~is_held), "held": np.flatnonzero(is_held)}
-        return {p: truth.at(rows) for p, rows in parts.items()}, {
-            p: _predicted(fitted[r]) for p, r in parts.items()
-        }
+        truths = {part: truth.at(rows) for part, rows in parts.items()}
+        return truths, {part: _predicted(fitted[rows]) for part, rows in parts.items()}
 
+    @cached_property
     def _only_scales(self) -> bool:
         """Whether automatic preprocessing leaves the span of the polynomials as it is."""
-        if (known := self.stager.recall("only scales")) is None:
-            frame = self.plan.data.frame
-            known = frame is not None and all(
-                kind_of(c) == "number" and not c.hasnans for _, c in frame.items()
-            )
-            self.stager.keep("only scales", known, [])
-        return bool(known)
+        frame = self.plan.data.frame
+        if frame is None:
+            return False
+        return all(kind_of(column) == "number" and not column.hasnans for _, column in frame.items())
 
     def _basis(self, chain: Chain, stage: Stage) -> tuple[_Basis | None, int]:
+        """Return the decomposition that all degrees share, and how many of its columns this degree has."""
         name = last_step(chain.model)[0] + "degree"
         key = (stage.key, "qr", chain.theta.key_without(name))
-        if (basis := self.stager.recall(key)) is None:
-            degrees = [d for dimension in chain.recipe.space.dimensions(name) for d in dimension.values]
-            basis = self._decompose(chain.last, stage, degrees or [chain.last.degree])
-            self.stager.keep(key, basis or False, [basis.q, *basis.designs.values()] if basis else [])
-        columns = 1 + chain.last.n_terms(basis.features) if basis else 0
-        return (basis if basis and columns <= basis.sound_columns else None), columns
+        basis = self.stager.recall(key)
+        if basis is None:
+            basis = self._decompose(
+                chain.last, stage, chain.recipe.space.values_of(name) or [chain.last.degree]
+            )
+            if basis is None:
+                self.stager.keep(key, False, [])  # so that it is not tried again
+            else:
+                self.stager.keep(key, basis, [basis.q, *basis.designs.values()])
+        if not basis:
+            return None, 0
+        columns = 1 + chain.last.n_terms(basis.features)
+        return (basis, columns) if columns <= basis.sound_columns else (None, 0)
 
     def _decompose(self, template: PolynomialRegressor, stage: Stage, degrees: list[Any]) -> _Basis | None:
         X, truth = stage.features["fit"], stage.truth["fit"]
@@ -180,8 +189,9 @@ class Shortcuts:
         sound = [width for width in widths if np.linalg.cond(r[:width, :width]) < WORST_CONDITION]
         return _Basis(q, r, q.T @ (truth.y * root), designs, features, max(sound, default=0))
 
-    def _first_members(self, chain: Chain, stage: Stage, name: str) -> dict[str, Responses] | None:
-        if not (parameter := _size_name(chain.last)) or type(chain.last.random_state) is not int:
+    def _first_members(self, chain: Chain, stage: Stage) -> dict[str, Responses] | None:
+        name, parameter = size_parameter(chain.recipe), _size_name(chain.last)
+        if not name or not parameter or type(chain.last.random_state) is not int:
             return None
         key, size = (stage.key, chain.theta.key_without(name)), getattr(chain.last, parameter)
         if type(size) is not int or size < 1:
@@ -195,13 +205,11 @@ class Shortcuts:
             vars(model).update({parameter: size, members: getattr(model, members)[:size]})
             return _responses_of(model, stage, stage.copy_of)
         if ("train", size) not in raw:  # one pass through the trees serves every listed size
-            sizes = [size, *(each for d in chain.recipe.space.dimensions(name) for each in d.values)]
-            raw |= {
-                (part, rounds): values
-                for part in stage.scored_parts
-                for rounds, values in enumerate(model.staged_raw_predict(stage.features[part]), 1)
-                if rounds in sizes
-            }
+            sizes = [size, *chain.recipe.space.values_of(name)]
+            for part in stage.scored_parts:
+                for rounds, values in enumerate(model.staged_raw_predict(stage.features[part]), 1):
+                    if rounds in sizes:
+                        raw[part, rounds] = values
         model.raw_predict = np.copy  # the copy is given raw predictions in place of features
         return _responses_of(model, stage, lambda part: raw[part, size])
 

@@ -19,14 +19,15 @@ from mlsel_plugin.data.splitting.divider import Divider
 from mlsel_plugin.data.splitting.splits import Fold, InnerSplitId
 from mlsel_plugin.models.preprocessing import Features
 from mlsel_plugin.models.wrappers import NumberedClasses
-from mlsel_plugin.search.fitting import named_columns, routing
 from mlsel_plugin.search.fitting.conditions import convergence_flag
-from mlsel_plugin.search.plan.estimators import library, stop_early
+from mlsel_plugin.search.fitting.preprocessing import pass_on_encoded, preprocessor_for
+from mlsel_plugin.search.plan.estimators import SKIPPED, for_last_step, library, requested_by, stop_early
 from mlsel_plugin.search.plan.jobs import Theta
 from mlsel_plugin.search.plan.plan import Plan, Recipe
 from mlsel_plugin.stats.metrics.responses import Truth
 
 CACHE_BYTES = 256 * 2**20
+ENTRY_BYTES = 2000  # about what an entry takes besides its arrays
 PREPROCESS = "mlsel_preprocess"
 SplitId = tuple[Fold, int | None]  # an outer fold, and one of its inner splits or None for the whole
 Step = tuple[str, BaseEstimator]  # the estimator may also be None or "passthrough"
@@ -51,12 +52,15 @@ class Chain:
 
     def params_of(self, step: str) -> dict[str, Any]:
         """Return the fit_params for one step. Those that name no step are for the last."""
-        named = tuple(f"{name}__" for name, _ in self.steps) if type(self.model) is Pipeline else ()
-        return {
-            name.partition("__")[2] if name.startswith(named) else name: value
-            for name, value in self.recipe.fit_params.items()
-            if step == (name.partition("__")[0] if name.startswith(named) else self.steps[-1][0])
-        }
+        names = [name for name, _ in self.steps] if type(self.model) is Pipeline else []
+        params = {}
+        for name, value in self.recipe.fit_params.items():
+            owner, separator, own_name = name.partition("__")
+            if not separator or owner not in names:
+                owner, own_name = self.steps[-1][0], name
+            if owner == step:
+                params[own_name] = value
+        return params
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +82,9 @@ class Stage:
     def copy_of(self, part: str) -> Features:
         """Return a copy of one part's features, since a step may write into what it is given."""
         X = self.features[part]
-        return X.copy(order="K") if isinstance(X, np.ndarray) else X.copy() if hasattr(X, "copy") else X
+        if isinstance(X, np.ndarray):
+            return X.copy(order="K")
+        return X.copy() if hasattr(X, "copy") else X
 
 
 class Stager:
@@ -98,26 +104,15 @@ class Stager:
 
     def keep(self, key: Hashable, value: Any, arrays: Iterable[Features]) -> None:
         """Keep a value if there is room. Its size is that of its `arrays`."""
-        size = 2000 + sum({id(array): _bytes(array) for array in arrays}.values())
+        distinct = {id(array): array for array in arrays}
+        size = ENTRY_BYTES + sum(map(_bytes, distinct.values()))
         if size <= self.cache.maxsize:
             self.cache[key] = value, size
 
     def chain(self, candidate: str, recipe: Recipe, theta: Theta) -> Chain:
         """Return the steps of a candidate with θ set."""
         if (candidate, theta.key) not in self.chains:
-            model = recipe.estimator(theta.values, self.plan.seed, self.plan.threads)
-            steps = list(model.steps) if type(model) is Pipeline else [("model", model)]
-            keys: list[Hashable] = []
-            for position in range(len(steps) - 1):
-                later = {name for name, _ in steps[position + 1 :]}
-                keys.append(tuple(i for i in theta.marks.items() if i[0].partition("__")[0] not in later))
-            if recipe.preprocess:
-                preprocessor = named_columns.preprocessor_for(model, recipe.preprocess)
-                steps = [(PREPROCESS, preprocessor), *steps]
-                keys = [(preprocessor.as_table, preprocessor.unencoded, key) for key in [(), *keys]]
-            first = next(step for _, step in steps if step not in (None, "passthrough"))
-            pairwise = hasattr(first, "__sklearn_tags__") and get_tags(first).input_tags.pairwise
-            self.chains[candidate, theta.key] = Chain(candidate, recipe, theta, model, steps, keys, pairwise)
+            self.chains[candidate, theta.key] = self._new_chain(candidate, recipe, theta)
         return self.chains[candidate, theta.key]
 
     def stage(
@@ -125,7 +120,8 @@ class Stager:
     ) -> Stage:
         """Return the rows after `depth` steps: by default, as the last step gets them."""
         depth = len(chain.keys) if depth is None else depth
-        key = (chain.candidate, place, twin, chain.pairwise, depth, chain.keys[depth - 1] if depth else None)
+        theta_so_far = chain.keys[depth - 1] if depth else None
+        key = (chain.candidate, place, twin, chain.pairwise, depth, theta_so_far)
         stage: Stage | None = self.recall(key)
         if stage is None:
             if depth:
@@ -141,8 +137,9 @@ class Stager:
         model, truth = self._copy_for(chain.last, stage), stage.truth["fit"]
         params = self._sliced(chain.params_of(chain.steps[-1][0]), stage.rows["fit"])
         if truth.weights is not None or params:
-            params = routing.for_last_step(model, params, truth.weights, [step for _, step in stage.steps])
-        if stopping := chain.recipe.early_stopping:
+            params = for_last_step(model, params, truth.weights, [step for _, step in stage.steps])
+        stopping = chain.recipe.early_stopping
+        if stopping:
             stop = stage.truth["stop"]
             extra = stop_early(model, stopping.rounds, stage.copy_of("stop"), stop.y, stop.weights)
             if "callbacks" in extra:
@@ -167,13 +164,28 @@ class Stager:
         X = self.plan.data.features(rows, fitted_on if chain.pairwise else None)
         return X if chain.recipe.features is None else take(X, np.array(chain.recipe.features), axis=1)
 
+    def _new_chain(self, candidate: str, recipe: Recipe, theta: Theta) -> Chain:
+        model = recipe.estimator(theta.values, self.plan.seed, self.plan.threads)
+        steps = list(model.steps) if type(model) is Pipeline else [("model", model)]
+        keys = [_theta_without(theta, steps[later:]) for later in range(1, len(steps))]
+        if recipe.preprocess:
+            preprocessor = preprocessor_for(model, recipe.preprocess)
+            steps = [(PREPROCESS, preprocessor), *steps]
+            keys = [(preprocessor.as_table, preprocessor.unencoded, key) for key in [(), *keys]]
+        first = next(step for _, step in steps if step not in SKIPPED)
+        pairwise = hasattr(first, "__sklearn_tags__") and get_tags(first).input_tags.pairwise
+        return Chain(candidate, recipe, theta, model, steps, keys, pairwise)
+
     def _slice(self, chain: Chain, place: SplitId, twin: InnerSplitId | None, key: Hashable) -> Stage:
         split, data = self.plan.folding.at(*place), self.plan.data
         train = split.train
-        rows = {"fit": train} | ({"held": split.held} if len(split.held) else {})
+        rows = {"fit": train}
+        if len(split.held):
+            rows["held"] = split.held
         if twin:
             rows["twin"] = self.plan.folding.at(*twin).held
-        if stopping := chain.recipe.early_stopping:
+        stopping = chain.recipe.early_stopping
+        if stopping:
             fit, stop = Divider(data, self.plan.seed, self.plan.protocol.gap).cut(train, stopping.fraction)
             rows |= {"fit": train[fit], "stop": train[stop]}
         truth = {part: Truth.of(data, positions) for part, positions in rows.items()}
@@ -184,12 +196,13 @@ class Stager:
     def _advance(self, chain: Chain, stage: Stage, position: int, key: Hashable) -> Stage:
         name, step = chain.steps[position]
         features = stage.features
-        if step not in (None, "passthrough"):
-            step, y = self._copy_for(step, stage), stage.truth["fit"].y.copy()
+        if step not in SKIPPED:
+            step = self._copy_for(step, stage)
+            y, weights = stage.truth["fit"].y.copy(), stage.truth["fit"].weights
             params = self._sliced(chain.params_of(name), stage.rows["fit"])
-            if (weights := stage.truth["fit"].weights) is not None or chain.recipe.fit_params:
+            if weights is not None or chain.recipe.fit_params:
                 shared = self._sliced(chain.params_of(chain.steps[-1][0]), stage.rows["fit"])
-                params = routing.requested_by(step, shared, weights) | params
+                params = requested_by(step, shared, weights) | params
             self._seed()
             if hasattr(step, "fit_transform"):
                 fitted = step.fit_transform(stage.copy_of("fit"), y, **params)
@@ -198,7 +211,9 @@ class Stager:
             # fit_transform may differ from transform, as a target encoder's does.
             features = {part: step.transform(stage.copy_of(part)) for part in features if part != "fit"}
             is_same = isinstance(fitted, np.ndarray) and np.array_equal(fitted, features["train"])
-            features |= {"fit": fitted} | ({"train": fitted} if is_same else {})
+            features["fit"] = fitted
+            if is_same:
+                features["train"] = fitted  # the cache then holds one array
         steps = (*stage.steps, (name, step))
         return replace(
             stage, key=key, features=features, steps=steps, unconverged=convergence_flag.unconverged
@@ -207,11 +222,11 @@ class Stager:
     def _copy_for(self, step: BaseEstimator, stage: Stage) -> BaseEstimator:
         """An unfitted copy of the step that comes after `stage`."""
         step = _unfitted_copy(step)
-        name, before = next(
-            (s for s in reversed(stage.steps) if s[1] not in (None, "passthrough")), ("", None)
-        )
-        if name == PREPROCESS and before is not None and before.as_table:
-            named_columns.pass_on_encoded(step, before)
+        fitted = [(name, earlier) for name, earlier in stage.steps if earlier not in SKIPPED]
+        if fitted:
+            name, previous = fitted[-1]
+            if name == PREPROCESS and previous.as_table:
+                pass_on_encoded(step, previous)
         return step
 
     def _sliced(self, params: dict[str, Any], rows: Rows) -> dict[str, Any]:
@@ -231,6 +246,12 @@ class Stager:
     def _seed(self) -> None:
         if self.seeds_numpy:
             np.random.seed(self.plan.seed)
+
+
+def _theta_without(theta: Theta, steps: list[Step]) -> Hashable:
+    """Return the part of θ that touches none of these steps."""
+    names = {name for name, _ in steps}
+    return tuple((name, mark) for name, mark in theta.marks.items() if name.partition("__")[0] not in names)
 
 
 def _unfitted_copy(step: BaseEstimator) -> BaseEstimator:
@@ -253,4 +274,6 @@ def _bytes(X: Features) -> int:
         return 12 * int(X.nnz)
     if isinstance(X, pd.DataFrame):
         return 8 * int(X.size) if len(X) < 10_000 else int(X.memory_usage().sum())
-    return int(X.estimated_size() if hasattr(X, "estimated_size") else getattr(X, "nbytes", sys.getsizeof(X)))
+    if hasattr(X, "estimated_size"):  # polars
+        return int(X.estimated_size())
+    return int(getattr(X, "nbytes", sys.getsizeof(X)))

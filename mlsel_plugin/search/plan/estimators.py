@@ -1,15 +1,21 @@
-"""Configure an estimator for a fit, and read from it which values its parameters take."""
+"""Configure an estimator and the arguments of its fit, and read from it which values its parameters take."""
 
 import importlib
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import get_config
 from sklearn.base import BaseEstimator, clone
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils._param_validation import Interval
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_routing_for_object
+
+Params = dict[str, Any]
+SKIPPED = (None, "passthrough")  # what a pipeline may hold in place of a step
 
 
 def default_of(model: BaseEstimator, name: str) -> Any:
@@ -20,12 +26,15 @@ def default_of(model: BaseEstimator, name: str) -> Any:
 def is_bound(model: BaseEstimator, name: str, value: object) -> bool:
     """Return whether `value` is at an end of the allowed range. None, 0 and a count of 1 are taken to be."""
     ends = [end for interval in _intervals(model, name) for end in (interval.left, interval.right)]
-    return value is None or value in (0, *ends) or (value == 1 and is_count(model, name, 1))
+    if value is None or value in (0, *ends):
+        return True
+    return value == 1 and is_count(model, name, 1)
 
 
 def is_count(model: BaseEstimator, name: str, least: float) -> bool:
     """Return whether the parameter takes only whole numbers from `least` up, as max_depth does."""
-    if intervals := _intervals(model, name):
+    intervals = _intervals(model, name)
+    if intervals:
         counts = [each for each in intervals if each.type is Integral]
         return len(counts) == len(intervals) or any(int(least) in each for each in counts)
     return not isinstance(default_of(model, name), float)
@@ -34,9 +43,8 @@ def is_count(model: BaseEstimator, name: str, least: float) -> bool:
 def _intervals(model: BaseEstimator, name: str) -> list[Interval]:
     path, _, own_name = name.rpartition("__")
     owner = _params(model).get(path) if path else model
-    return [
-        c for c in getattr(owner, "_parameter_constraints", {}).get(own_name, ()) if isinstance(c, Interval)
-    ]
+    constraints = getattr(owner, "_parameter_constraints", {}).get(own_name, ())
+    return [constraint for constraint in constraints if isinstance(constraint, Interval)]
 
 
 def _params(model: BaseEstimator) -> dict[str, Any]:
@@ -84,9 +92,10 @@ def configured(model: BaseEstimator, values: dict[str, Any], seed: int, threads:
     if values:
         model.set_params(**clone(values, safe=False))
     params = model.get_params()
-    unseeded = [name for name, value in params.items() if value is None and _own_name(name) == "random_state"]
-    for name in unseeded:
-        params.get(name.rpartition("__")[0], model).set_params(random_state=seed)
+    for name, value in params.items():
+        path, _, own_name = name.rpartition("__")
+        if own_name == "random_state" and value is None:
+            params.get(path, model).set_params(random_state=seed)
     for part in (model, *params.values()):
         if library(part) in ("xgboost", "lightgbm"):
             part.set_params(n_jobs=threads)
@@ -106,5 +115,57 @@ def last_step(model: BaseEstimator) -> tuple[str, BaseEstimator]:
     return prefix, model
 
 
-def _own_name(parameter: str) -> str:
-    return parameter.rpartition("__")[2]
+def has_requests(step: BaseEstimator) -> bool:
+    """Say whether a `set_..._request` method was called on this very step."""
+    return "_metadata_request" in getattr(step, "__dict__", ())
+
+
+def requested_by(step: BaseEstimator, params: Params, weights: np.ndarray | None) -> Params:
+    """Return the arguments for the step's `fit`: those that it, or a step inside it, asks for."""
+    if not _is_routed(step):
+        return {}
+    offered = dict(params)
+    if weights is not None:
+        offered["sample_weight"] = weights.copy()
+    wanted = {name: offered[name] for name in _consumed(step, list(offered))}
+    if not has_requests(step) or isinstance(get_routing_for_object(step), MetadataRouter):
+        return wanted  # it routes them on to its own steps
+    router = MetadataRouter(owner="mlsel").add(
+        step=step, method_mapping=MethodMapping().add(caller="fit", callee="fit")
+    )
+    return dict(router.route_params(caller="fit", params=wanted)["step"]["fit"])
+
+
+def for_last_step(
+    model: BaseEstimator, params: Params, weights: np.ndarray | None, earlier: list[BaseEstimator]
+) -> Params:
+    """Return the arguments for the last step's `fit`. It gets the weights unless it has declined them."""
+    routed = [step for step in (*earlier, model) if _is_routed(step)]
+    requested = {name for step in routed for name in _consumed(step, list(params))}
+    arguments = {name: value for name, value in params.items() if name not in requested}
+    arguments |= requested_by(model, params, weights)
+    prefix, final = last_step(model)
+    if weights is not None and _weights_request(final) in (None, True):
+        is_enabled = get_config()["enable_metadata_routing"]  # scikit-learn then takes no prefixes
+        arguments["sample_weight" if is_enabled else f"{prefix}sample_weight"] = weights.copy()
+    return arguments
+
+
+def _is_routed(step: BaseEstimator) -> bool:
+    return hasattr(step, "get_metadata_routing") and (
+        has_requests(step) or get_config()["enable_metadata_routing"]
+    )
+
+
+def _consumed(step: BaseEstimator, names: list[str]) -> set[str]:
+    routing = get_routing_for_object(step)
+    methods = ["fit", "fit_transform"] if isinstance(routing, MetadataRouter) else ["fit"]
+    return {name for method in methods for name in routing.consumes(method, names)}
+
+
+def _weights_request(step: BaseEstimator) -> bool | str | None:
+    """True, False or another name if the step has said what it wants for `sample_weight`, and else None."""
+    if not has_requests(step):
+        return None
+    request: bool | str | None = step._metadata_request.fit.requests.get("sample_weight")
+    return request

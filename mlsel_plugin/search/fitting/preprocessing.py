@@ -1,10 +1,13 @@
 """Let a `ColumnTransformer` pick columns by name behind automatic preprocessing."""
 
+from collections import defaultdict
+
 from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.pipeline import Pipeline
 
 from mlsel_plugin.models.preprocessing import Preprocessor
+from mlsel_plugin.search.plan.estimators import SKIPPED
 
 PASSED_ON = ("passthrough", "drop")
 
@@ -22,23 +25,25 @@ def preprocessor_for(model: BaseEstimator, style: str) -> Preprocessor:
 
 def pass_on_encoded(step: BaseEstimator, fitted: Preprocessor) -> None:
     """Where an unfitted step passes on or drops a column, make it do so with all that was made of it."""
-    if picker := _first_picker(step):
-        sources = fitted.sources()
-
-        def made_of(names: list[str]) -> list[str]:
-            return [own for name in names for own in [k for k in sources if sources[k] == name] or [name]]
-
-        picker.transformers = [
-            (name, own, made_of(_names(columns)) if own in PASSED_ON and _names(columns) else columns)
-            for name, own, columns in picker.transformers
-        ]
+    picker = _first_picker(step)
+    if picker is None:
+        return
+    made_of = defaultdict(list)
+    for made, source in fitted.sources().items():
+        made_of[source].append(made)
+    entries = []
+    for name, transformer, columns in picker.transformers:
+        if transformer in PASSED_ON and _names(columns):
+            columns = [made for column in _names(columns) for made in made_of.get(column, [column])]
+        entries.append((name, transformer, columns))
+    picker.transformers = entries
 
 
 def _first_picker(model: BaseEstimator) -> ColumnTransformer | None:
     """The ColumnTransformer that is the first to get the model's rows, if there is one."""
     while model is not None and not isinstance(model, ColumnTransformer):
         if isinstance(model, Pipeline):
-            model = next((step for _, step in model.steps if step not in (None, "passthrough")), None)
+            model = next((step for _, step in model.steps if step not in SKIPPED), None)
         else:
             params = getattr(model, "__dict__", {})
             model = params.get("estimator", params.get("regressor"))
