@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,11 +16,27 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+SLOW_FIXTURES = {"stock_server", "app_server", "postgres", "database", "cluster", "browser"}
+LONGEST_FILES = [
+    "test_faults", "test_projects", "test_browser", "test_team_server", "test_docs", "test_executors",
+    "test_stored", "test_cli", "test_verify", "test_shortcuts",
+]  # fmt: skip
 
+
+def starts_a_server(item):
+    """A test may also be given a fixture's name as a parameter."""
+    parameters = item.callspec.id.split("-") if hasattr(item, "callspec") else []
+    return not SLOW_FIXTURES.isdisjoint([*item.fixturenames, *parameters])
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Slow files go first, so that no core is left alone with one at the end."""
-    slow = ("test_faults", "test_projects", "test_browser", "test_team_server", "test_cli", "test_docs")
-    items.sort(key=lambda item: slow.index(item.path.stem) if item.path.stem in slow else len(slow))
+    for item in items:
+        if starts_a_server(item) and not item.get_closest_marker("versions"):
+            item.add_marker("slow")
+    # Long files go first, so that no core is left alone with one at the end.
+    places = {name: place for place, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -34,17 +51,23 @@ def pytest_runtest_makereport():
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLSEL_HOME", str(tmp_path / "journals"))
+    before = set(sys.modules)
+    yield
+    # Another test may write a module of the same name.
+    for name in set(sys.modules) - before:
+        if str(getattr(sys.modules[name], "__file__", "")).startswith(str(tmp_path)):
+            del sys.modules[name]
 
 
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
     """Making a database takes seconds, so it is made once and copied."""
-    from mlsel_plugin.tracking.store.connection import connect, quiet_mlflow
+    from mlflow import MlflowClient
 
     file = tmp_path_factory.mktemp("template") / "mlflow.db"
-    with pytest.MonkeyPatch.context() as patch, quiet_mlflow():
+    with pytest.MonkeyPatch.context() as patch:
         patch.chdir(file.parent)
-        connect(f"sqlite:///{file}", may_create=True)
+        MlflowClient(f"sqlite:///{file}").search_experiments()
     return file
 
 

@@ -162,6 +162,7 @@ def test_a_stored_study_opens_whole(stored, client):
     assert call_json("verify", study, *data)["ok"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["1-model", "2-model", "2-decisions", "2-scorer", "2-scorer-in-time"])
 def test_a_new_study_can_reuse_a_stored_one_and_be_compared_with_it(name, client):
     """Fits of other versions are not taken, so only the result is fixed, and not how many are."""
@@ -198,6 +199,7 @@ def test_a_stored_model_knows_its_training_rows(client):
     assert matched(table.eval("x = x + 50")) == 0
 
 
+@pytest.mark.slow
 @having("evaluation")
 @needs_their_python
 def test_a_stored_evaluation_is_left_as_it_is_and_can_be_repeated(stored, client):
