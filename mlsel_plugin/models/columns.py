@@ -31,12 +31,14 @@ def describe_column(values: pd.Series, keeps_rare: bool = True) -> "Column":
     held = pd.api.types.infer_dtype(values.dropna().head(1000).astype(object))
     if held.startswith("timedelta") or values.dtype.kind == "m":
         return DurationColumn(values)
-    if not all(map(pd.api.types.is_hashable, values.dropna() if values.dtype.kind == "O" else ())):
+    if values.dtype.kind == "O" and not all(map(pd.api.types.is_hashable, values.dropna())):
         return NestedColumn(values)
     kind = kind_of(values)
     if kind == "number":
         return NumberColumn(values)
-    return DateColumn(values) if kind == "date" else LabelColumn(values, kind, keeps_rare)
+    if kind == "date":
+        return DateColumn(values)
+    return LabelColumn(values, kind, keeps_rare)
 
 
 class Column:
@@ -74,7 +76,8 @@ class Column:
         if self.dtype != object:
             return given.reindex(original.index)
         cells = given.astype(object).reindex(original.index).to_numpy(copy=True)
-        is_gap, usual = ~original.index.isin(given.index), next(iter(self.gaps.values()), np.nan)
+        is_gap = ~original.index.isin(given.index)
+        usual = next(iter(self.gaps.values()), np.nan)
         cells[is_gap] = [self.gaps.get(type(gap), usual) for gap in original[is_gap]]
         return pd.Series(cells, original.index, dtype=object)
 
@@ -86,7 +89,7 @@ class NumberColumn(Column):
 
     def convert(self, values: pd.Series, text_format: TextFormat) -> pd.Series:
         numbers = parsing.to_numbers(parsing.without_gaps(values, text_format), text_format)
-        numbers = numbers[~numbers.isin(text_format.missing_numbers)]
+        numbers = numbers[~text_format.marks_gap(numbers)]
         if self.value_type is Decimal:
             numbers = numbers.map(lambda number: Decimal(str(number + 0)))
         elif self.dtype == object and issubclass(self.value_type, bool | np.bool_):
@@ -120,13 +123,16 @@ class DateColumn(Column):
     def convert(self, values: pd.Series, text_format: TextFormat) -> pd.Series:
         needs_zone = self.zone is not None and str(self.zone) != "UTC"
         given = parsing.without_gaps(values, text_format)
-        given = given[~given.isin(text_format.missing_numbers)] if given.dtype.kind in "iuf" else given
+        if given.dtype.kind in "iuf":
+            given = given[~text_format.marks_gap(given)]
         patterns = [pattern for pattern in (text_format.dates, self.pattern) if pattern]
         moments = parsing.to_dates(given, patterns, needs_zone).dt.tz_convert(self.zone)
         if self.value_type is date:
             return moments.dt.date.astype(self.dtype)
+        if self.dtype == object and self.value_type is datetime:
+            return pd.Series([each.to_pydatetime() for each in moments], moments.index, dtype=object)
         if self.dtype == object:
-            return _as_objects(moments, "to_pydatetime" if self.value_type is datetime else None)
+            return moments.astype(object)
         return moments.dt.as_unit(_unit(self.dtype)).astype(self.dtype)
 
 
@@ -137,8 +143,10 @@ class DurationColumn(Column):
 
     def convert(self, values: pd.Series, text_format: TextFormat) -> pd.Series:
         durations = parsing.to_durations(parsing.without_gaps(values, text_format))
+        if self.dtype == object and self.value_type is timedelta:
+            return pd.Series([each.to_pytimedelta() for each in durations], durations.index, dtype=object)
         if self.dtype == object:
-            return _as_objects(durations, "to_pytimedelta" if self.value_type is timedelta else None)
+            return durations.astype(object)
         return durations.dt.as_unit(_unit(self.dtype)).astype(self.dtype)
 
 
@@ -148,8 +156,10 @@ class NestedColumn(Column):
     kind = "nested"
 
     def conform(self, values: pd.Series, text_format: TextFormat) -> pd.Series:
-        if self.value_type is not str and (is_text := parsing.is_a(values.dropna(), str)).any():
-            raise refusal(values.dropna()[is_text], "lists or dicts", "Send them as JSON or Parquet.")
+        given = values.dropna()
+        is_text = parsing.is_a(given, str)
+        if self.value_type is not str and is_text.any():
+            raise refusal(given[is_text], "lists or dicts", "Send them as JSON or Parquet.")
         return values.astype(self.dtype)
 
 
@@ -175,16 +185,20 @@ class LabelColumn(Column):
     @property
     def confuses_gaps(self) -> bool:
         """Whether pandas.read_csv would turn values that training kept apart into the same gap."""
-        return len(self.gap_words) + self.had_gaps > 1
+        return len(self.gap_words) > 1 or (self.had_gaps and len(self.gap_words) == 1)
 
     def convert(self, values: pd.Series, text_format: TextFormat) -> pd.Series:
         given = values.dropna().astype(object)
-        if not (is_single := given.map(pd.api.types.is_hashable).astype(bool)).all():
+        is_single = given.map(pd.api.types.is_hashable).astype(bool)
+        if not is_single.all():
             raise refusal(given[~is_single], "labels", "Give one label, as text.")
-        marks = [*text_format.missing, *map(str, text_format.missing), *([] if "" in self.labels else [""])]
+        marks = [*text_format.missing, *map(str, text_format.missing)]
+        if "" not in self.labels:
+            marks.append("")
         given = given[~given.isin(marks)]
         firsts = given.drop_duplicates()
-        if text_format.is_certain and (is_unclear := firsts.isin(self.alike_when_stripped)).any():
+        is_unclear = firsts.isin(self.alike_when_stripped)
+        if text_format.is_certain and is_unclear.any():
             remedy = "Training also had it with spaces around it, which this file loses. Use Parquet."
             raise refusal(firsts[is_unclear], "labels", remedy)
         found = {value: self._label(value, firsts, k) for k, value in enumerate(firsts)}
@@ -194,8 +208,9 @@ class LabelColumn(Column):
         return labels.astype(self.dtype)
 
     def unseen(self, values: pd.Series) -> list[Any]:
-        distinct = values.dropna().astype(object).unique() if self.is_complete else ()
-        return [value for value in distinct if value not in self.labels]
+        if not self.is_complete:
+            return []
+        return [value for value in values.dropna().astype(object).unique() if value not in self.labels]
 
     def _label(self, value: Any, column: pd.Series, position: int) -> Any:
         if value in self.labels:
@@ -259,14 +274,14 @@ class CategoricalColumn(Column):
         given = self.inner.convert(_unpacked(values), text_format).astype(object)
         codes, distinct = pd.factorize(given)
         positions = {category: code for code, category in enumerate(known)}
-        if new := sorted((value for value in distinct if value not in positions), key=str):
+        new = sorted((value for value in distinct if value not in positions), key=str)
+        if new:
             known = known.append(pd.Index(new, tupleize_cols=False))
             positions |= {value: code for code, value in enumerate(new, len(positions))}
-        codes = pd.Series(np.array([positions[value] for value in distinct], dtype=int)[codes], given.index)
+        codes = np.array([positions[value] for value in distinct], dtype=int)[codes]
+        with_gaps = pd.Series(codes, given.index).reindex(values.index, fill_value=-1)
         dtype = pd.CategoricalDtype(known, self.dtype.ordered)
-        return pd.Series(
-            pd.Categorical.from_codes(codes.reindex(values.index, fill_value=-1), dtype=dtype), values.index
-        )
+        return pd.Series(pd.Categorical.from_codes(with_gaps, dtype=dtype), values.index)
 
     def unseen(self, values: pd.Series) -> list[Any]:
         seen = set(self.dtype.categories[self.is_used])
@@ -285,17 +300,14 @@ def _unit(dtype: Any) -> str:
     return unit or np.datetime_data(dtype)[0]
 
 
-def _as_objects(values: pd.Series, method: str | None) -> pd.Series:
-    return pd.Series([getattr(v, method)() if method else v for v in values], values.index, dtype=object)
-
-
 def _spellings(label: Any) -> set[str]:
     """The ways in which a training label may be written once a file or pandas has had it."""
     text = str(label).strip()
     spellings = {text, bare_code(text)}
     if text.lower() in ("true", "false"):
         spellings.add(text.capitalize())
-    if re.fullmatch(NUMBER, number := text.replace(",", ".")):
+    number = text.replace(",", ".")
+    if re.fullmatch(NUMBER, number):
         spellings.add(f"number {float(number)}")
     if hasattr(label, "isoformat"):
         spellings.add(label.isoformat())
@@ -305,7 +317,8 @@ def _spellings(label: Any) -> set[str]:
 def _readings(value: Any) -> list[str]:
     """The spellings under which to look a new value up, the surest first."""
     if isinstance(value, Real | Decimal) and not isinstance(value, bool):
-        is_exact = isinstance(value, int | np.integer) and abs(int(value)) > 2**53
-        return [str(value) if is_exact else f"number {float(value)}"]
+        if isinstance(value, int | np.integer) and abs(int(value)) > 2**53:  # a float would lose digits
+            return [str(value)]
+        return [f"number {float(value)}"]
     text = str(value).strip()
     return [text, bare_code(text), text.removesuffix(" 00:00:00")]

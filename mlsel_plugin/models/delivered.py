@@ -80,7 +80,8 @@ def _conforming(model: BaseEstimator, name: str, inputs: InputDescription) -> Ca
             # The plain estimator, so that one of its methods can call another with rows of its own making.
             return getattr(detach(model), name)(rows, *arguments, **keywords)
         except Exception as error:
-            if novelties := inputs.novelties(rows):
+            novelties = inputs.novelties(rows)
+            if novelties:
                 raise ValueError(f"Unlike in training, {', and '.join(novelties[:5])}. {error}") from error
             raise
 

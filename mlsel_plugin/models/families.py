@@ -40,7 +40,8 @@ class RidgePath:
     def solve(self, alpha: float) -> tuple[Floats, float]:
         """Return the coefficients and the intercept for the penalty `alpha`."""
         s = self.singular
-        usable = s > (0 if alpha else self.noise * s.max(initial=0))
+        smallest = 0 if alpha else self.noise * s.max(initial=0)
+        usable = s > smallest
         gain = np.divide(s, s * s + alpha, out=np.zeros_like(s), where=usable)
         coef = self.directions @ (gain * self.projected)
         return coef, float(self.y_mean - self.design_mean @ coef)
@@ -72,7 +73,8 @@ class BasisRegressor(RegressorMixin, BaseEstimator):
         rows, targets = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
         weights = _check_sample_weight(sample_weight, rows, dtype=np.float64, ensure_non_negative=True)
         self.check_size(*rows.shape)
-        rows, targets, weights = rows[weights > 0], targets[weights > 0].astype(float), weights[weights > 0]
+        weighs = weights > 0
+        rows, targets, weights = rows[weighs], targets[weighs].astype(float), weights[weighs]
         self.mean_ = np.average(rows, axis=0, weights=weights)
         spread = np.sqrt(np.average((rows - self.mean_) ** 2, axis=0, weights=weights))
         self.scale_ = np.where(np.ptp(rows, axis=0) > 0, spread, 1.0)
@@ -82,9 +84,8 @@ class BasisRegressor(RegressorMixin, BaseEstimator):
 
     def design(self, X: ArrayLike) -> Floats:
         """Return the value of each basis function for each row."""
-        return self._expand(
-            (validate_data(self, X, dtype=np.float64, reset=False) - self.mean_) / self.scale_
-        )
+        rows = validate_data(self, X, dtype=np.float64, reset=False)
+        return self._expand((rows - self.mean_) / self.scale_)
 
     def penalty(self) -> float:
         """Return `alpha`, or 0 for a family without it."""

@@ -41,12 +41,15 @@ class InputDescription:
         if form in ("dicts", "other"):
             return cls(form)
         if _is_numeric_array(X):
-            return cls(
-                form, width=X.shape[1] if X.ndim == 2 else 1, dtype=X.dtype, is_sparse=sparse.issparse(X)
-            )
+            width = X.shape[1] if X.ndim == 2 else 1
+            return cls(form, width=width, dtype=X.dtype, is_sparse=sparse.issparse(X))
         frame = as_frame(X)
         columns = [describe_column(values, keeps_rare) for _, values in frame.items()]
-        dtype = X.schema if form in ("polars", "arrow") else X.dtype if isinstance(X, np.ndarray) else None
+        dtype = None
+        if form in ("polars", "arrow"):
+            dtype = X.schema
+        elif isinstance(X, np.ndarray):
+            dtype = X.dtype
         return cls(form, columns, len(columns), dtype)
 
     @property
@@ -65,7 +68,9 @@ class InputDescription:
             return self._in_container(self.typed_frame(X))
         numbers = self._own_columns(X) if _is_numeric_array(X) else self._in_container(self.typed_frame(X))
         # XGBoost takes a sparse matrix's zeros for gaps, so dense rows would get other predictions.
-        return sparse.csr_matrix(numbers) if self.is_sparse and not sparse.issparse(numbers) else numbers
+        if self.is_sparse and not sparse.issparse(numbers):
+            return sparse.csr_matrix(numbers)
+        return numbers
 
     def typed_frame(self, X: Features, text_format: TextFormat | None = None) -> pd.DataFrame:
         """Return new rows as a DataFrame of training's columns, each with training's type."""
@@ -74,7 +79,8 @@ class InputDescription:
         if self.has_names and hasattr(X, "columns") and not self._is_unnamed(frame):
             positions = self._positions(frame.columns)
         else:
-            self._check_width(width := frame.shape[1])
+            width = frame.shape[1]
+            self._check_width(width)
             positions = list(self.positions if width == self.study_width else range(width))
         rows = frame if frame.index.is_unique else frame.reset_index(drop=True)
         typed = [
@@ -112,7 +118,9 @@ class InputDescription:
     def _own_columns(self, numbers: Features) -> Features:
         if numbers.shape[1:] != (self.study_width,):
             return numbers
-        return (numbers.tocsr() if sparse.issparse(numbers) else numbers)[:, list(self.positions)]
+        if sparse.issparse(numbers):
+            numbers = numbers.tocsr()
+        return numbers[:, list(self.positions)]
 
     def _is_as_trained(self, X: Features) -> bool:
         """Whether the rows are a DataFrame that needs no work, which saves time on a wide one."""
@@ -130,11 +138,14 @@ class InputDescription:
     def _positions(self, given: pd.Index) -> list[int]:
         """Find each column by its name. JSON and CSV turn the name 7 into "7", so that matches too."""
         known = {str(name): k for k, name in enumerate(given)} | {name: k for k, name in enumerate(given)}
-        names, times = [column.name for column in self.columns], Counter(given)
-        if missing := [f'"{name}"' for name in names if name not in known and str(name) not in known]:
+        names = [column.name for column in self.columns]
+        missing = [f'"{name}"' for name in names if name not in known and str(name) not in known]
+        if missing:
             raise ValueError(f"The rows lack these columns, which the model needs: {', '.join(missing)}.")
         positions = [known[name if name in known else str(name)] for name in names]
-        if twice := [given[position] for position in positions if times[given[position]] > 1]:
+        times = Counter(given)
+        twice = [given[position] for position in positions if times[given[position]] > 1]
+        if twice:
             raise ValueError(f'Two columns are named "{twice[0]}". Drop one.')
         return positions
 
@@ -166,7 +177,8 @@ class InputDescription:
             values = values.astype(str if self.dtype.kind == "U" else self.dtype)
         elif values.dtype == object and not self.columns:  # true and false beside numbers
             values = values.astype(float)
-        values = values[:, 0] if self.form == "list" else values
+        if self.form == "list":
+            values = values[:, 0]
         return values.tolist() if self.dtype is None else values
 
 

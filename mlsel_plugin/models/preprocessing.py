@@ -27,7 +27,9 @@ def as_frame(X: Features) -> pd.DataFrame:
     """Return dense features as a pandas DataFrame."""
     if isinstance(X, pd.DataFrame):
         return X
-    return X.to_pandas() if hasattr(X, "to_pandas") and hasattr(X, "columns") else pd.DataFrame(X)
+    if hasattr(X, "to_pandas") and hasattr(X, "columns"):
+        return X.to_pandas()
+    return pd.DataFrame(X)
 
 
 def kind_of(column: pd.Series) -> str:
@@ -56,7 +58,8 @@ def encoded_width(frame: pd.DataFrame) -> int:
         elif kind == "text":
             width += MOST_WORDS
         else:
-            width += (len(DATE_PARTS) if kind == "date" else 1) * (1 + bool(column.hasnans))
+            parts = len(DATE_PARTS) if kind == "date" else 1
+            width += 2 * parts if column.hasnans else parts  # each part then gets a flag for its gaps
     return width
 
 
@@ -67,7 +70,8 @@ def as_label(value: Any) -> str:
 
 def bare_code(label: str) -> str:
     """Return a code as it is once it was taken for a number: "1234" for both "01234" and "1234.0"."""
-    return whole[1] if (whole := re.fullmatch(r"0*(\d+)(?:\.0*)?", label)) else label
+    whole = re.fullmatch(r"0*(\d+)(?:\.0*)?", label)
+    return whole[1] if whole else label
 
 
 def _labels(column: pd.Series, spellings: dict[str, str] | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -117,7 +121,9 @@ class CategoryEncoder:
 
     def __init__(self, counts: Counter[str], as_number: bool) -> None:
         common = sorted((count, label) for label, count in counts.items() if count > 1)
-        kept = sorted(label for _, label in (common if as_number else common[1 - MOST_CATEGORIES :]))
+        if not as_number:
+            common = common[1 - MOST_CATEGORIES :]
+        kept = sorted(label for _, label in common)
         self.as_number = as_number
         self.codes = dict.fromkeys(counts, len(kept)) | {label: code for code, label in enumerate(kept)}
         has_rare = len(kept) < len(counts)
@@ -127,7 +133,9 @@ class CategoryEncoder:
     def transform(self, labels: np.ndarray) -> np.ndarray:
         """Return the encoding of a column of labels."""
         codes = np.array([self.codes.get(label, self.unseen) for label in labels[:, 0]])[:, None]
-        return (codes if self.as_number else codes == np.arange(len(self.columns))).astype(float)
+        if self.as_number:
+            return codes.astype(float)
+        return np.asarray(codes == np.arange(len(self.columns)), dtype=float)
 
     def get_feature_names_out(self, names: list[str]) -> list[str]:
         """Return the name of each column that `transform` makes."""
@@ -185,7 +193,8 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         frame = as_frame(X)
         if not hasattr(X, "columns") and frame.shape[1] == len(self.kinds_):
             frame = frame.set_axis(list(self.kinds_), axis=1)
-        if missing := [name for name in self.kinds_ if name not in frame.columns]:
+        missing = [name for name in self.kinds_ if name not in frame.columns]
+        if missing:
             raise ValueError(f"The rows lack these columns, which the model needs: {missing}.")
         blocks = [self.number_steps_.transform(self._number_block(frame))] if self.number_steps_ else []
         for name, encoder in self.encoders_.items():
@@ -210,24 +219,22 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
 
     def sources(self) -> dict[str, Hashable]:
         """Return, for the name of each column that `transform` makes, the column that it is made from."""
-        made = [
-            (f"{name}{part}", name)
-            for name, kind in self.kinds_.items()
-            if name not in self.encoders_
-            for part in (DATE_PARTS if kind == "date" else [""])
-        ]
+        made = []
+        for name, kind in self.kinds_.items():
+            if kind == "date":
+                made += [(f"{name}{part}", name) for part in DATE_PARTS]
+            elif kind == "number":
+                made.append((str(name), name))
         if self.number_steps_:
-            made += [
-                (f"{made[k][0]}_missing", made[k][1]) for k in self.number_steps_[0].indicator_.features_
-            ]
+            with_gaps = [made[position] for position in self.number_steps_[0].indicator_.features_]
+            made += [(f"{own}_missing", name) for own, name in with_gaps]
         for name, encoder in self.encoders_.items():
-            if isinstance(encoder, TfidfVectorizer):
+            if encoder is None:
+                made.append((str(name), name))
+            elif isinstance(encoder, TfidfVectorizer):
                 made += [(f"{name}_{word}", name) for word in encoder.get_feature_names_out()]
             else:
-                made += [
-                    (own, name)
-                    for own in (encoder.get_feature_names_out([str(name)]) if encoder else [str(name)])
-                ]
+                made += [(own, name) for own in encoder.get_feature_names_out([str(name)])]
         # A made name such as "day_month" gives way to a column that already has it.
         sources: dict[str, Hashable] = {}
         given = {str(name) for name in self.kinds_}

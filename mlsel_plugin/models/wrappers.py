@@ -37,6 +37,11 @@ class AverageRegressor(RegressorMixin, _Average):
         return np.asarray(np.mean([model.predict(X) for model in self.models], axis=0))
 
 
+def _gives_only_scores(average: _Average) -> bool:
+    first = average.models[0]
+    return hasattr(first, "decision_function") and not hasattr(first, "predict_proba")
+
+
 class AverageClassifier(ClassifierMixin, _Average):
     """Predicts by the mean probabilities of fitted models, or by their votes if they give none."""
 
@@ -55,11 +60,7 @@ class AverageClassifier(ClassifierMixin, _Average):
     def predict_proba(self, X: Features) -> np.ndarray:
         return np.asarray(np.mean([aligned_proba(model, X, self.classes_) for model in self.models], axis=0))
 
-    @available_if(
-        lambda self: (
-            not hasattr(self.models[0], "predict_proba") and hasattr(self.models[0], "decision_function")
-        )
-    )
+    @available_if(_gives_only_scores)
     def decision_function(self, X: Features) -> np.ndarray:
         return np.asarray(np.mean([model.decision_function(X) for model in self.models], axis=0))
 

@@ -60,6 +60,10 @@ HARMLESS = {
     "bars": CLEAN.replace(",", "|"),
     "Excel's line for the separator": "sep=;\n" + CLEAN.replace(",", ";"),
     "decimal commas": GERMAN,
+    "title": "Sales in 2024\n\n" + CLEAN,
+    "title and semicolons": "Sales\n" + GERMAN,
+    "padded title": "Sales in 2024,,,\n" + CLEAN,
+    "more notes than rows": "# Sales\nby Ann, Bo\nExported:,2024-03-01,,\nin euros\nnot final\n" + CLEAN,
     "thousands commas": CLEAN.replace("1200.25", '"1,200.25"'),
     "thousands points": GERMAN.replace("1200,25", "1.200,25"),
     "full-width digits": CLEAN.replace("1.5", "\uff11\uff0e\uff15"),
@@ -72,9 +76,7 @@ HARMLESS = {
 MENDABLE = {
     "spaces": (CLEAN.replace(",", " "), 'read.sep to " "', {"sep": " "}),
     "decimal commas and tabs": (GERMAN.replace(";", "\t"), 'read.decimal to ","', {"decimal": ","}),
-    "title and semicolons": ("Sales\n" + GERMAN, "read.skip to 1", {"skip": 1}),
-    "title": ("Sales in 2024\n\n" + CLEAN, "read.skip to 2", {"skip": 2}),
-    "padded title": ("Sales in 2024,,,\n" + CLEAN, "read.skip to 1", {"skip": 1}),
+    "a note as wide as the header": ("Made by Ann, Bo, Cy, Di\n" + CLEAN, "read.skip to 1", {"skip": 1}),
     "windows text": (CLEAN.encode("cp1252"), "read.encoding", {"encoding": "cp1252"}),
     "unicode text": (CLEAN.encode("utf-16"), "read.encoding", {"encoding": "utf-16"}),
     "own gap word": (
@@ -218,8 +220,7 @@ def test_other_formats():
         book.sheets["titled"]["A1"] = "Sales"
     for name in ("t.parquet", "t.tsv", "t.xlsx"):
         assert_clean(read(None, name))
-    with pytest.raises(MlselError, match=r"read\.skip to 2"):
-        read(None, "t.xlsx", sheet="titled")
+    assert_clean(read(None, "t.xlsx", sheet="titled"))
     assert_clean(read(None, "t.xlsx", sheet="titled", skip=2))
     with pytest.raises(MlselError, match="cannot be read as"):
         read(CLEAN, "text.xlsx")
@@ -317,7 +318,7 @@ def test_a_remedy_can_be_typed_on_the_command_line_as_it_is(key, value):
     ],
 )
 def test_stray_quotes_never_swallow_rows(content):
-    with pytest.raises(MlselError, match="row 2 opens a quote that joins"):
+    with pytest.raises(MlselError, match="row 2 opens a quote"):
         read(content)
 
 

@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from mlsel_plugin import Candidate, Holdout, MlselError
+from mlsel_plugin import Candidate, MlselError, NestedCV
 from mlsel_plugin.config.planning import study_of
 from tests.support import conclusions_of, linear_data
 
@@ -30,10 +31,18 @@ def test_the_column_and_the_row_are_named(candidates, dtype):
         study_of(*table(dtype), candidates=candidates, drop_missing_target=True)
 
 
-def test_models_that_take_it_keep_working():
-    candidates = {
-        "booster": HistGradientBoostingRegressor(max_iter=2),
-        "squashed": make_pipeline(FunctionTransformer(np.tanh), Ridge()),
-    }
-    found = conclusions_of(*table(), candidates=candidates, protocol=Holdout(), drop_missing_target=True)
-    assert np.isfinite(found.estimate.value)
+@pytest.mark.parametrize(
+    "model",
+    [
+        HistGradientBoostingRegressor(max_iter=5, min_samples_leaf=2),
+        make_pipeline(FunctionTransformer(np.tanh), Ridge()),
+    ],
+    ids=["booster", "squashed"],
+)
+def test_a_model_that_takes_it_scores_as_in_scikit_learn(model):
+    X, y = table()
+    X, y = X[~np.isnan(y)], y[~np.isnan(y)]
+    losses = -cross_val_score(model, X, y, cv=KFold(3), scoring="neg_mean_absolute_error")
+    protocol = NestedCV(outer=KFold(3), inner=2)
+    found = conclusions_of(X, y, candidates={"m": model}, protocol=protocol, metric="mae")
+    assert found.estimate.value == pytest.approx(losses.mean())

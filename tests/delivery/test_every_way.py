@@ -130,3 +130,9 @@ def test_a_models_own_refusal_names_the_column():
     assert model.unseen(pd.DataFrame({"town": ["a", "c"]})) == {"town": ["c"]}
     with pytest.raises(ValueError, match='"town" has the new category "c"'):
         model.estimator.predict(pd.DataFrame({"town": ["c"]}))
+
+
+def test_a_server_refuses_a_short_row():
+    _, model = save(pd.DataFrame({"a": Y, "b": Y**2}), Y, Candidate(Ridge(), preprocess="auto"))
+    with pytest.raises(mlflow.MlflowException, match="Expected 2 columns, got 1"):
+        post(mlflow.pyfunc.load_model(model.uri), "a,b\n1,2\n3\n", "text/csv")

@@ -43,11 +43,13 @@ def read_inputs(section: DataSection, folder: Path, side: Sequence[str] = ()) ->
         labels.add(roles["groups"])
     used = {*roles.values(), *features}
     _find(table, "subgroups", section.subgroups or [])
-    beside = {name: own for name in [*(section.subgroups or ()), *side] if (own := table.match(name))}
+    beside = {name: table.match(name) for name in [*(section.subgroups or ()), *side]}
     with at(section.path):
+        X = pd.DataFrame({name: _read_column(table, name, name in labels) for name in features}, copy=False)
+        y = _read_column(table, roles["target"], roles["target"] in labels)
         return Inputs(
-            pd.DataFrame({name: read_column(table, name, name in labels) for name in features}, copy=False),
-            read_column(table, roles["target"], roles["target"] in labels),
+            X,
+            y,
             groups=_read_groups(table, roles["groups"]) if "groups" in roles else None,
             time=table.column(roles["time"]) if "time" in roles else None,
             sample_weight=table.column(roles["weight"]) if "weight" in roles else None,
@@ -57,16 +59,13 @@ def read_inputs(section: DataSection, folder: Path, side: Sequence[str] = ()) ->
                 {name: _typed_or_text(table, name) for name in table.names if name not in used}
             ),
             date_formats={
-                name: found for name in features if name not in labels and (found := table.date_format(name))
+                name: found for name, found in table.date_formats.items() if found and name in used
             },
-            side={
-                name: (table.column(own, True) if own in labels else _typed_or_text(table, own)).rename(own)
-                for name, own in beside.items()
-            },
+            side={name: _typed_or_text(table, own, own in labels) for name, own in beside.items() if own},
         )
 
 
-def read_column(table: Table, name: str, as_labels: bool) -> pd.Series:
+def _read_column(table: Table, name: str, as_labels: bool) -> pd.Series:
     """Return a column with its own type, or with `as_labels` as a column of categories."""
     values = table.column(name, as_labels)
     return values.astype("category") if as_labels else values
@@ -79,8 +78,10 @@ def _find(table: Table, key: str, names: list[str]) -> list[str]:
 
 def _find_roles(table: Table, section: DataSection) -> dict[str, str]:
     """Return the column of each role that the study file gives."""
-    target = section.target or ("target" if section.path.startswith(SKLEARN) else None)
-    if target is None:
+    target = section.target
+    if not target and section.path.startswith(SKLEARN):
+        target = "target"
+    if not target:
         raise MlselError(f"data.target: Name the column to predict (--target). {table.remedy('')}")
     given = {"target": target} | {key: getattr(section, key) for key in ("groups", "time", "weight", "id")}
     return {key: _find(table, key, [name])[0] for key, name in given.items() if name is not None}
@@ -103,16 +104,16 @@ def _find_features(table: Table, section: DataSection, roles: dict[str, str]) ->
 
 def _read_groups(table: Table, name: str) -> pd.Series:
     """Read numbered groups as numbers. They must sort as they do from Python, or the folds would differ."""
-    labels, typed = read_column(table, name, as_labels=True), _typed_or_text(table, name)
+    labels, typed = _read_column(table, name, as_labels=True), _typed_or_text(table, name)
     if typed.hasnans or typed.nunique() != labels.nunique():
         return labels
     # Stored studies drew their folds with such dates in the order of their text.
-    is_inferred_date = typed.dtype.kind == "M" and table.date_format(name) and not table.options.dates
+    is_inferred_date = table.date_formats.get(name) not in (None, table.options.dates)
     return labels if is_inferred_date else typed
 
 
-def _typed_or_text(table: Table, name: str) -> pd.Series:
+def _typed_or_text(table: Table, name: str, as_labels: bool = False) -> pd.Series:
     try:
-        return table.column(name)
+        return table.column(name, as_labels)
     except MlselError:
-        return as_text(table.cells[name], table.options).reset_index(drop=True)
+        return as_text(table.cells[name], table.text_format).reset_index(drop=True)

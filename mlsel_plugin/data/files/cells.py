@@ -1,188 +1,159 @@
 """Give a column of text cells its type, or refuse a column that could be read in two ways.
 
-The type depends on the whole column, and a file may come in chunks. So a `Survey` first counts the kinds of
-cell in all chunks, and then reads each chunk by those counts.
+Cells are stripped text, indexed by their row numbers in the file.
 """
 
-from collections import Counter
-from typing import NoReturn
+import re
+from collections.abc import Iterable
 
-import numpy as np
 import pandas as pd
 
-from mlsel_plugin.data.files import numbers
-from mlsel_plugin.data.files.dates import OTHER_DATE, parse_dates, possible_formats
+from mlsel_plugin.data.files import dates
+from mlsel_plugin.data.files.headers import all_cells
 from mlsel_plugin.data.files.options import ReadOptions
 from mlsel_plugin.data.text import shorten
 from mlsel_plugin.errors import MlselError
+from mlsel_plugin.models import parsing
+from mlsel_plugin.models.parsing import NUMBER, SPACERS, TextFormat
 
-# These are gaps among numbers and dates. In a text column they are ordinary categories.
-GAP_WORDS = ["na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat"]
-MOST_DISTINCT = 10_000
+SAMPLE_ROWS = 2000
 IF_LABELS = "If the column holds labels, list it under data.categorical"
+_CURRENCY = f"(?:[$€£¥₹]|USD|EUR|GBP|CHF)[{SPACERS}]?"
+# Such as "$12", "(3.5)", "40%" or "3 kg": meant as a number, though it cannot be read as one.
+MEANT_AS_NUMBER = (
+    f"[('=\"]*[+\u2212\u2013-]?(?:{_CURRENCY})?[+-]?[.,]?[0-9][0-9.,{SPACERS}]*"
+    f'(?:[eE][+-]?\\d+)?(?:%|{_CURRENCY}|[{SPACERS}][a-zµ°]{{1,2}}|k?g|[ck]m)?[)"-]?'
+)
+# What the points and commas in a number can show. One that is "unsure" shows no decimal mark.
+MARKED_NUMBERS = {
+    "thousands ,": r"[+-]?[1-9]\d?\d?(?:,\d\d\d)+(?:,\d\d\d|\.\d+)",
+    "thousands .": r"[+-]?[1-9]\d?\d?(?:\.\d\d\d)+(?:\.\d\d\d|,\d+)",
+    "unsure": r"[+-]?[1-9]\d?\d?(?:(?:,\d\d\d)+|(?:\.\d\d\d)+)",
+    "decimal .": rf"[+-]?(?:\d*|\d{{1,3}}(?:[,{SPACERS}]\d\d\d)+)\.\d+(?:[eE][+-]?\d+)?",
+    "decimal ,": rf"[+-]?(?:\d*|\d{{1,3}}(?:[.{SPACERS}]\d\d\d)+),\d+(?:[eE][+-]?\d+)?",
+}
+CODE = "(?s)(?:[^#].*)?[0-9].*"  # such as PC 17599, but not #DIV/0!
 
-# The kinds of cell that go together.
-NUMBERS = {"whole", "number", "infinite", "spaced", "grouped"}
-DATES = {"date", "other date"}
+
+def find_marks(blocks: Iterable[pd.DataFrame], options: ReadOptions, has_semicolons: bool) -> ReadOptions:
+    """Return the options with the decimal mark and the grouping of digits that a file's cells show."""
+    shown: dict[str, tuple[int, str]] = {}  # a row and its cell, for each kind of number
+    telling = "[.,]" if has_semicolons else re.escape(_other_mark(options.decimal))
+    for block in blocks:
+        cells = all_cells(block)
+        cells = cells[cells.str.contains(telling)]
+        for kind, pattern in MARKED_NUMBERS.items():
+            matches = cells[cells.str.fullmatch(pattern)]
+            if len(matches):
+                shown.setdefault(kind, (block.index[matches.index[0] % len(block)], matches.iloc[0]))
+                if kind == "unsure":
+                    cells = cells.drop(matches.index)
+    found = {}
+    # Only a file with semicolons is commonly saved with either decimal mark.
+    if has_semicolons and "decimal" not in options.model_fields_set and options.thousands != ",":
+        if "decimal ." in shown:
+            found["decimal"] = "."  # any decimal comma beside it is refused with its column
+        elif "decimal ," in shown:
+            found["decimal"] = ","
+        elif "unsure" in shown and not (options.sep or options.thousands):
+            row, cell = shown["unsure"]
+            raise MlselError(
+                f'row {row}: "{cell}" may have a decimal mark or grouped digits. Set read.decimal to "." or '
+                '",", and read.thousands if digits are grouped.'
+            )
+    mark = _other_mark(found.get("decimal", options.decimal))
+    if not options.thousands and f"thousands {mark}" in shown:
+        found["thousands"] = mark
+    return options.model_copy(update=found)
 
 
-def as_text(cells: pd.Series, options: ReadOptions) -> pd.Series:
+def as_text(cells: pd.Series, text_format: TextFormat) -> pd.Series:
     """Return the cells as labels. Only empty cells and the words of `read.missing` are gaps."""
-    return cells.mask(cells.isin(["", *map(str, options.missing)]))
+    return cells.mask(cells.isin(["", *map(str, text_format.missing)]))
+
+
+def read_cells(cells: pd.Series, text_format: TextFormat) -> tuple[pd.Series, str | None]:
+    """Return a whole column as flags, numbers, dates or text, and the format of its dates."""
+    given = parsing.without_gaps(cells, text_format)
+    if given.empty:
+        text = as_text(cells, text_format)
+        return text.astype(float) if text.isna().all() else text, None
+    if given.str.fullmatch("(?i)(?:true|false)").all():
+        return _with_gaps(given.str.lower() == "true", cells.index), None
+    numbers = parsing.parse_numbers(given, text_format)
+    if len(numbers) == len(given):
+        return _with_gaps(numbers[~text_format.marks_gap(numbers)], cells.index), None
+    date_format = dates.find_format([given], text_format.date_formats)
+    moments = dates.parse_dates(given, date_format)
+    if not moments.hasnans:
+        return moments.reindex(cells.index), date_format
+    _check_not_dates(given, text_format)
+    _check_not_numbers(given, given.drop(numbers.index), text_format)
+    return as_text(cells, text_format), None
+
+
+def _with_gaps(numbers: pd.Series, rows: pd.Index) -> pd.Series:
+    if len(numbers) == len(rows) and numbers.dtype in (bool, "int64"):
+        return numbers
+    return numbers.astype(float).reindex(rows)
 
 
 def mostly_numbers(text: pd.Series) -> bool:
     """Say whether most distinct values are numbers. A word for a gap counts once, however often it stands."""
     distinct = text.drop_duplicates()
-    return bool(len(distinct) > 10 and distinct.str.fullmatch(numbers.NUMBER).mean() >= 0.8)
+    return bool(len(distinct) > 10 and distinct.str.fullmatch(NUMBER).mean() >= 0.8)
 
 
-class Survey:
-    """What one column holds. Its cells are stripped text, indexed by their row numbers in the file."""
-
-    def __init__(self, options: ReadOptions) -> None:
-        self.options = options
-        self.counts: Counter[str] = Counter()  # of each kind of cell, gaps aside
-        self.first: dict[str, tuple[int, str]] = {}  # the first row and cell of each kind
-        self.distinct: list[str] = []
-        self.has_gaps = self.has_gap_words = False
-        self.date_formats: list[str] = []  # those that fit every "other date" so far
-        self.date_formats_differ = False
-        self.first_unfit_date: tuple[int, str] | None = None
-
-    def add(self, cells: pd.Series) -> None:
-        """Count the next cells of the column."""
-        text = as_text(cells, self.options).dropna()
-        rest = text[~text.str.lower().isin(GAP_WORDS)]
-        self.has_gaps |= len(rest) < len(cells)
-        self.has_gap_words |= len(rest) < len(text)
-        plain = numbers.in_plain_notation(rest, self.options)
-        if len(self.distinct) < MOST_DISTINCT:
-            new = plain.drop_duplicates().head(MOST_DISTINCT).tolist()
-            self.distinct = list(dict.fromkeys(self.distinct + new))[:MOST_DISTINCT]
-        if (is_number := plain.str.fullmatch(numbers.NUMBER)).any():
-            self._add_numbers(rest[is_number], plain[is_number])
-        if not is_number.all():
-            self._add_others(rest[~is_number])
-
-    def read(self, cells: pd.Series) -> pd.Series:
-        """Return some of the column's cells as flags, numbers, dates or text."""
-        text, kinds = as_text(cells, self.options), set(self.counts)
-        if not kinds:
-            return text if self.has_gap_words else pd.Series(np.nan, cells.index, name=cells.name)
-        given = text.dropna()
-        given = given[~given.str.lower().isin(GAP_WORDS)]
-        if kinds == {"flag"}:
-            flags = (given.str.lower() == "true").reindex(cells.index)
-            return flags.astype(float) if self.has_gaps else flags
-        if kinds <= self._number_kinds():
-            return self._read_numbers(given).reindex(cells.index)
-        if (date_format := self.date_format(cells.name)) or kinds == {"date"}:
-            return parse_dates(given, date_format).reindex(cells.index)
-        self._refuse_unless_text(cells.name)
-        return text
-
-    def date_format(self, name: str) -> str | None:
-        """Return the format of a column of dates: `read.dates`, or the only one that fits every cell."""
-        if set(self.counts) == {"date"}:
-            return self.options.dates
-        if set(self.counts) != {"other date"} or not self.date_formats:
-            return None
-        if len(self.date_formats) > 1 and self.date_formats_differ:
-            choices = " or ".join(f'"{each}"' for each in self.date_formats)
-            problem = "may have the day or the month first, as may every date in the column"
-            _refuse(name, self.first["other date"], problem, f"Set read.dates to {choices}")
-        return self.date_formats[0]
-
-    def _count(self, kind: str, cells: pd.Series) -> None:
-        if len(cells):
-            self.counts[kind] += len(cells)
-            self.first.setdefault(kind, (cells.index[0], cells.iloc[0]))
-
-    def _add_numbers(self, cells: pd.Series, plain: pd.Series) -> None:
-        values = numbers.parse_numbers(plain, "float64")
-        is_whole, is_finite = plain.str.fullmatch(numbers.WHOLE_NUMBER), np.isfinite(values)
-        self._count("whole", cells[is_whole])
-        self._count("number", cells[is_finite & ~is_whole])
-        self._count("infinite", cells[~is_finite])
-        self.has_gaps |= bool(self._marks_gap(values).any())
-
-    def _add_others(self, cells: pd.Series) -> None:
-        is_date = parse_dates(cells, self.options.dates).notna()
-        self._count("date", cells[is_date])
-        cells = cells[~is_date]
-        patterns = {
-            "flag": "(?i)(?:true|false)",
-            "other date": OTHER_DATE,
-            **numbers.grouped_patterns(self.options),
-            "decorated": numbers.DECORATED_NUMBER,
-            "code": "(?s)(?:[^#].*)?[0-9].*",  # such as PC 17599, but not #DIV/0!
-        }
-        for kind, pattern in patterns.items():
-            if (matches := cells.str.fullmatch(pattern)).any():
-                if kind == "other date" and not self.options.dates:
-                    self._try_date_formats(cells[matches])
-                self._count(kind, cells[matches])
-                cells = cells[~matches]
-        self._count("word", cells)
-
-    def _try_date_formats(self, cells: pd.Series) -> None:
-        if "other date" not in self.counts:
-            self.date_formats = possible_formats(cells.iloc[0])
-        readings = {each: parse_dates(cells, each) for each in self.date_formats}
-        fitting = {each: dates for each, dates in readings.items() if not dates.hasnans}
-        if readings and not fitting:
-            row = max(dates.isna().idxmax() for dates in readings.values())
-            self.first_unfit_date = row, cells[row]
-        self.date_formats, dates = list(fitting), list(fitting.values())
-        self.date_formats_differ |= any(not dates[0].equals(other) for other in dates[1:])
-
-    def _marks_gap(self, values: pd.Series) -> pd.Series:
-        """Compare by value, so that -999 also stands for -999.0."""
-        return values.isin(pd.to_numeric(pd.Series(self.options.missing, dtype=object), errors="coerce"))
-
-    def _read_numbers(self, cells: pd.Series) -> pd.Series:
-        if "infinite" in self.counts:
-            _refuse(cells.name, self.first["infinite"], "is not a finite number", "Correct it", IF_LABELS)
-        if "grouped" in self.counts or "spaced" in self.counts:
-            cells = numbers.without_groups(cells, self.options)
-        dtype = "int64" if set(self.counts) == {"whole"} else "float64"
-        values = numbers.parse_numbers(numbers.in_plain_notation(cells, self.options), dtype)
-        return values[~self._marks_gap(values)].astype(float) if self.has_gaps else values
-
-    def _refuse_unless_text(self, name: str) -> None:
-        """Refuse a column that is mostly dates or numbers: as categories it would be misread."""
-        if self._share(DATES) >= 0.5:
-            remedy = 'Correct it, or set read.dates to the format of the column, such as "%d/%m/%Y"'
-            is_mended_by_format = self.date_formats and "date" not in self.counts
-            readable = DATES if is_mended_by_format else {"date"}
-            odd = self.first_unfit_date or self._first_outside(readable)
-            _refuse(name, odd, "cannot be read as a date", remedy, IF_LABELS)
-        meant_as_numbers = NUMBERS | {"maybe grouped", "decorated"}
-        if self._share(meant_as_numbers) < 0.5 and not mostly_numbers(pd.Series(self.distinct)):
-            return
-        if "code" in self.counts:
-            _refuse(name, self.first["code"], "is not a number", IF_LABELS, "Otherwise correct the cell")
-        row, cell = self._first_outside(self._number_kinds())
-        if (row, cell) in (self.first.get("maybe grouped"), self.first.get("decorated")):
-            remedy = numbers.number_remedy(cell, self.options)
-        else:
-            remedy = (
-                f'Correct or remove that row, or, if the cell marks a gap, set read.missing to ["{cell}"]'
-            )
-        _refuse(name, (row, cell), "is not a number", remedy, IF_LABELS)
-
-    def _number_kinds(self) -> set[str]:
-        """Return the kinds that are numbers here. A cell such as 1,234.5 shows what 1,234 means."""
-        return NUMBERS | {"maybe grouped"} if "grouped" in self.counts else NUMBERS
-
-    def _share(self, kinds: set[str]) -> float:
-        return sum(self.counts[kind] for kind in kinds) / self.counts.total()
-
-    def _first_outside(self, kinds: set[str]) -> tuple[int, str]:
-        return min(first for kind, first in self.first.items() if kind not in kinds)
+def _check_not_dates(cells: pd.Series, text_format: TextFormat) -> None:
+    """Refuse a column that is mostly dates: as categories it would be misread."""
+    sample = cells.iloc[:: len(cells) // SAMPLE_ROWS + 1]
+    if sample.str.contains(r"\d").mean() < 0.5:
+        return
+    days = sample.str.replace(r",?[T ]\d\d?:.*", "", regex=True)  # whatever the time of day looks like
+    as_given = parsing.parse_dates(sample, text_format.date_formats)
+    as_guessed = parsing.parse_dates(days, dates.likely_formats(days))
+    if len(as_given.index.union(as_guessed.index)) < len(sample) / 2:
+        return
+    read = {each: parsing.parse_dates(cells, [each]) for each in dates.likely_formats(sample)}
+    fitting = [each for each, moments in read.items() if len(moments) == len(cells)]
+    if fitting:
+        raise dates.which_format(cells, "has a year of two digits", fitting)
+    most_read = max([dates.parse_dates(cells, text_format.dates).dropna(), *read.values()], key=len)
+    remedy = 'Correct it, or set read.dates to the format of the column, such as "%d/%m/%Y"'
+    raise _refusal(cells.drop(most_read.index), "cannot be read as a date", remedy, IF_LABELS)
 
 
-def _refuse(name: str, cell: tuple[int, str], problem: str, *remedies: str) -> NoReturn:
-    row, text = cell
-    raise MlselError(f'column "{name}", row {row}: "{shorten(text, 60)}" {problem}. {". ".join(remedies)}.')
+def _check_not_numbers(cells: pd.Series, others: pd.Series, text_format: TextFormat) -> None:
+    """Refuse a column that is mostly numbers. `others` are its cells that are none."""
+    is_meant = others.str.fullmatch(MEANT_AS_NUMBER)
+    if (~is_meant).sum() > len(cells) / 2 and not mostly_numbers(text_format.plain(cells)):
+        return
+    codes = others[~is_meant & others.str.fullmatch(CODE)]
+    if len(codes):
+        raise _refusal(codes, "is not a number", IF_LABELS, "Otherwise correct the cell")
+    if text_format.plain(others.head(1)).str.fullmatch(NUMBER).item():
+        raise _refusal(others, "is not a finite number", "Correct it", IF_LABELS)
+    cell = others.iloc[0]
+    if is_meant.iloc[0]:
+        remedy = _number_remedy(cell, text_format.decimal)
+    else:
+        remedy = f'Correct or remove that row, or, if the cell marks a gap, set read.missing to ["{cell}"]'
+    raise _refusal(others, "is not a number", remedy, IF_LABELS)
+
+
+def _other_mark(decimal: str) -> str:
+    return "," if decimal == "." else "."
+
+
+def _number_remedy(cell: str, decimal: str) -> str:
+    mark = _other_mark(decimal)
+    if mark in cell and re.fullmatch(r"[+-]?[\d.,]+(?:[eE][+-]?\d+)?", cell):
+        return (
+            f'Set read.decimal to "{mark}" if that is a decimal mark, or read.thousands if it groups digits'
+        )
+    return "Write it as a bare number, such as -1234.5"
+
+
+def _refusal(cells: pd.Series, problem: str, *remedies: str) -> MlselError:
+    place = f'column "{cells.name}", row {cells.index[0]}'
+    return MlselError(f'{place}: "{shorten(cells.iloc[0], 60)}" {problem}. {". ".join(remedies)}.')

@@ -1,43 +1,111 @@
-"""Read dates from text, and find the formats in which a date may be written."""
+"""Find the format in which a column writes its dates."""
 
 import re
-import warnings
+from collections.abc import Iterable, Sequence
+from itertools import product
 
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 from mlsel_plugin.errors import MlselError
+from mlsel_plugin.models import parsing
+from mlsel_plugin.models.parsing import ISO
 
 ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)? ?(?:Z|[+-]\d\d(?::?\d\d)?)?)?"
-_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
-OTHER_DATE = (
-    rf"(?i)(?:\d{{1,4}}[./-]\d\d?[./-]\d{{1,4}}|\d\d?[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})"
-    r"(?:,?[T ]\d\d?:.*)?"
+# Replacing these in turn makes a format of a date, but for the short numbers, whose order is open.
+PARTS = (
+    (r"(:\d\d[\d.APM ]*)(?:Z|[+-]\d\d:?\d*)$", r"\1%z"),
+    (r"\d\d?:\d\d:\d\d", "%H:%M:%S"),
+    (r"\d\d?:\d\d", "%H:%M"),
+    (r"%S\.\d+", "%S.%f"),
+    (r"%H(.*)[AP]M", r"%I\1%p"),
+    (r"(?:UTC|GMT)$", "%Z"),
+    (r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*", "%b"),
+    (r"\d{4}", "%Y"),
 )
+ORDERS = ("dmY", "mdY", "Ymd", "dbY", "bdY", "Ybd", "dmy", "mdy", "ymd", "dby", "bdy")
 
 
 def parse_dates(cells: pd.Series, date_format: str | None) -> pd.Series:
-    """Return each cell's time in UTC, or NaT where it is neither an ISO date nor in `date_format`."""
-    iso = cells.where(cells.str.fullmatch(ISO_DATE))
-    dates = pd.to_datetime(iso, format="ISO8601", utc=True, errors="coerce")
-    if date_format and dates.hasnans:
-        try:
-            dates = pd.to_datetime(cells, format=date_format, utc=True, errors="coerce").fillna(dates)
-        except (ValueError, re.error) as error:
-            raise MlselError(f'read.dates: {error}. Give a format such as "%d/%m/%Y".') from None
-    dates = dates.dt.tz_localize(None)
-    return dates if dates.dt.unit == "ns" else dates.dt.as_unit("us")
+    """Return each cell's time in UTC, or NaT where it is neither in `date_format` nor as 2024-01-31."""
+    text = cells.reset_index(drop=True).dropna()
+    by_format = _parse(text, date_format) if date_format else parsing.parse_dates(text, [])
+    others = text.drop(by_format.index)
+    by_iso = _parse(others[others.str.fullmatch(ISO_DATE)], ISO)
+    return pd.concat([by_format, by_iso]).reindex(range(len(cells))).set_axis(cells.index)
+
+
+def _parse(cells: pd.Series, date_format: str) -> pd.Series:
+    try:
+        return parsing.parse_dates(cells, [date_format])
+    except (ValueError, re.error) as error:
+        raise MlselError(f'read.dates: {error}. Give a format such as "%d/%m/%Y".') from None
+
+
+def find_format(parts: Iterable[pd.Series], known: Sequence[str]) -> str | None:
+    """Return the format that fits a whole column, which comes in parts and without gaps.
+
+    That is None for 2024-01-31, or else the first of the `known` formats, or else the only one that fits.
+    It is also None if no format fits.
+    """
+    given: list[str | None] = [None, *known]
+    guessed: list[str] = []
+    first, readings_differ = None, False
+    for part in parts:
+        # The first few cells rule most formats out, which saves time on a long column.
+        for cells in (part.head(20), part.iloc[20:].drop_duplicates()):
+            if cells.empty:
+                continue
+            if first is None:
+                first = cells.head(1)
+                guessed = _guesses(first.item())
+            given = [each for each in given if not parse_dates(cells, each).hasnans]
+            readings = {each: _parse(cells, each) for each in guessed}
+            guessed = [each for each in guessed if len(readings[each]) == len(cells)]
+            readings_differ |= any(not readings[each].equals(readings[guessed[0]]) for each in guessed)
+            if not given and not guessed:
+                return None
+    if given or first is None:
+        return given[0]
+    if readings_differ and len(guessed) > 1:
+        raise which_format(first, "may have the day or the month first, as may every date in it", guessed)
+    return guessed[0]
+
+
+def _guesses(cell: str) -> list[str]:
+    if re.fullmatch(ISO_DATE, cell):
+        return []
+    return [each for each in possible_formats(cell) if "%y" not in each]  # two digits name no century
+
+
+def which_format(cells: pd.Series, problem: str, formats: Sequence[str]) -> MlselError:
+    """Return a question about the first of `cells`, with one line for each format."""
+    lines = [f'column "{cells.name}", row {cells.index[0]}: "{cells.iloc[0]}" {problem}. Say how to read it:']
+    for each in formats:
+        moment = _parse(cells.head(1), each).item()
+        lines.append(f'  as {moment.day} {moment:%B %Y}:  --set "data.read.dates={each}"')
+    return MlselError("\n".join(lines))
 
 
 def possible_formats(cell: str) -> list[str]:
-    """Return the formats that pandas finds for one date, with the day first and with the month first."""
-    # pandas recognises a 12-hour clock only at an hour that reads the same on a 24-hour clock.
-    example = re.sub(r"\d\d?(:[\d:]+ ?)[AP]m$", r"11\1AM", cell.title())
-    with warnings.catch_warnings(action="ignore"):  # it warns when only the other order fits
-        guesses = [guess_datetime_format(example, dayfirst=dayfirst) for dayfirst in (True, False)]
-    formats = []
-    for guess in filter(None, guesses):
-        if not re.match("%Y.%d", guess):  # nobody writes the day between the year and the month
-            guess = guess.replace("%H", "%I") if "%p" in guess else guess
-            formats += [guess.replace("%B", "%b"), guess.replace("%b", "%B")]  # "May" is both short and long
-    return list(dict.fromkeys(formats))
+    """Return the formats that one date may have, those with the day first at the front."""
+    if len(cell) > 60 or re.search("[%{}]", cell):
+        return []
+    shape = cell
+    for part, code in PARTS:
+        shape = re.sub(part, code, shape, count=1, flags=re.IGNORECASE)
+    shape = re.sub(r"\d\d?", "%{}", shape)
+    has_only_parts = re.fullmatch(r"(?:%\{\}|%[A-Za-z]|, |[ ./T-]|:%[MS])+", shape)
+    numbers_touch = re.search(r"[}Y]%[{Y]", shape)
+    if not has_only_parts or numbers_touch or shape.count("{}") > 3 or shape.count("%M") > 1:
+        return []
+    filled = [shape.format(*codes) for codes in product("dmy", repeat=shape.count("{}"))]
+    by_order = {"".join(re.findall("%([dmbYy])", each)): each for each in filled}
+    formats = [by_order[order] for order in ORDERS if order in by_order]
+    return formats + [each.replace("%b", "%B") for each in formats if "%b" in each]
+
+
+def likely_formats(cells: pd.Series) -> list[str]:
+    """Return the formats that the commonest shapes of cell may have."""
+    shapes = cells.str.replace(r"\d+", "0", regex=True).str.replace("[A-Za-z]+", "a", regex=True)
+    examples = [cells[shapes == shape].iloc[0] for shape in shapes.value_counts().index[:5]]
+    return list(dict.fromkeys(each for example in examples for each in possible_formats(example)))

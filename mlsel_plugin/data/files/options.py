@@ -28,5 +28,7 @@ class ReadOptions(BaseModel):
     @model_serializer(mode="wrap")
     def _leave_decimal_unset(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Store no decimal mark unless the user gave one, so that the next file may show its own."""
-        stored = serialize(self).items()
-        return {key: value for key, value in stored if key != "decimal" or key in self.model_fields_set}
+        stored: dict[str, Any] = serialize(self)
+        if "decimal" not in self.model_fields_set:
+            stored.pop("decimal", None)
+        return stored

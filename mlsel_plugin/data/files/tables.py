@@ -1,23 +1,23 @@
 """Read a CSV, TSV, Parquet or xlsx file, whole or in chunks."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from itertools import islice
+from functools import cached_property
 from pathlib import Path
 from zipfile import is_zipfile
 
-import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
 
-from mlsel_plugin.data.files.cells import Survey, as_text
+from mlsel_plugin.data.files import dates
+from mlsel_plugin.data.files.cells import as_text, find_marks, read_cells
 from mlsel_plugin.data.files.headers import NO_HEADER, column_names, looks_like_data, tidy_name, unique_names
 from mlsel_plugin.data.files.options import ReadOptions
-from mlsel_plugin.data.files.parquet_files import read_frames
 from mlsel_plugin.data.files.text_files import SEPARATORS, TextFile
 from mlsel_plugin.data.files.workbooks import Sheet
-from mlsel_plugin.errors import MlselError, suggest
+from mlsel_plugin.errors import MlselError, one_line, suggest
+from mlsel_plugin.models.parsing import TextFormat, without_gaps
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
@@ -33,13 +33,19 @@ class Table:
     """A file's columns. Each gets its type when it is asked for, so an unused one is never refused."""
 
     cells: pd.DataFrame  # indexed by the row numbers of the file
-    options: ReadOptions
+    options: ReadOptions  # with the decimal mark and the grouping that were found
     has_types: bool  # if not, every cell is text
     hint: str = ""  # ends the message about a column that is not found
-    # A chunk is read by what the whole file holds: by surveys of its text, or by types that allow its gaps.
-    surveys: dict[str, Survey] = field(default_factory=dict)
-    dtypes: Mapping[str, type] = field(default_factory=dict)
     unsaved_formulas: Mapping[str, str] = field(default_factory=dict)  # by column, a cell such as "B2"
+    date_formats: dict[str, str | None] = field(default_factory=dict)  # by column, once they are found
+    whole_column: Callable[[str], Iterable[pd.Series]] | None = None  # if these cells are only a chunk
+
+    @cached_property
+    def text_format(self) -> TextFormat:
+        """How the file writes its values."""
+        options = self.options
+        is_text = not self.has_types
+        return TextFormat(options.decimal, options.thousands, tuple(options.missing), options.dates, is_text)
 
     @cached_property
     def names(self) -> list[str]:
@@ -48,16 +54,18 @@ class Table:
 
     def match(self, name: object) -> str | None:
         """Return the column that `name` means, whatever its case and padding, or None."""
-        if (wanted := tidy_name(name)) in self.cells.columns:
+        wanted = tidy_name(name)
+        if wanted in self.cells.columns:
             return wanted
         alike = [own for own in self.names if own.casefold() == wanted.casefold()]
         return alike[0] if len(alike) == 1 else None
 
     def find(self, name: object) -> str:
         """Return the column that `name` means, or refuse the name."""
-        if (found := self.match(name)) is not None:
-            return found
-        raise MlselError(f'The table has no column "{name}". {self.remedy(name)}')
+        found = self.match(name)
+        if found is None:
+            raise MlselError(f'The table has no column "{name}". {self.remedy(name)}')
+        return found
 
     def remedy(self, name: object) -> str:
         """Say what may be wrong when no column has this name."""
@@ -78,10 +86,10 @@ class Table:
 
     def cells_of(self, name: str) -> pd.Series:
         """Return a column's cells. Refuse it if the file lacks the value of one of its formulas."""
-        if cell := self.unsaved_formulas.get(name):
+        if name in self.unsaved_formulas:
             raise MlselError(
-                f'column "{name}": The formula in {cell} has no saved value. Open the workbook in a '
-                "spreadsheet, and save it again."
+                f'column "{name}": The formula in {self.unsaved_formulas[name]} has no saved value. Open the '
+                "workbook in a spreadsheet, and save it again."
             )
         return self.cells[name]
 
@@ -89,29 +97,41 @@ class Table:
         """Return a column with its type. With `as_labels`, text stays text even if it looks like numbers."""
         cells = self.cells_of(name)
         if self.has_types:
-            gaps = cells.isin(self.options.missing)
-            values = cells.mask(gaps) if gaps.any() else cells
-            values = values.astype(self.dtypes.get(name, values.dtype))
+            values = _with_gaps(cells, self.options)
         elif as_labels:
-            values = as_text(cells, self.options)
+            values = as_text(cells, self.text_format)
         else:
-            values = self._survey(name).read(cells)
+            values, self.date_formats[name] = read_cells(cells, self.text_format)
         return values.reset_index(drop=True)
 
     def verbatim(self, name: str) -> pd.Series:
         """Return a column as the file has it, as is right for ids. Only an empty cell is a gap."""
         cells = self.cells_of(name)
-        return (cells if self.has_types else cells.mask(cells == "")).reset_index(drop=True)
+        if not self.has_types:
+            cells = cells.mask(cells == "")
+        return cells.reset_index(drop=True)
 
-    def date_format(self, name: str) -> str | None:
-        """Return the format of a column of dates, if the file writes them as text and not as 2024-01-31."""
-        return None if self.has_types else self._survey(name).date_format(name)
+    def date_format(self, name: str, known: Sequence[str] = ()) -> str | None:
+        """Return the format of a column of dates in the whole file. Where a `known` one fits, it is meant."""
+        if name not in self.date_formats:
+            parts = self.whole_column(name) if self.whole_column else [self.cells[name]]
+            given = (without_gaps(cells, self.text_format) for cells in parts)
+            self.date_formats[name] = dates.find_format(given, [*self.text_format.date_formats, *known])
+        return self.date_formats[name]
 
-    def _survey(self, name: str) -> Survey:
-        if name not in self.surveys:
-            self.surveys[name] = Survey(self.options)
-            self.surveys[name].add(self.cells[name])
-        return self.surveys[name]
+
+def _with_gaps(cells: pd.Series, options: ReadOptions) -> pd.Series:
+    """Return a typed column with the gaps that `read.missing` marks. Whole numbers then become floats."""
+    is_gap = cells.isin(options.missing)
+    if is_gap.any():
+        cells = cells.mask(is_gap)
+    if (
+        cells.dtype == object
+        and cells.hasnans
+        and pd.api.types.infer_dtype(cells) in ("integer", "integer-na")
+    ):
+        return cells.astype(float)
+    return cells
 
 
 def read_table(path: Path, options: ReadOptions) -> Table:
@@ -121,7 +141,7 @@ def read_table(path: Path, options: ReadOptions) -> Table:
 
 
 def read_chunks(path: Path, options: ReadOptions, rows: int) -> Iterator[Table]:
-    """Yield a file as tables of at most `rows` rows, whose columns are read as `read_table` reads them.
+    """Yield a file as tables of at most `rows` rows. `Table.column` would type each one on its own.
 
     The whole file is checked before the first chunk. Only a workbook is ever held in memory whole.
     """
@@ -138,85 +158,72 @@ def _read(path: Path, options: ReadOptions, rows: int | None) -> Iterator[Table]
         raise MlselError("It is a folder, and a table must be one file. Join its parts, or name one of them.")
     if not path.is_file():
         siblings = [file.name for file in path.parent.glob("*") if file.suffix.lower() in SUFFIXES]
-        raise MlselError(
-            f"There is no such file. {suggest(path.name, siblings) if siblings else 'Check the path.'}"
-        )
+        remedy = suggest(path.name, siblings) if siblings else "Check the path."
+        raise MlselError(f"There is no such file. {remedy}")
     if suffix in PARQUET_SUFFIXES:
-        yield from _typed_tables(path, options, rows)
+        for frame in _parquet_frames(path, rows):
+            yield Table(frame.set_axis(unique_names(frame.columns), axis=1), options, has_types=True)
     elif suffix in WORKBOOK_SUFFIXES:
         sheet = Sheet(path, options)
-        with _ending_with(sheet.hint):
-            yield from _text_tables(sheet, rows, sheet.hint)
+        yield from _text_tables(sheet, options, rows, sheet.hint, sheet.unsaved_formulas)
     elif is_zipfile(path):
         raise MlselError("It is a workbook or a zip file, not text. Rename it to .xlsx, or unpack it.")
     else:
-        yield from _text_tables(TextFile(path, options), rows)
+        yield from _text_tables(TextFile(path, options), options, rows, "", {})
 
 
-def _text_tables(source: TextFile | Sheet, rows: int | None, hint: str = "") -> Iterator[Table]:
-    if (header := next(source.rows(), None)) is None:
-        raise MlselError("It holds no table. Check the file and read.skip.")
+def _text_tables(
+    source: TextFile | Sheet, options: ReadOptions, rows: int | None, hint: str, formulas: dict[int, str]
+) -> Iterator[Table]:
+    kept = [] if rows else list(source.blocks(BLOCK_ROWS))
 
-    def unsaved(names: dict[int, str]) -> dict[str, str]:
-        cells = source.unsaved_formulas if isinstance(source, Sheet) else {}
-        return {name: cells[position] for position, name in names.items() if position in cells}
+    def blocks() -> Iterable[pd.DataFrame]:
+        return source.blocks(rows) if rows else kept
 
-    if rows is None:
-        kept = list(_blocks(source, BLOCK_ROWS))
-        names = column_names(header, lambda: iter(kept))
-        yield Table(
-            _named(pd.concat(kept), names), source.options, False, hint, unsaved_formulas=unsaved(names)
-        )
-        return
-    names = column_names(header, partial(_blocks, source, rows))
-    surveys = {name: Survey(source.options) for name in names.values()}
-    for block in _blocks(source, rows):
-        for position, name in names.items():
-            surveys[name].add(block[position])
-    for block in _blocks(source, rows):
-        yield Table(
-            _named(block, names), source.options, False, hint, surveys, unsaved_formulas=unsaved(names)
-        )
-
-
-def _blocks(source: TextFile | Sheet, size: int) -> Iterator[pd.DataFrame]:
-    """Yield the rows under the header, in frames whose columns are numbered."""
-    rows = islice(source.rows(), 1, None)
-    while block := dict(islice(rows, size)):
-        yield pd.DataFrame(list(block.values()), list(block))
-
-
-def _named(block: pd.DataFrame, names: dict[int, str]) -> pd.DataFrame:
-    return block[list(names)].set_axis(list(names.values()), axis=1)
-
-
-def _typed_tables(path: Path, options: ReadOptions, rows: int | None) -> Iterator[Table]:
-    def frames() -> Iterator[pd.DataFrame]:
-        return (frame.set_axis(unique_names(frame.columns), axis=1) for frame in read_frames(path, rows))
-
-    kept = list(frames()) if rows is None else None
-    dtypes = _dtypes_for_gaps(kept or frames(), options)
-    for frame in kept or frames():
-        yield Table(frame, options, has_types=True, dtypes=dtypes)
-
-
-def _dtypes_for_gaps(frames: Iterable[pd.DataFrame], options: ReadOptions) -> dict[str, type]:
-    """Return a type for each column of whole numbers or flags with a gap, which NumPy's own cannot hold."""
-    dtypes: dict[str, type] = {}
-    with_gaps = set()
-    for frame in frames:
-        for name, cells in frame.items():
-            if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "iubO":
-                if (held := pd.api.types.infer_dtype(cells)) in ("integer", "boolean"):
-                    dtypes[name] = float if held == "integer" else object
-                if cells.hasnans or cells.isin(options.missing).any():
-                    with_gaps.add(name)
-    return {name: dtype for name, dtype in dtypes.items() if name in with_gaps}
-
-
-@contextmanager
-def _ending_with(hint: str) -> Iterator[None]:
+    if source.header != source.top[0]:
+        hint = f" Row {source.header.number} was taken for the header. For another, set read.skip.{hint}"
     try:
-        yield
+        positions = column_names(source.header, blocks())
     except MlselError as error:
         raise MlselError(f"{error}{hint}") from None
+    has_semicolons = isinstance(source, TextFile) and source.sep == ";"
+    options = find_marks(blocks(), options, has_semicolons)
+    unsaved = {name: formulas[position] for name, position in positions.items() if position in formulas}
+
+    def whole_column(name: str) -> Iterator[pd.Series]:
+        return (block[positions[name]].rename(name) for block in blocks())
+
+    date_formats: dict[str, str | None] = {}  # all chunks share them
+    for block in blocks() if rows else [pd.concat(kept)]:
+        cells = block[list(positions.values())].set_axis(list(positions), axis=1)
+        yield Table(cells, options, False, hint, unsaved, date_formats, whole_column if rows else None)
+
+
+def _parquet_frames(path: Path, rows: int | None) -> Iterator[pd.DataFrame]:
+    """Yield frames of at most `rows` rows, or one of all rows. Each is indexed by row number, from 1."""
+    try:
+        with parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            total = file.metadata.num_rows
+            if rows is None or not total:
+                yield _as_frame(file.read(), 0, total)
+                return
+            start = 0
+            for batch in file.iter_batches(rows, use_threads=False):
+                yield _as_frame(pa.Table.from_batches([batch], file.schema_arrow), start, total)
+                start += len(batch)
+    except Exception as error:  # a damaged file raises errors of many types
+        raise MlselError(f"It cannot be read as .parquet ({one_line(error)}). Save it again.") from None
+
+
+def _as_frame(table: pa.Table, start: int, total: int) -> pd.DataFrame:
+    frame = table.to_pandas(integer_object_nulls=True)  # as floats, long ids would lose digits
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
+        # pandas stores an evenly spaced index as its ends, which Arrow restores only for a whole file.
+        if isinstance(index, dict):
+            whole = pd.RangeIndex(index["start"], index["stop"], index["step"], name=index["name"])
+            if len(whole) == total:
+                frame.index = whole[start : start + len(frame)]
+    is_new = any(name and name not in frame.columns for name in frame.index.names)
+    frame = frame.reset_index(drop=not is_new)
+    frame.index += start + 1
+    return frame

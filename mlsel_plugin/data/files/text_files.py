@@ -1,149 +1,222 @@
-"""Read the rows of a CSV or TSV file, one at a time."""
+"""Read the rows of a CSV or TSV file, in blocks."""
 
 import csv
+import mmap
 import re
-from collections import Counter
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import chain, dropwhile, islice, tee
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
+from pyarrow import csv as arrow_csv
+
+from mlsel_plugin.data.files.headers import TOP_ROWS, Row, find_header, usual_width
 from mlsel_plugin.data.files.options import ReadOptions
 from mlsel_plugin.data.text import count
 from mlsel_plugin.errors import MlselError
 
-Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its stripped cells
-
 SEPARATORS = {",": '","', ";": '";"', "\t": '"\\t"', "|": '"|"'}  # with their spelling in a study file
+BLOCK_BYTES = 2**20
 LONGEST_CELL = 2**24
-_END = "\0"  # a line after the last one: it ends up inside a cell if a quote is left open
+END_OF_FILE = "\x1a"  # as old programs mark it
 
 
 class TextFile:
-    """A file of separated cells. Its `options` hold the decimal mark that it is read with."""
+    """A file of separated cells. Arrow reads them from `copy`, which gets the text from the header on."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        self.path, self.options = path, options
-        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
-        below = islice(enumerate(self._lines()), options.skip, None)
-        top = list(islice(dropwhile(lambda line: not line[1].strip(), below), 40))
-        sep = options.sep
-        if top and (declared := re.fullmatch(r"sep=(.)\n", top[0][1])):  # Excel's way to name it
-            sep, top = sep or declared[1], top[1:]
-        if not top:
-            raise MlselError("It holds no table. Check the file and read.skip.")
-        self.skipped, self.top = top[0][0], [line for _, line in top]
-        self.sep = sep.replace("\\t", "\t") if sep else self._sniff_separator()
-        if self.sep == ";" and "decimal" not in options.model_fields_set and options.thousands != ",":
-            self.options = options.model_copy(update={"decimal": self._decimal_mark()})
+        folder = tempfile.mkdtemp(prefix="mlsel-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self.copy = Path(folder, "copy")
+        with _open_text(path, options.encoding) as file:
+            lines = _checked(list(islice(file, options.skip + TOP_ROWS)))
+            declared = _pop_declared_separator(lines, options.skip)
+            layouts = {sep: _rows(lines, options.skip, sep) for sep in SEPARATORS}
+            usual = "\t" if path.suffix.lower() in (".tsv", ".tab") else ","
+            self.likely_sep = max([usual, *SEPARATORS], key=lambda sep: len(_agreeing(layouts[sep])))
+            self.sep = (options.sep or declared or self.likely_sep).replace("\\t", "\t")
+            self.top = _rows(lines, options.skip, self.sep)
+            self.header = find_header(self.top)
+            self.longest_line = self._write_copy(lines[self.header.number - 1 :], file)
 
-    def rows(self) -> Iterator[Row]:
-        """Yield the header and then each row, but for the empty ones. Refuse a row of another width."""
-        lines, copies = tee(chain(islice(self._lines(), self.skipped, None), [_END]))
-        reader = csv.reader(lines, delimiter=self.sep, skipinitialspace=self.sep != " ")
-        number, width, lines_read = self.skipped, 0, 0
+    def blocks(self, size: int) -> Iterator[pd.DataFrame]:
+        """Yield the rows under the header that are not empty, in frames whose columns are numbered."""
+        with self.copy.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+            for numbers, batch in self._numbered_batches(size):
+                self._check_quotes(numbers, batch, text)
+                stripped = [compute.utf8_trim_whitespace(cells.fill_null("")) for cells in batch.columns]
+                first, *others = stripped
+                is_kept = ~np.asarray(compute.is_in(first, pa.array(["", END_OF_FILE])))
+                for cells in others:
+                    is_kept |= compute.binary_length(cells).to_numpy() > 0
+                if not others:  # pandas writes a row of one gap as ""
+                    is_kept |= np.asarray(batch[0]) == ""
+                is_kept &= numbers > self.header.number
+                if is_kept.any():
+                    block = pa.table(stripped, batch.schema.names).filter(is_kept).to_pandas()
+                    yield block.set_axis(numbers[is_kept]).set_axis(range(len(stripped)), axis=1)
+
+    def _write_copy(self, lines: list[str], rest: TextIO) -> int:
+        """Write the lines and the rest of their file as Arrow takes them. Return the longest one's length."""
+        sep = re.escape(self.sep)
+        # Arrow takes a quote for text if a space stands before it.
+        space_before_quote = re.compile(f'(?m)(?:^|(?<={sep})) +(?="[^"]|""(?:{sep}|$))')
+        longest = 0
+        with self.copy.open("w", encoding="utf-8", newline="") as copy:
+            while lines:
+                text = "".join(lines).removesuffix("\n") + "\n"
+                if ' "' in text and self.sep != " ":
+                    text = space_before_quote.sub("", text)
+                copy.write(text)
+                longest = max(longest, *map(len, lines))
+                lines = _checked(rest.readlines(BLOCK_BYTES))
+        return longest
+
+    def _numbered_batches(self, size: int) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
+        """Yield at most `size` rows at a time, with their numbers. An empty cell without quotes is null."""
+        empty_rows: list[int] = []  # those of another width, which Arrow leaves out
+        start = self.header.number
+        for table in self._tables(size, empty_rows):
+            for batch in table.combine_chunks().to_batches(size):
+                following = start + np.arange(len(batch) + len(empty_rows))
+                numbers = np.setdiff1d(following, empty_rows)[: len(batch)]
+                yield numbers, batch
+                start = numbers[-1] + 1
+
+    def _tables(self, size: int, empty_rows: list[int]) -> Iterator[pa.Table]:
+        """Yield tables of about `size` rows. Refuse a row of another width, unless it is empty."""
+        refusals = []
+
+        def on_other_width(row: arrow_csv.InvalidRow) -> str:
+            number = self.header.number + row.number - 1
+            if row.text.strip(f' \t\u00a0"{self.sep}{END_OF_FILE}'):
+                refusals.append(self._width_refusal(number, row))
+                return "error"
+            empty_rows.append(number)
+            return "skip"
+
+        names = [str(position) for position in range(len(self.header.cells))]
+        block_size = BLOCK_BYTES + 4 * self.longest_line
+        reading = arrow_csv.ReadOptions(column_names=names, block_size=block_size, use_threads=False)
+        parsing = arrow_csv.ParseOptions(
+            delimiter=self.sep,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_other_width,
+        )
+        converting = arrow_csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        )
+        batches, rows_read = [], 0
         try:
-            for number, row in enumerate(reader, self.skipped + 1):
-                own_lines, lines_read = list(islice(copies, reader.line_num - lines_read)), reader.line_num
-                cells = list(map(str.strip, row))
-                is_lone_gap = width == 1 and own_lines == ['""\n']  # as pandas writes a row of one gap
-                if row == [_END] or not (any(cells) or is_lone_gap) or cells == ["\x1a"]:
-                    continue
-                if cells[-1].endswith(_END):
-                    raise MlselError(f"row {number} opens a quote that is never closed. Close or remove it.")
-                if len(own_lines) > 1 and self._are_joined_rows(own_lines, width):
-                    raise MlselError(
-                        f"row {number} opens a quote that joins {len(own_lines)} lines, though each looks "
-                        "like a row. Close or remove it. If they are one row, save the table as Parquet."
-                    )
-                if not width and len(cells) == 1 and (remedy := self._layout_remedy()):
-                    raise MlselError(f"row {number} has only one cell, unlike the rows below it. {remedy}")
-                if len(cells) != (width := width or len(cells)):
-                    remedy = self._layout_remedy() or (
-                        f'Mend that row: a cell that holds "{self.sep}" needs quotes.'
-                    )
-                    raise MlselError(
-                        f"row {number} has {count(len(cells), 'cell')}, but the header has {width}. {remedy}"
-                    )
-                yield number, cells
-        except csv.Error as error:
-            raise MlselError(f"row {number + 1} cannot be read ({error}). Look for an open quote.") from None
+            for batch in arrow_csv.open_csv(self.copy, reading, parsing, converting):
+                batches.append(batch)
+                rows_read += len(batch)
+                if sum(map(len, batches)) >= size:
+                    yield pa.Table.from_batches(batches)
+                    batches = []
+        except pa.ArrowInvalid:
+            # If no row was refused, then one was longer than a block.
+            refusals.append(_open_quote(self.header.number + rows_read + len(empty_rows)))
+            raise refusals[0] from None
+        if batches:
+            yield pa.Table.from_batches(batches)
 
-    def _are_joined_rows(self, lines: list[str], width: int) -> bool:
-        """Say whether the lines of one row may be rows of their own, which two stray quotes have joined."""
-        if width < 2 or any(line.count(self.sep) != width - 1 for line in lines if line.strip()):
-            return False
-        try:
-            list(csv.reader(lines, delimiter=self.sep, skipinitialspace=self.sep != " ", strict=True))
-        except csv.Error:  # the second quote does not end its cell
-            return True
-        return self.sep == "\t"  # free text often holds a comma in each line, but hardly a tab
+    def _width_refusal(self, number: int, row: arrow_csv.InvalidRow) -> MlselError:
+        if "\n" in row.text and row.text.count('"') % 2:
+            return _open_quote(number)
+        agreeing = _agreeing(self.top)
+        if self.sep != self.likely_sep:
+            remedy = f"To mend it, set read.sep to {SEPARATORS[self.likely_sep]}."
+        elif len(agreeing) > 1 and len(agreeing[0].cells) != len(self.header.cells):
+            line = agreeing[0].number
+            remedy = f"Mend the header, or, if it is on line {line}, set read.skip to {line - 1}."
+        else:
+            remedy = f'Mend that row: a cell that holds "{self.sep}" needs quotes.'
+        cells = count(row.actual_columns, "cell")
+        return MlselError(f"row {number} has {cells}, but the header has {row.expected_columns}. {remedy}")
 
-    def _lines(self) -> Iterator[str]:
-        try:
-            with self.path.open(encoding=self.options.encoding) as file:
-                for line in file:
-                    if "\0" in line:
-                        raise UnicodeError("it holds a NUL character")
-                    yield line.lstrip("\ufeff").removesuffix("\n") + "\n"
-        except (UnicodeError, LookupError) as error:
-            cause = getattr(error, "reason", error)
-            raise MlselError(
-                f'It is not text in the encoding "{self.options.encoding}" ({cause}). '
-                'Set read.encoding: Excel saves "cp1252" as CSV and "utf-16" as Unicode text.'
-            ) from None
-        except OSError as error:
-            raise MlselError(f"It cannot be read: {error.strerror}.") from None
+    def _check_quotes(self, numbers: np.ndarray, batch: pa.RecordBatch, text: mmap.mmap) -> None:
+        """Refuse a cell of several lines that a stray quote has made. Arrow says nothing of it."""
+        breaks = [compute.match_substring(cells, "\n").fill_null(False) for cells in batch.columns]
+        has_lines = np.any(list(map(np.asarray, breaks)), axis=0)
+        for number, row in zip(numbers[has_lines], batch.filter(has_lines).to_pylist(), strict=True):
+            cells = [cell or "" for cell in row.values()]
+            lines = self.sep.join(cells).split("\n")
+            widths = {line.count(self.sep) + 1 for line in lines if line.strip()}
+            # Free text often holds a comma in each line, but hardly a tab.
+            if self.sep == "\t" and len(cells) > 1 and widths == {len(cells)} and lines[-1]:
+                raise _open_quote(number)
+            for cell in cells:
+                if "\n" in cell:
+                    quoted = '"' + cell.replace('"', '""') + '"'
+                    position = text.find(quoted.encode())
+                    if position < 0:
+                        raise _open_quote(number)
+                    text.seek(position)
 
-    def _sniff_separator(self) -> str:
-        """Keep the separator that the file's name promises if it fits, and otherwise ask `csv.Sniffer`."""
-        usual = "\t" if self.path.suffix.lower() in (".tsv", ".tab") else ","
-        lines = [line for line in self.top if line.strip()]
-        with suppress(csv.Error):
-            widths = {len(row) for row in islice(csv.reader(lines, delimiter=usual), 10)}
-            if len(widths) > 1 or widths == {1}:
-                # Sniffer is slow on a long sample, and a wide header says enough.
-                sample = "".join(lines[:10])
-                sample = sample if len(sample) < 5000 else lines[0][:5000]
-                sniffed = csv.Sniffer().sniff(sample, "".join(SEPARATORS)).delimiter
-                return sniffed if sniffed in lines[0] else usual
-        return usual
 
-    def _decimal_mark(self) -> str:
-        """Return the decimal mark of a file with semicolons, which is saved with either."""
-        has_comma, unsure = False, None
-        fraction = re.compile(r"[+-]?(?:\d*|\d{1,3}(?:[.,\s]\d\d\d)+)([.,])\d+(?:[eE][+-]?\d+)?")
-        maybe_grouped = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d\d\d(?:\1\d\d\d)*")
-        for number, cells in islice(self.rows(), 1, None):
-            for match in filter(None, map(fraction.fullmatch, cells)):
-                if maybe_grouped.fullmatch(match[0]):
-                    unsure = unsure or (number, match[0])
-                elif match[1] == ".":
-                    return "."  # any decimal comma beside it is refused with its column
-                else:
-                    has_comma = True
-        if not has_comma and unsure and not (self.options.sep or self.options.thousands):
-            raise MlselError(
-                f'row {unsure[0]}: "{unsure[1]}" may have a decimal mark or grouped digits. Set read.decimal '
-                'to "." or ",", and read.thousands if digits are grouped.'
-            )
-        return "," if has_comma else "."
+def _open_quote(number: int) -> MlselError:
+    return MlselError(f"row {number} opens a quote that its cell does not close. Close or remove it.")
 
-    def _layout_remedy(self) -> str | None:
-        """Suggest `read.sep` and `read.skip` from the top of a file that did not parse."""
-        lines = [re.sub(r'"[^"]*"', "", line) for line in self.top]
 
-        def agreement(mark: str) -> tuple[int, int]:
-            """Return how many lines hold the same number of these marks, and that number."""
-            tally = Counter(line.count(mark) for line in lines if mark in line).most_common(1)
-            return (tally[0][1], tally[0][0]) if tally else (0, 0)
+@contextmanager
+def _open_text(path: Path, encoding: str) -> Iterator[TextIO]:
+    try:
+        with path.open(encoding=encoding) as file:
+            yield file
+    except (UnicodeError, LookupError) as error:
+        cause = getattr(error, "reason", error)
+        raise MlselError(
+            f'It is not text in the encoding "{encoding}" ({cause}). '
+            'Set read.encoding: Excel saves "cp1252" as CSV and "utf-16" as Unicode text.'
+        ) from None
+    except OSError as error:
+        raise MlselError(f"It cannot be read: {error.strerror}.") from None
 
-        likely = max([self.sep, *SEPARATORS], key=agreement)
-        agreeing, marks = agreement(likely)
-        if agreeing < sum(bool(line.strip()) for line in lines) / 2:
-            return None
-        above = self.skipped + next(k for k, line in enumerate(lines) if line.count(likely) == marks)
-        remedies = [f"set read.sep to {SEPARATORS[likely]}"] if likely != self.sep else []
-        if above > self.skipped:
-            remedies.append(f"if the header is on line {above + 1}, set read.skip to {above}")
-        return f"To mend it, {' and, '.join(remedies)}." if remedies else None
+
+def _checked(lines: list[str]) -> list[str]:
+    """Return the lines without byte-order marks. Refuse what is no text."""
+    if "\0" in "".join(lines):
+        raise UnicodeError("it holds a NUL character")
+    return [line.lstrip("\ufeff") for line in lines]
+
+
+def _pop_declared_separator(lines: list[str], skip: int) -> str | None:
+    """Return the separator that a line such as Excel's "sep=;" names, and empty that line."""
+    for position, line in enumerate(lines[skip:], skip):
+        if re.fullmatch(r"sep=[\t -~]\n", line):
+            lines[position] = "\n"
+            return line[-2]
+        if line.strip():
+            break
+    return None
+
+
+def _rows(lines: list[str], skip: int, sep: str) -> list[Row]:
+    """Split the first lines of a file, to find its layout. Each row has the number of its first line."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
+    reader = csv.reader(lines[skip:], delimiter=sep, skipinitialspace=sep != " ")
+    rows, number = [], skip + 1
+    with suppress(csv.Error):
+        for cells in reader:
+            rows.append(Row(number, [cell.strip() for cell in cells]))
+            number = skip + reader.line_num + 1
+    return [row for row in rows if any(row.cells)]
+
+
+def _agreeing(rows: list[Row]) -> list[Row]:
+    """Return the rows that have the usual number of cells, if that is more than one."""
+    width = usual_width(rows)
+    return [row for row in rows if len(row.cells) == width > 1]

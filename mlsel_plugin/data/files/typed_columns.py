@@ -5,9 +5,9 @@ import pandas as pd
 
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.data.files.cells import mostly_numbers
-from mlsel_plugin.data.files.numbers import NUMBER
 from mlsel_plugin.data.text import shorten
 from mlsel_plugin.errors import MlselError
+from mlsel_plugin.models.parsing import NUMBER
 from mlsel_plugin.models.preprocessing import kind_of
 
 
@@ -16,8 +16,10 @@ def check_finite(data: Dataset) -> None:
     if data.frame is None:
         return
     for name, column in data.frame.items():
-        may_hold_floats = column.dtype.kind == "f" or column.dtype == object
-        if may_hold_floats and (infinite := column.isin([np.inf, -np.inf]).to_numpy(dtype=bool)).any():
+        if column.dtype.kind != "f" and column.dtype != object:
+            continue
+        infinite = column.isin([np.inf, -np.inf]).to_numpy(dtype=bool)
+        if infinite.any():
             rows = np.delete(np.arange(len(data) + len(data.dropped)), list(data.dropped))
             first = infinite.argmax()
             raise MlselError(
@@ -35,7 +37,10 @@ def check_typed_column(column: pd.Series) -> None:
         raise MlselError(
             f'The column "{column.name}" holds lists or dicts. Drop it, or spread it over columns.'
         )
-    if kind_of(column) == "category" and mostly_numbers(text := given.astype(str).str.strip()):
+    if kind_of(column) != "category":
+        return
+    text = given.astype(str).str.strip()
+    if mostly_numbers(text):
         odd = text[~text.str.fullmatch(NUMBER)]
         cell = f'the cell "{shorten(odd.iloc[0], 60)}" among its numbers' if len(odd) else "numbers as text"
         raise MlselError(

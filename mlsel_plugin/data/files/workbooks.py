@@ -1,15 +1,17 @@
 """Read the rows of one sheet of an Excel workbook."""
 
+import re
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import islice, zip_longest
 from pathlib import Path
+from typing import Any
 
 import openpyxl
 import pandas as pd
-from openpyxl.utils import get_column_letter
 
+from mlsel_plugin.data.files.headers import TOP_ROWS, Row, find_header
 from mlsel_plugin.data.files.options import ReadOptions
-from mlsel_plugin.data.files.text_files import Row
 from mlsel_plugin.errors import MlselError, one_line, suggest
 
 
@@ -19,15 +21,28 @@ class Sheet:
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.options = options
         try:
-            with pd.ExcelFile(path, engine="openpyxl") as book:
-                self.sheet_names: list[str] = book.sheet_names
+            with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+                self.sheet_names = [sheet.title for sheet in book.worksheets]
                 self.name = self._find(options.sheet)
-                self.values = pd.read_excel(book, self.name, header=None, dtype=object, na_filter=False)
-                self.unsaved_formulas = self._find_unsaved_formulas(path, book.book)
+                sheet = book[self.name]
+                sheet.reset_dimensions()  # the size that a file states can be wrong
+                rows = [list(map(self._as_text, row)) for row in sheet.iter_rows()]
+                columns = dict(enumerate(zip_longest(*rows, fillvalue="")))
+                self.cells = pd.DataFrame(columns, range(1, len(rows) + 1))
+                with sheet._get_source() as source:
+                    xml = source.read()
+                has_formulas = re.search(rb"[<:]f[ >]", xml)
+                self.unsaved_formulas = self._find_unsaved_formulas(path, sheet) if has_formulas else {}
         except MlselError:
             raise
         except Exception as error:  # a damaged file raises errors of many types
             raise MlselError(f"It cannot be read as .xlsx ({one_line(error)}). Save it again.") from None
+        below = self.cells.iloc[options.skip :].itertuples(name=None)
+        self.top = list(islice((Row(number, cells) for number, *cells in below if any(cells)), TOP_ROWS))
+        try:
+            self.header = find_header(self.top)
+        except MlselError as error:
+            raise MlselError(f"{error}{self.hint}") from None
 
     @property
     def hint(self) -> str:
@@ -35,44 +50,43 @@ class Sheet:
         others = ", ".join(f'"{name}"' for name in self.sheet_names if name != self.name)
         return f' This is the sheet "{self.name}". For another, set read.sheet: {others}.' if others else ""
 
-    def rows(self) -> Iterator[Row]:
-        """Yield the header and then each row, but for the empty ones."""
-        for position, *values in self.values.iloc[self.options.skip :].itertuples(name=None):
-            if any(cells := list(map(self._as_cell, values))):
-                yield position + 1, cells
+    def blocks(self, size: int) -> Iterator[pd.DataFrame]:
+        """Yield the rows under the header that are not empty, in frames whose columns are numbered."""
+        below = self.cells.iloc[self.header.number :]
+        below = below[(below != "").any(axis=1)]
+        for start in range(0, len(below), size):
+            yield below.iloc[start : start + size]
 
     def _find(self, sheet: str | int) -> str:
         if isinstance(sheet, int) and -len(self.sheet_names) <= sheet < len(self.sheet_names):
-            return self.sheet_names[sheet]
+            return str(self.sheet_names[sheet])
         if str(sheet) not in self.sheet_names:
             raise MlselError(f'read.sheet: There is no sheet "{sheet}". {suggest(sheet, self.sheet_names)}')
         return str(sheet)
 
-    def _find_unsaved_formulas(self, path: Path, book: openpyxl.Workbook) -> dict[int, str]:
+    def _find_unsaved_formulas(self, path: Path, sheet: Any) -> dict[int, str]:
         """Return a cell, by its column's position, that has a formula but no value.
 
         Only a spreadsheet computes formulas, so a workbook that a script saved has no values for them.
         """
-        if not (self.values.iloc[self.options.skip :] == "").any(axis=None):
-            return {}
-        with closing(openpyxl.load_workbook(path, read_only=True)) as source:
-            sheet = source[self.name]
-            sheet.reset_dimensions()  # the size that a file states can be wrong
-            rows = sheet.iter_rows(min_row=self.options.skip + 1)
-            formulas = {(cell.row, cell.column) for row in rows for cell in row if cell.data_type == "f"}
-        if not formulas:
-            return {}
-        return {
-            column - 1: f"{get_column_letter(column)}{number}"
-            for number, row in enumerate(book[self.name].iter_rows(), 1)
-            for column, cell in enumerate(row, 1)
-            # A formula whose result is empty text has another type.
-            if (number, column) in formulas and cell.value is None and cell.data_type == "n"
-        }
+        unsaved = {}
+        with closing(openpyxl.load_workbook(path, read_only=True)) as book:
+            formulas = book[self.name]
+            formulas.reset_dimensions()
+            first = self.options.skip + 1
+            for rows in zip(formulas.iter_rows(first), sheet.iter_rows(first), strict=True):
+                for formula, cell in zip(*rows, strict=True):
+                    # A formula whose result is empty text has another type than "n".
+                    if formula.data_type == "f" and cell.value is None and cell.data_type == "n":
+                        unsaved[formula.column - 1] = formula.coordinate
+        return unsaved
 
-    def _as_cell(self, value: object) -> str:
-        if pd.isna(value):
+    def _as_text(self, cell: Any) -> str:
+        value = cell.value
+        if value is None or cell.data_type == "e":  # an error, such as #DIV/0!
             return ""
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
         if isinstance(value, float):
             return repr(value).replace(".", self.options.decimal)
         return str(value).strip()

@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
 from sklearn.base import BaseEstimator
 
 SEPARATORS = ",;\t|"
@@ -50,8 +52,20 @@ def read_csv_as_text(text: str, names: list[str]) -> pd.DataFrame:
 
     layouts = [(line, sep) for line in range(min(len(lines), MOST_LINES_ABOVE_HEADER)) for sep in SEPARATORS]
     start, sep = max(layouts, key=known_names, default=(0, ","))
-    cells = pd.read_csv(io.StringIO("".join(lines[start:])), sep=sep, header=None, dtype=str, na_filter=False)
-    return cells[1:].set_axis([name if name in names else name.strip() for name in cells.iloc[0]], axis=1)
+    header = next(csv.reader(lines[start:], delimiter=sep), [])
+    positions = [str(position) for position in range(len(header))]
+    cells = arrow_csv.read_csv(
+        pa.py_buffer("".join(lines[start:]).encode() + b"\n"),
+        arrow_csv.ReadOptions(column_names=positions, use_threads=False),
+        arrow_csv.ParseOptions(delimiter=sep, newlines_in_values=True, invalid_row_handler=_skip_if_blank),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
+    ).to_pandas()
+    return cells[1:].set_axis([name if name in names else name.strip() for name in header], axis=1)
+
+
+def _skip_if_blank(row: arrow_csv.InvalidRow) -> str:
+    """Refuse a row of another width than the header's: its cells may be in the wrong columns."""
+    return "error" if row.text.strip() else "skip"
 
 
 def _let_server_take_csv() -> None:
@@ -59,19 +73,20 @@ def _let_server_take_csv() -> None:
 
     No other type will do: MLflow's "long" refuses gaps, its "double" whole numbers, and its "string" numbers.
     """
+    from mlflow.exceptions import MlflowException
     from mlflow.pyfunc import scoring_server
     from mlflow.types.schema import AnyType
 
     usual = scoring_server.parse_csv_input
 
     def parse_csv_input(csv_input: io.StringIO, schema: Any = None) -> pd.DataFrame:
-        if (
-            schema
-            and not schema.is_tensor_spec()
-            and all(isinstance(t, AnyType) for t in schema.input_types())
-        ):
+        has_columns = schema and not schema.is_tensor_spec()
+        if not has_columns or not all(isinstance(each, AnyType) for each in schema.input_types()):
+            return usual(csv_input, schema)
+        try:
             return read_csv_as_text(csv_input.read(), schema.input_names())
-        return usual(csv_input, schema)
+        except (ValueError, csv.Error) as error:
+            raise MlflowException.invalid_parameter_value(f"The CSV cannot be read: {error}") from None
 
     if usual.__module__ != __name__:
         scoring_server.parse_csv_input = parse_csv_input

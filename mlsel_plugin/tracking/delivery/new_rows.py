@@ -1,8 +1,7 @@
 """Read a table file for a delivered model, with each column as it was in training."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,9 @@ from mlsel_plugin.config.files.sources import SKLEARN, open_table
 from mlsel_plugin.config.settings import checked
 from mlsel_plugin.data.files.tables import Table, read_chunks
 from mlsel_plugin.errors import MlselError, at
+from mlsel_plugin.models import parsing
 from mlsel_plugin.models.columns import Column
 from mlsel_plugin.models.inputs import InputDescription
-from mlsel_plugin.tracking.delivery.shipping import text_format_of
 
 
 @dataclass(frozen=True)
@@ -46,14 +45,15 @@ def features_of(table: Table, inputs: InputDescription, others: Sequence[str] = 
     """Return the model's columns with training's types. A model without names skips the columns `others`."""
     names = _by_name(table, inputs) if inputs.has_names else _by_position(table, inputs, others)
     columns = inputs.each_column(len(names))
-    typed = [_read(table, name, column) for name, column in zip(names, columns, strict=True)]
+    typed = [_read(table, name, column, inputs) for name, column in zip(names, columns, strict=True)]
     frame = pd.DataFrame(dict(enumerate(typed))).reset_index(drop=True)
     return frame.set_axis(pd.Index([column.name for column in columns]), axis=1)
 
 
 def _by_name(table: Table, inputs: InputDescription) -> list[str]:
     found = {column.name: table.match(column.name) for column in inputs.columns}
-    if missing := [name for name, match in found.items() if match is None]:
+    missing = [name for name, match in found.items() if match is None]
+    if missing:
         listed = ", ".join(f'"{name}"' for name in missing)
         spare = replace(table, cells=table.cells.drop(columns=set(found.values()) - {None}))
         remedy = spare.remedy(missing[0]) if spare.names else "Add them."
@@ -70,8 +70,10 @@ def _by_name(table: Table, inputs: InputDescription) -> list[str]:
 def _by_position(table: Table, inputs: InputDescription, others: Sequence[str]) -> list[str]:
     if inputs.form == "dicts":
         raise MlselError("The model was fitted on dicts, which a table cannot hold. Predict from Python.")
-    skipped = {table.match(name) for name in others}
-    names = table.names if len(table.names) == inputs.width else [n for n in table.names if n not in skipped]
+    names = table.names
+    if len(names) != inputs.width:
+        skipped = {table.match(name) for name in others}
+        names = [name for name in names if name not in skipped]
     if len(names) == inputs.study_width:
         return [names[position] for position in inputs.positions]
     if inputs.width not in (None, len(names)):
@@ -82,20 +84,31 @@ def _by_position(table: Table, inputs: InputDescription, others: Sequence[str]) 
     return names
 
 
-def _read(table: Table, name: str, column: Column) -> pd.Series:
-    """Numbers and dates are read by what the whole file holds, so that every chunk is read alike."""
-    values = table.cells_of(name)
-    text_format = replace(text_format_of(table.options.model_dump()), decimal=table.options.decimal)
-    if not table.has_types:
-        text_format = replace(text_format, is_certain=True)
-        if column.kind == "number":
-            values = table.column(name).set_axis(values.index)
-        elif column.kind == "date":
-            with suppress(MlselError):  # where two formats fit, training's is meant
-                text_format = replace(text_format, dates=table.date_format(name) or text_format.dates)
+def _read(table: Table, name: str, column: Column, inputs: InputDescription) -> pd.Series:
+    values = table.cells_of(name).rename(name)
+    # A model carries the code that it was saved with, and that code takes its own class of format.
+    text_format = replace(inputs.text_format, **asdict(table.text_format))
+    remedy = ""
+    if not table.has_types and column.kind == "number":
+        values = _with_numbers_read(values, table.text_format)
+        remedy = " Or set data.read.missing or data.read.decimal."
+    if not table.has_types and column.kind == "date":
+        in_training = getattr(column, "pattern", None)
+        found = table.date_format(name, [in_training] if in_training else [])
+        text_format = replace(text_format, dates=found or text_format.dates)
+        remedy = " Or set data.read.missing or data.read.dates."
     try:
-        return column.conform(values.rename(name), text_format)
+        return column.conform(values, text_format)
     except ValueError as error:
-        can_be_set = column.kind in ("number", "date") and not table.has_types
-        remedy = " Or set data.read.missing, data.read.decimal or data.read.dates." if can_be_set else ""
         raise MlselError(f"{error}{remedy}") from None
+
+
+def _with_numbers_read(cells: pd.Series, text_format: parsing.TextFormat) -> pd.Series:
+    """Return the cells as numbers and gaps. Any other cell stays text, for the model to take or refuse."""
+    given = parsing.without_gaps(cells, text_format)
+    numbers = parsing.parse_numbers(given, text_format)
+    others = given.drop(numbers.index)
+    values = numbers[~text_format.marks_gap(numbers)]
+    if len(others):
+        values = pd.concat([values.astype(object), others.astype(object)])
+    return values.reindex(cells.index)
