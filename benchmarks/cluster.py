@@ -32,7 +32,7 @@ class Sleeper(RegressorMixin, BaseEstimator):
 
 
 def load_libraries() -> None:
-    import mlsel_plugin.search.execution.dask_plugin  # noqa: F401
+    import mlsel_plugin.search.execution.cluster  # noqa: F401
 
 
 def main() -> None:

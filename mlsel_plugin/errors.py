@@ -8,7 +8,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
-FAILED, BAD_INPUT, NOT_UPLOADED, INTERRUPTED = 1, 2, 3, 130  # exit statuses
+# Exit statuses.
+FAILED = 1
+BAD_INPUT = 2
+NOT_UPLOADED = 3
+INTERRUPTED = 130
+
+MOST_LISTED = 20
 
 
 class MlselError(ValueError):
@@ -43,14 +49,16 @@ def under(key: str) -> Iterator[None]:
 
 
 def suggest(word: object, options: Iterable[object]) -> str:
-    """The remedy for a wrong name: the nearest right one, or else the list."""
+    """Return the remedy for a wrong name: the nearest right one, or else the list."""
     names = {str(option).casefold(): str(option) for option in options}
     wanted = str(word).casefold()
-    nearest = [name for name in names if name.endswith(f"__{wanted}")] or get_close_matches(wanted, names, 1)
+    in_a_step = [name for name in names if name.endswith(f"__{wanted}")]  # of a pipeline
+    nearest = in_a_step or get_close_matches(wanted, names, n=1)
     if nearest:
         return f'Did you mean "{names[nearest[0]]}"?'
-    listed = list(names.values())
-    return f"Choose from: {', '.join(listed[:20])}{', ...' if len(listed) > 20 else '.'}"
+    shown = list(names.values())[:MOST_LISTED]
+    end = ", ..." if len(names) > MOST_LISTED else "."
+    return f"Choose from: {', '.join(shown)}{end}"
 
 
 def one_line(error: BaseException) -> str:
@@ -74,11 +82,13 @@ _SECRET_VARIABLES = ("MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN", "DATAB
 
 def without_secrets(text: str) -> str:
     """Remove logins, passwords and tokens from a text."""
-    text = _URL_LOGIN.sub("", _DATABASE_LOGIN.sub(r"\1@", text))
+    text = _DATABASE_LOGIN.sub(r"\1@", text)
+    text = _URL_LOGIN.sub("", text)
     text = _QUERY_SECRET.sub(r"\1\2\3***", text)
     for variable in _SECRET_VARIABLES:
+        secret = os.environ.get(variable, "")
         # A short password may be an ordinary word, and blanking it everywhere would garble paths.
-        if len(secret := os.environ.get(variable, "")) >= 8:
+        if len(secret) >= 8:
             text = text.replace(secret, "***")
     return text
 
@@ -86,7 +96,9 @@ def without_secrets(text: str) -> str:
 def redact_error(error: str, may_quote_rows: bool) -> str:
     """Return an error as it may be logged. Where rows are private, only its type, which quotes no row."""
     kind = re.match(r"\w+(?=:)", error)
-    return without_secrets(kind[0] if kind and not may_quote_rows else error)
+    if kind and not may_quote_rows:
+        error = kind[0]
+    return without_secrets(error)
 
 
 def printable(text: str) -> str:
@@ -101,8 +113,9 @@ def log_failure(what: str, error: BaseException) -> None:
     """Log, at level DEBUG, the tracebacks of an error and of all that led to it. Passwords are left out."""
     if not logger.isEnabledFor(logging.DEBUG):
         return
-    link = report = traceback.TracebackException.from_exception(error)
-    while link.__cause__ or link.__context__:
+    report = traceback.TracebackException.from_exception(error)
+    link: traceback.TracebackException | None = report
+    while link is not None:
         link.__suppress_context__ = False  # `raise ... from None` hides the very cause that is wanted here
-        link = link.__cause__ or link.__context__ or link
+        link = link.__cause__ or link.__context__
     logger.debug("%s\n%s", what, printable(without_secrets("".join(report.format()))))

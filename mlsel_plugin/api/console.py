@@ -23,9 +23,11 @@ class Terminal(ProgressListener):
 
     def __init__(self, progress: bool | None) -> None:
         self.console = Console(stderr=True)
-        self.shows_bar = self.console.is_terminal or self.console.is_jupyter if progress is None else progress
+        if progress is None:
+            progress = self.console.is_terminal or self.console.is_jupyter
+        self.shows_bar = progress
         self.bar: Progress | None = None
-        self.drawn = 0.0
+        self.drawn_at = 0.0
         self.to_upload = 0
         self.told: set[str] = set()
 
@@ -51,7 +53,8 @@ class Terminal(ProgressListener):
         self.bar = None
 
     def _draw(self, what: str, done: int, total: int) -> None:
-        if not self.shows_bar or time.monotonic() - self.drawn < REDRAW_SECONDS:
+        """Update the bar, or replace it if it counts something else."""
+        if not self.shows_bar or time.monotonic() - self.drawn_at < REDRAW_SECONDS:
             return
         if self.bar is None or self.bar.tasks[0].description != what:
             self.close()
@@ -68,4 +71,4 @@ class Terminal(ProgressListener):
             self.bar.add_task(what, total=total)
             self.bar.start()
         self.bar.update(self.bar.tasks[0].id, completed=done, total=total, refresh=True)
-        self.drawn = time.monotonic()
+        self.drawn_at = time.monotonic()

@@ -22,8 +22,10 @@ from mlsel_plugin.tracking.state import remember_ui_port, ui_port
 
 def studies_link(store: Store) -> str:
     """Return the link to the list of studies in the experiment of the newest study."""
-    experiment = next((run.info.experiment_id for run in store.studies(limit=1)), "0")
-    if TAG + STUDIES_VIEW in store.ask(store.client.get_experiment, experiment).tags:
+    newest = store.studies(limit=1)
+    experiment = newest[0].info.experiment_id if newest else "0"
+    tags = store.ask(store.client.get_experiment, experiment).tags
+    if TAG + STUDIES_VIEW in tags:
         return link(experiment, viewStateShareKey=STUDIES_VIEW)
     return link(experiment, searchFilter=STUDIES)
 
@@ -31,20 +33,12 @@ def studies_link(store: Store) -> str:
 def serve(uri: str, port: int | None, fragment: str) -> None:
     """Run the server until Ctrl-C, and print the link once it answers. Later links use the same port."""
     port = port or ui_port(uri)
-    try:
-        socket.create_server((HOST, port)).close()
-    except OSError as error:
-        raise MlselError(
-            f"Port {port} cannot be used: {error.strerror}. Choose another with --port."
-        ) from None
+    _check_port(port)
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port)]
     command += ["--workers", "1", *quiet_server_options()]
     # In the environment, a database's password stays out of the list of processes.
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with (
-        interruptible(),
-        subprocess.Popen(command, env=os.environ | settings) as server,
-    ):
+    with interruptible(), subprocess.Popen(command, env=os.environ | settings) as server:
         try:
             while server.poll() is None and not _is_up(port):
                 time.sleep(0.2)
@@ -55,6 +49,16 @@ def serve(uri: str, port: int | None, fragment: str) -> None:
                 raise StudyFailed("MLflow's server stopped. Its messages are above.")
         finally:
             server.terminate()
+
+
+def _check_port(port: int) -> None:
+    """Refuse a port that the server could not listen on."""
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        raise MlselError(
+            f"Port {port} cannot be used: {error.strerror}. Choose another with --port."
+        ) from None
 
 
 def _is_up(port: int) -> bool:

@@ -25,7 +25,8 @@ class Screen(Terminal):
 
     def started(self, study: Study, run_id: str, url: str) -> None:
         plan = study.plan
-        budget, fits = study.settings.time_budget, plan.n_fits * (1 + plan.permutations)
+        budget = study.settings.time_budget
+        fits = plan.n_fits * (1 + plan.permutations)
         size = f"a time budget of {duration(budget)}" if budget else f"up to {count(fits, 'fit')}"
         self.note(f"Study {run_id}: {count(len(plan.data), 'row')}, {size}.")
         if study.assumptions:
@@ -43,7 +44,7 @@ def show_end(result: Result, uri: str, as_json: bool) -> None:
     if as_json:
         say_json(result.to_dict())
     else:
-        _show_links(result, "" if is_served(uri) else "run `mlsel ui`, then ")
+        _show_links(result, needs_ui=not is_served(uri))
     if not result.uploaded:
         raise SystemExit(NOT_UPLOADED)
 
@@ -54,7 +55,7 @@ def show_result(result: Result, as_json: bool) -> None:
         say_json(result.to_dict())
     else:
         say(wording.as_text(result._record.summary))
-        _show_links(result, "")
+        _show_links(result, needs_ui=False)
 
 
 def show_comparisons(pairs: list[Comparison], as_json: bool) -> None:
@@ -80,23 +81,21 @@ def show_studies(
         score = f"{wording.score_name(found, metric)} {estimate}"
         rows.append([names[run_id], choice, f"{score}   {wording.protocol_name(record.setup.protocol)}"])
     say(wording.columns(rows) + "\n")
-    costs = [own for record in records.values() if (own := record.setup.settings.get("costs"))]
-    if any(own != costs[0] for own in costs):
+    settings = [record.setup.settings for record in records.values()]
+    costs = [each["costs"] for each in settings if each.get("costs")]
+    if any(each != costs[0] for each in costs):
         say("These studies have different costs, so their values of cost cannot be compared.")
     for pair in paired:
-        is_by_folds = pair.method == "folds" and len(records[pair.a].summary.assessment.winners) > 1
-        by_folds = " This test rests on the fold scores." if is_by_folds else ""
-        say(wording.verdict(pair.model_copy(update={"a": names[pair.a], "b": names[pair.b]})) + by_folds)
+        named = pair.model_copy(update={"a": names[pair.a], "b": names[pair.b]})
+        verdict = wording.verdict(named)
+        if pair.method == "folds" and len(records[pair.a].summary.assessment.winners) > 1:
+            verdict += " This test rests on the fold scores."
+        say(verdict)
     for each in unpaired:
         say(
             f"{names[each.a]} and {names[each.b]} allow no paired test. They differ in: "
             f"{', '.join(each.differs)}."
         )
-
-
-def _show_links(result: Result, first: str) -> None:
-    model = f"Model   {result.model_uri}\n" if result.model_uri else ""
-    say(f"\nRun     {result.run_id}\n{model}Open    {first}{result.url}")
 
 
 def show_plan(plan: DryRun, as_json: bool) -> None:
@@ -105,3 +104,13 @@ def show_plan(plan: DryRun, as_json: bool) -> None:
         say_json(plan.to_dict())
     else:
         say(repr(plan))
+
+
+def _show_links(result: Result, needs_ui: bool) -> None:
+    """Print the run's id, the model's URI and the link to the study."""
+    lines = ["", f"Run     {result.run_id}"]
+    if result.model_uri:
+        lines.append(f"Model   {result.model_uri}")
+    first_step = "run `mlsel ui`, then " if needs_ui else ""
+    lines.append(f"Open    {first_step}{result.url}")
+    say("\n".join(lines))

@@ -53,12 +53,12 @@ class Boosting(BaseEstimator):
 
     def raw_predict(self, X: ArrayLike) -> Floats:
         """Return the mean of the boosters' sums of trees: predictions, or the logits of the classes."""
-        first, second = self._ask(self._raw_method, X)
+        first, second = self._call_boosters(self._raw_method, X)
         return (first + second) / 2
 
     def staged_raw_predict(self, X: ArrayLike) -> Iterator[Floats]:
         """Yield what `raw_predict` would return after each round."""
-        for first, second in zip(*self._ask(f"staged_{self._raw_method}", X), strict=True):
+        for first, second in zip(*self._call_boosters(f"staged_{self._raw_method}", X), strict=True):
             mean = (first + second) / 2
             yield mean.ravel() if mean.size == len(mean) else mean  # two classes have one column
 
@@ -71,21 +71,26 @@ class Boosting(BaseEstimator):
         if len(X) >= LEAST_ROWS_PER_COLUMN * X.shape[1]:
             self.scaler_ = StandardScaler().set_output(transform="default").fit(X, sample_weight=weights)
             self.ridge_ = Ridge(0.3 * X.shape[1]).fit(self.scaler_.transform(X), numbers, weights)
-        shared = self.get_params() | {"early_stopping": False}
-        coarse = kind(**shared, max_features=0.7, max_bins=63)
-        slow = kind(**shared | {"learning_rate": self.learning_rate / 2}, max_features=0.3)
+        coarse = kind(**self.get_params(), early_stopping=False, max_features=0.7, max_bins=63)
+        slow = kind(**self.get_params(), early_stopping=False, max_features=0.3)
+        slow.set_params(learning_rate=self.learning_rate / 2)
         self.boosters_ = [coarse.fit(X, y, weights), slow.fit(self._with_trend(X), y, weights)]
         self.n_iter_ = self.max_iter
         return self
 
     def _with_trend(self, X: Floats) -> Floats:
-        return X if self.ridge_ is None else np.c_[X, self.ridge_.predict(self.scaler_.transform(X))]
+        """Return the features, and beside them the ridge regression's predictions if there is one."""
+        if self.ridge_ is None:
+            return X
+        trend = self.ridge_.predict(self.scaler_.transform(X))
+        return np.column_stack([X, trend])
 
-    def _ask(self, method: str, X: ArrayLike) -> list[Floats]:
+    def _call_boosters(self, method: str, X: ArrayLike) -> list[Floats]:
+        """Call a method of each booster, on the columns that it was fitted on."""
         check_is_fitted(self)
         rows = validate_data(self, X, dtype=np.float64, reset=False)
-        inputs = rows, self._with_trend(rows)
-        return [getattr(booster, method)(own) for booster, own in zip(self.boosters_, inputs, strict=True)]
+        coarse, slow = self.boosters_
+        return [getattr(coarse, method)(rows), getattr(slow, method)(self._with_trend(rows))]
 
 
 class BoostingRegressor(RegressorMixin, Boosting):

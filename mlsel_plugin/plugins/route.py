@@ -48,14 +48,14 @@ def batch() -> Batch:
     """Return the request's body. It is read once, so the permission check and the write see the same runs."""
     if "mlsel_batch" not in g:
         request.max_content_length = MOST_BYTES
+        # Insisting on JSON's content type keeps other sites' forms from posting with a browser's login.
+        body = request.get_data() if request.is_json else b""
         try:
-            # Insisting on JSON's content type keeps other sites' forms from posting with a browser's login.
-            g.mlsel_batch = Batch.model_validate_json(request.get_data() if request.is_json else b"")
+            g.mlsel_batch = Batch.model_validate_json(body)
         except ValidationError as error:
             problem = error.errors(include_input=False)[0]
-            raise MlflowException.invalid_parameter_value(
-                f"{str(problem['loc'])[:300]}: {problem['msg']}"
-            ) from None
+            place = str(problem["loc"])[:300]
+            raise MlflowException.invalid_parameter_value(f"{place}: {problem['msg']}") from None
     found: Batch = g.mlsel_batch
     return found
 
@@ -79,6 +79,13 @@ def answer() -> Response | tuple[Response, int]:
     if request.method != "POST":
         return jsonify(mlsel_bulk_version=1)
     runs = batch().runs
+    _check_runs(runs)
+    bulk.write_runs(_get_tracking_store(), batch().experiment_id, [vars(run) for run in runs])
+    return jsonify(written=len(runs))
+
+
+def _check_runs(runs: list[Entry]) -> None:
+    """Refuse a repeated run, and any key that MLflow's own routes would refuse."""
     if len({run.run_id for run in runs}) < len(runs):
         raise MlflowException.invalid_parameter_value("A run stands twice in the batch.")
     for key in {key for run in runs for key in run.tags}:
@@ -87,5 +94,3 @@ def answer() -> Response | tuple[Response, int]:
         _validate_param_name(key)
     for key in {key for run in runs for key, _, _ in run.metrics}:
         _validate_metric_name(key)
-    bulk.write_runs(_get_tracking_store(), batch().experiment_id, [vars(run) for run in runs])
-    return jsonify(written=len(runs))

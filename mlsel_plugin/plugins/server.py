@@ -37,7 +37,8 @@ def create_auth_app() -> "Flask | FastAPI":
 
     def may_write() -> bool:
         """Return whether MLflow would let the user create these runs, and change those that exist."""
-        batch, user = route.batch(), auth.authenticate_request().username
+        batch = route.batch()
+        user = auth.authenticate_request().username
         if not auth._authorize_create_in_experiment_as(user, batch.experiment_id, auth.RESOURCE_TYPE_RUN):
             return False
         ids = [run.run_id for run in batch.runs]
@@ -54,6 +55,7 @@ def create_auth_app() -> "Flask | FastAPI":
 
 
 def _add_route() -> str:
+    """Add the bulk route to MLflow's app, and return its path."""
     path: str = _add_static_prefix(bulk.ROUTE)
     app.add_url_rule(path, "mlsel_runs", route.answer, methods=["GET", "POST"])
     return path

@@ -21,12 +21,13 @@ def interruptible() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():  # only that thread gets signals
         yield
         return
-    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     replaced = {}
-    for number, handler in before.items():
-        if callable(handler) or (number, handler) == (signal.SIGTERM, signal.SIG_DFL):
-            own = handler if callable(handler) else signal.default_int_handler
-            replaced[number] = signal.signal(number, partial(_handle, own))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        handler = signal.getsignal(number)
+        if number == signal.SIGTERM and handler == signal.SIG_DFL:
+            handler = signal.default_int_handler
+        if callable(handler):
+            replaced[number] = signal.signal(number, partial(_handle, handler))
     try:
         yield
     finally:
@@ -37,11 +38,13 @@ def interruptible() -> Iterator[None]:
 
 def raise_if_stopped() -> None:
     """Raise a signal's exception again, if other code caught it. Call this before trusting a fit."""
-    if stop := getattr(_thread, "stop", None):
+    stop = getattr(_thread, "stop", None)
+    if stop is not None:
         raise stop
 
 
 def _handle(handler: Handler, number: int, frame: FrameType | None) -> None:
+    """Call a signal's handler, and remember what it raises."""
     # `mlflow run` answers Ctrl-C with a SIGTERM of its own, which must not cut the clean-up short.
     if _is_cleaning_up():
         return
@@ -54,7 +57,8 @@ def _handle(handler: Handler, number: int, frame: FrameType | None) -> None:
 
 def _is_cleaning_up() -> bool:
     """Return whether an earlier signal's exception is being handled at this moment."""
-    error, stop = sys.exception(), getattr(_thread, "stop", None)
+    stop = getattr(_thread, "stop", None)
+    error = sys.exception()
     while error is not None and error is not stop:
         error = error.__context__
     return error is not None

@@ -30,7 +30,10 @@ def start(plan: Plan, n_jobs: int, scheduler: object, fit_timeout: float | None)
         from mlsel_plugin.search.execution.cluster import Cluster
 
         return Cluster(plan, scheduler)
-    slots = n_jobs if n_jobs > 0 else max(1, (joblib.cpu_count() + 1 + n_jobs) // plan.threads)
     if n_jobs == 1 and fit_timeout is None:
         return Inline(plan)
+    slots = n_jobs
+    if n_jobs <= 0:  # -1 is all cores, and -2 all but one
+        cores = joblib.cpu_count() + 1 + n_jobs
+        slots = max(1, cores // plan.threads)
     return Pool(plan, min(slots, plan.n_fits), fit_timeout)

@@ -9,8 +9,8 @@ from multiprocessing import connection
 from pathlib import Path
 
 from mlsel_plugin.errors import Halted
-from mlsel_plugin.search.execution.backlog import Backlog
 from mlsel_plugin.search.execution.process import WorkerProcess
+from mlsel_plugin.search.execution.transport import Backlog
 from mlsel_plugin.search.execution.watchdog import Watchdog
 from mlsel_plugin.search.plan.jobs import Job, Outcome
 from mlsel_plugin.search.plan.plan import Plan
@@ -20,13 +20,16 @@ POLL_SECONDS = 0.002
 BUSY_SLEEP_SECONDS = 0.012
 WAIT_SECONDS = 0.1
 PIPES_PER_WAIT = 60 if sys.platform == "win32" else sys.maxsize  # Windows limits the handles in one call
+UNSAFE_TO_FORK = ("torch", "jax", "tensorflow")  # they keep threads that Python cannot see
 
 
 class Pool:
     """An executor with `slots` worker processes. A worker that dies or times out is replaced."""
 
     def __init__(self, plan: Plan, slots: int, fit_timeout: float | None) -> None:
-        self.plan, self.slots, self.fit_timeout = plan, slots, fit_timeout
+        self.plan = plan
+        self.slots = slots
+        self.fit_timeout = fit_timeout
         self.backlog = Backlog(plan, CHUNK_SECONDS)
         self.ended: list[tuple[Job, Outcome]] = []
         self.retried: set[Job] = set()
@@ -61,7 +64,8 @@ class Pool:
                 self._replace(worker, f"The fit took longer than fit_timeout ({self.fit_timeout:g} s).")
         self._assign_jobs()
         self.last_poll = time.monotonic()
-        ended, self.ended = self.ended, []
+        ended = self.ended
+        self.ended = []
         return ended
 
     def close(self) -> None:
@@ -72,13 +76,16 @@ class Pool:
             self.watchdog.close()
         for worker in self.workers:
             worker.join()
-        self.workers, self.watchdog = [], None
+        self.workers = []
+        self.watchdog = None
 
     def _start_workers(self, count: int, fork: bool) -> None:
         for _ in range(count):
-            self.workers.append(WorkerProcess(self.plan, fork, [worker.pipe for worker in self.workers]))
+            other_pipes = [worker.pipe for worker in self.workers]
+            self.workers.append(WorkerProcess(self.plan, fork, other_pipes))
         # The watchdog starts after the forks, so that no worker inherits its pipe and keeps it open.
-        self.watchdog = self.watchdog or Watchdog()
+        if self.watchdog is None:
+            self.watchdog = Watchdog()
         self.watchdog.watch(worker.pid for worker in self.workers)
 
     def _assign_jobs(self) -> None:
@@ -124,7 +131,8 @@ class Pool:
     def _is_overdue(self, worker: WorkerProcess) -> bool:
         if self.fit_timeout is None or not (worker.jobs and worker.ready):
             return False
-        return time.monotonic() - worker.job_started > self.fit_timeout * self.plan.fits_in(worker.jobs[0])
+        allowed = self.fit_timeout * self.plan.fits_in(worker.jobs[0])
+        return time.monotonic() - worker.job_started > allowed
 
     def _replace(self, worker: WorkerProcess, error: str | None = None) -> None:
         """Kill a worker and start another. Its running job fails with `error`, or else is tried once more."""
@@ -140,23 +148,23 @@ class Pool:
             return
         running, *waiting = worker.jobs
         self.backlog.add(waiting)
-        if error or running in self.retried:
-            error = error or f"The worker died twice in this fit (exit code {worker.process.exitcode})."
+        if error is None and running in self.retried:
+            error = f"The worker died twice in this fit (exit code {worker.process.exitcode})."
+        if error:
             self.ended.append((running, Outcome(error=error, lost=True, started=time.time())))
         else:
             self.retried.add(running)
             self.workers[-1].assign([running])
 
 
-UNSAFE_TO_FORK = ("torch", "jax", "tensorflow")  # they keep threads that Python cannot see
-
-
 def may_fork(plan: Plan) -> bool:
     """Return whether a fork is safe: on Linux, with no other thread that could hold a lock."""
     if sys.platform != "linux" or threading.active_count() > 1:
         return False
+    if any(name in sys.modules for name in UNSAFE_TO_FORK):
+        return False
     uses_polars = type(plan.data.X).__module__.startswith("polars") or _polars_has_threads()
-    return not (uses_polars or any(name in sys.modules for name in UNSAFE_TO_FORK))
+    return not uses_polars
 
 
 def _polars_has_threads() -> bool:

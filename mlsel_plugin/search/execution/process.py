@@ -1,22 +1,30 @@
-"""Start, talk to and stop one local worker process."""
+"""One local worker process: the driver's handle on it, and `serve`, which runs inside it."""
 
 import multiprocessing
+import os
 import pickle
+import signal
+import sys
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
+from queue import SimpleQueue
 
 from joblib.externals.loky.backend import get_context
 
 from mlsel_plugin.errors import MlselError, one_line
-from mlsel_plugin.search.execution.child import READY, serve
-from mlsel_plugin.search.execution.transport import pack
+from mlsel_plugin.search.execution.transport import pack, pack_outcome
 from mlsel_plugin.search.execution.watchdog import kill_tree
+from mlsel_plugin.search.fitting.worker import Worker
 from mlsel_plugin.search.plan.jobs import Job, Outcome
 from mlsel_plugin.search.plan.plan import Plan
+
+READY = b"ready"
+NICENESS = 5  # every worker waits for the driver's proposals, so the driver should not wait for a core
 
 
 class WorkerProcess:
@@ -35,9 +43,9 @@ class WorkerProcess:
         context = multiprocessing.get_context("fork") if fork else get_context("loky")
         own_pipe, child_pipe = context.Pipe()
         self.pipe: Connection = own_pipe
-        arguments = (plan, [self.pipe, *other_pipes]) if fork else (None, [])
+        arguments = (child_pipe, plan, [self.pipe, *other_pipes]) if fork else (child_pipe,)
         with _children_allowed():
-            self.process = context.Process(target=serve, args=(child_pipe, *arguments))
+            self.process = context.Process(target=serve, args=arguments)
             self.process.start()
         assert self.process.pid is not None
         self.pid: int = self.process.pid
@@ -104,9 +112,59 @@ def _children_allowed() -> Iterator[None]:
     multiprocessing forbids that because the child could be left running. Here the watchdog prevents it.
     """
     current = multiprocessing.current_process()
-    was_daemon, current.daemon = current.daemon, False
+    was_daemon = current.daemon
+    current.daemon = False
     try:
         yield
     finally:
-        if was_daemon:
-            current.daemon = True
+        current.daemon = was_daemon
+
+
+def serve(pipe: Connection, plan: Plan | None = None, inherited: Sequence[Connection] = ()) -> None:
+    """Run the jobs that come through `pipe` until it closes, and send back their outcomes.
+
+    A forked worker gets the `plan`, and closes the driver's pipes that it `inherited`. A spawned worker reads
+    the plan as its first message.
+    """
+    _separate_from_driver(pipe)
+    for other in inherited:
+        other.close()
+    inbox: SimpleQueue[bytes] = SimpleQueue()
+    # A new thread gets a new OpenMP pool. A forked process's first thread would wait for its parent's.
+    threading.Thread(target=_run_jobs, args=(pipe, plan, inbox), daemon=True).start()
+    try:
+        while True:
+            inbox.put(pipe.recv_bytes())
+    finally:
+        kill_tree(os.getpid())
+
+
+def _separate_from_driver(pipe: Connection) -> None:
+    """Give this process its own signal handlers and process group, and keep the pipe from its children."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver decides how a study stops
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if sys.platform != "win32":
+        os.nice(NICENESS)
+        os.setpgid(0, 0)  # so that the processes that a fit starts can be killed with this one
+        for number in (signal.SIGTTIN, signal.SIGTTOU):
+            signal.signal(number, signal.SIG_IGN)  # a terminal would suspend a background group that uses it
+        # If a fit's child kept the pipe open, the driver could wait for ever for the rest of a message.
+        os.set_inheritable(pipe.fileno(), False)
+        os.register_at_fork(after_in_child=pipe.close)
+
+
+def _run_jobs(pipe: Connection, plan: Plan | None, inbox: SimpleQueue[bytes]) -> None:
+    """Say that this worker is ready, and then answer each job of each chunk in `inbox`."""
+    try:
+        worker = Worker(plan or pickle.loads(inbox.get()))
+        with worker.conditions.of_process(), worker.conditions.of_thread():
+            pipe.send_bytes(READY)
+            while True:
+                for job in pickle.loads(inbox.get()):
+                    pipe.send_bytes(pack_outcome(worker.run(job)))
+    except ConnectionError:  # the driver is gone
+        kill_tree(os.getpid())
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(1)

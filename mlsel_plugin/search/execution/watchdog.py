@@ -29,8 +29,9 @@ class Watchdog:
     def watch(self, pids: Iterable[int]) -> None:
         """Replace the list of processes to kill when the driver dies."""
         assert self.process.stdin is not None
+        line = " ".join(map(str, pids)) + "\n"
         with suppress(OSError):  # the study can go on if someone killed the watchdog
-            self.process.stdin.write(f"{' '.join(map(str, pids))}\n".encode())
+            self.process.stdin.write(line.encode())
 
     def close(self) -> None:
         """End the watchdog. It kills nothing."""
