@@ -20,10 +20,14 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
 from mlsel_plugin.data.dataset import Rows
+from mlsel_plugin.record.conclusions import Conclusions
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-TRAINING, VALIDATION, TEST = "#8d97a5", "#0072b2", "#d55e00"
-INK, FAINT = "#1c2430", "#c3cad4"
+TRAINING = "#8d97a5"
+VALIDATION = "#0072b2"
+TEST = "#d55e00"
+INK = "#1c2430"
+FAINT = "#c3cad4"
 PALETTE = (VALIDATION, TEST, "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 MOST_DOTS = 120
 STYLE = {
@@ -106,7 +110,8 @@ def sampled(size: int, most: int) -> Rows:
 def binned_means(x: ArrayLike, y: ArrayLike, weights: ArrayLike) -> pd.DataFrame:
     """Return the weighted means of x and y in bins of about equal size. Equal x share a bin."""
     points = pd.DataFrame({"x": np.asarray(x, dtype=float), "y": np.asarray(y, dtype=float), "weight": 1.0})
-    bins = np.ceil(points["x"].rank(pct=True) * int(np.clip(len(points) // 15, 2, 10)))
+    n_bins = int(np.clip(len(points) // 15, 2, 10))
+    bins = np.ceil(points["x"].rank(pct=True) * n_bins)
     sums = points.mul(np.asarray(weights), axis=0).groupby(bins).sum()
     return sums.div(sums["weight"], axis=0).dropna()
 
@@ -128,6 +133,23 @@ def ring(axes: Axes, x: float, y: float) -> None:
     axes.plot(x, y, "o", markersize=11, markerfacecolor="none", markeredgewidth=1.4, color=INK, zorder=5)
 
 
+def frame_scores(axes: Axes, found: Conclusions, chosen: float) -> str:
+    """Keep a few wild scores from flattening the rest. Return a note if any is left out of view."""
+    sign = -1 if found.greater_is_better else 1
+    losses = sign * np.concatenate([np.asarray(line.get_ydata(), dtype=float) for line in axes.lines])
+    losses = losses[np.isfinite(losses)]
+    in_view = sign * chosen  # the chosen score and the baseline's are always shown
+    if found.baseline and found.baseline.estimate.value is not None:
+        in_view = max(in_view, sign * found.baseline.estimate.value)
+    best = losses.min()
+    worst = in_view + max(in_view - best, abs(in_view) / 2)
+    if losses.max() <= worst or worst == best:
+        return ""
+    padding = (worst - best) / 20
+    axes.set_ylim(*sorted([sign * (best - padding), sign * worst]))
+    return "The worst scores are off the chart."
+
+
 def to_svg(axes: Axes, name: str) -> Markup:
     """Return the chart as SVG. Its ids are made from `name`, which must be unique in the page."""
     buffer = io.StringIO()
@@ -135,10 +157,12 @@ def to_svg(axes: Axes, name: str) -> Markup:
     assert isinstance(figure, Figure)
     figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     svg = buffer.getvalue()
-    svg = re.sub(r"<style.*?</style>", "", svg[svg.index("<svg") :], flags=re.S)  # it would style the page
+    svg = svg[svg.index("<svg") :]
+    svg = re.sub(r"<style.*?</style>", "", svg, flags=re.S)  # it would style the page
     prefix = "c" + sha256(ascii(name).encode()).hexdigest()[:8]
 
     def tidy(match: re.Match[str]) -> str:
+        """Drop a tag's namespaces and unused ids, prefix its other ids, and cut numbers to two decimals."""
         tag = re.sub(r' xmlns[:\w]*="[^"]*"|xlink:|(?<=<g) id="[^"]*"', "", match[1])
         tag = re.sub(r'(?<= id=")|(?<=href="#)|(?<=url\(#)', prefix, tag)
         return re.sub(r"(?<=\.\d\d)\d+", "", " ".join(tag.split()))

@@ -1,6 +1,7 @@
 """What each outer fold chose, and which rows each split held out."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -15,34 +16,44 @@ from mlsel_plugin.record.summary import CandidateNote
 from mlsel_plugin.report import wording
 from mlsel_plugin.report.drawing import spaced
 
-MOST_FOLDS, MOST_CANDIDATES, MOST_STRIPS, STRIP_ROWS = 20, 8, 10, 160
+MOST_FOLDS = 20
+MOST_CANDIDATES = 8
+MOST_STRIPS = 10
+STRIP_ROWS = 160
 
 
 def commonest(own: CandidateResult, note: CandidateNote) -> list[str]:
     """Say, of each parameter whose chosen value recurs, which value the folds chose most often."""
-    times = Counter(wording.theta(dict([item])) for fold in own.folds for item in (fold.params or {}).items())
+    fixed = set()
+    if isinstance(note.space, list) and len(note.space) == 1:
+        fixed = {name for name, values in note.space[0].items() if len(values) == 1}
+    times: Counter[str] = Counter()
+    for fold in own.folds:
+        params = fold.params or {}
+        times.update(wording.theta({name: value}) for name, value in params.items())
     best: dict[str, str] = {}
-    lists = note.space[0].items() if isinstance(note.space, list) and len(note.space) == 1 else ()
-    fixed = {name for name, values in lists if len(values) == 1}
     for choice, folds in times.most_common():
-        if folds > 1 and choice.partition("=")[0] not in fixed:
-            best.setdefault(
-                choice.partition("=")[0], f"{choice} in {wording.percent(folds / len(own.folds))}"
-            )
+        name, _, _ = choice.partition("=")
+        if folds > 1 and name not in fixed:
+            best.setdefault(name, f"{choice} in {wording.percent(folds / len(own.folds))}")
     return list(best.values())
 
 
 def design(record: Record) -> list[str]:
     """Describe the splits for the page's header: the protocol, with its real sizes, and what it respects."""
-    folding, protocol, data = record.folding, record.setup.protocol, record.setup.data
-    parts = [wording.protocol_name(protocol | {"test": 0}).removesuffix(", no test rows")]
+    folding = record.folding
+    protocol = record.setup.protocol
+    data = record.setup.data
     if protocol["kind"] == "holdout":
         (split,) = folding.inner[folding.delivering]
         sizes = [f"{split.n_train:,} training", f"{len(split.held):,} validation"]
         sizes += [f"{len(each.held):,} test" for each in folding.outer]
         parts = [f"holdout of {wording.listed(sizes)} rows"]
-    elif protocol.get("test"):
-        parts[0] += f" and {count(len(folding.outer[0].held), 'test row')}"
+    else:
+        name = wording.protocol_name(protocol | {"test": 0}).removesuffix(", no test rows")
+        if protocol.get("test"):
+            name += f" and {count(len(folding.outer[0].held), 'test row')}"
+        parts = [name]
     if data.groups:
         parts.append(f"{count(data.groups, 'whole group')}{wording.by_column(data, 'groups')}")
     if "time" in data.roles:
@@ -81,30 +92,41 @@ class Splits:
 
 def splits(record: Record) -> Splits:
     """Return the picture of some splits of each loop, on a sample of the rows."""
-    folding, size = record.folding, record.setup.data.rows
-    order, rows = "as given", np.arange(size)
-    if (declared := record.frame("rows")) is not None:
-        role = "time" if "time" in declared else "group"
-        order, rows = f"by {role}", np.argsort(declared[role].to_numpy(), kind="stable")
-    inner = folding.inner[folding.folds[0]]
-    loops = [("Validation splits" if inner[1:] else "Validation split", "validation", inner)]
-    if record.setup.protocol["kind"] == "nested":
-        loops = [("Outer splits", "test", folding.outer), ("Inner splits of outer split 0", *loops[0][1:])]
-    elif folding.outer:
-        loops.insert(0, ("Test split", "test", folding.outer))
-    drawn = [{k: members[k] for k in spaced(len(members), MOST_STRIPS)} for _, _, members in loops]
+    order, rows = _rows_in_order(record)
+    loops = _loops(record)
+    is_shown = np.zeros(len(rows), dtype=bool)
+    is_shown[spaced(len(rows), STRIP_ROWS)] = True
     # Under leave-one-out, even steps alone could miss the one row that a split holds out.
-    shown = np.isin(rows, [split.held[0] for members in drawn for split in members.values()])
-    shown[spaced(size, STRIP_ROWS)] = True
-    rows = rows[shown]
-    return Splits(
-        order,
-        len(rows),
-        [
-            Loop(title, held, len(members), [_strip(k, split, rows, held) for k, split in some.items()])
-            for (title, held, members), some in zip(loops, drawn, strict=True)
-        ],
-    )
+    for _, _, members in loops:
+        first_held = [members[k].held[0] for k in spaced(len(members), MOST_STRIPS)]
+        is_shown |= np.isin(rows, first_held)
+    rows = rows[is_shown]
+    drawn = []
+    for title, held, members in loops:
+        strips = [_strip(k, members[k], rows, held) for k in spaced(len(members), MOST_STRIPS)]
+        drawn.append(Loop(title, held, len(members), strips))
+    return Splits(order, len(rows), drawn)
+
+
+def _rows_in_order(record: Record) -> tuple[str, Rows]:
+    """Return the words for the picture's order of rows, and all rows in that order."""
+    declared = record.frame("rows")
+    if declared is None:
+        return "as given", np.arange(record.setup.data.rows)
+    role = "time" if "time" in declared else "group"
+    return f"by {role}", np.argsort(declared[role].to_numpy(), kind="stable")
+
+
+def _loops(record: Record) -> list[tuple[str, str, Sequence[Split]]]:
+    """Return each loop's title, the role of the rows that it holds out, and its splits."""
+    outer = record.folding.outer
+    inner = record.folding.inner[record.folding.folds[0]]
+    if record.setup.protocol["kind"] == "nested":
+        return [("Outer splits", "test", outer), ("Inner splits of outer split 0", "validation", inner)]
+    title = "Validation splits" if len(inner) > 1 else "Validation split"
+    if outer:
+        return [("Test split", "test", outer), (title, "validation", inner)]
+    return [(title, "validation", inner)]
 
 
 def _strip(number: int, split: Split, rows: Rows, held: str) -> Strip:

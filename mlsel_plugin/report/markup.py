@@ -33,19 +33,29 @@ class TextTable:
 
     def markdown(self) -> str:
         """Return a pipe table, with the caption below it."""
-        header, *body = ([_markdown(cell) for cell in row] for row in self.rows)
+        header, *body = [[_markdown(cell) for cell in row] for row in self.rows]
         rule = [":--" if side == "l" else "--:" for side in self.alignment]
         lines = [f"| {' | '.join(row)} |" for row in (header, rule, *body)]
         return "\n".join([*lines, "", _markdown(self.caption), ""])
 
     def latex(self) -> str:
         """Return a `table` environment that needs no package."""
-        header, *body = (" & ".join(map(_latex_cell, row, self.alignment)) + r" \\" for row in self.rows)
-        return "\n".join([
-            r"\begin{table}", r"\centering", r"\small", rf"\caption{{{_latex(self.caption)}}}",
-            rf"\begin{{tabular}}{{{self.alignment}}}", r"\hline", header, r"\hline", *body, r"\hline",
-            r"\end{tabular}", r"\end{table}", "",
-        ])  # fmt: skip
+        header, *body = [_latex_row(row, self.alignment) for row in self.rows]
+        lines = [
+            r"\begin{table}",
+            r"\centering",
+            r"\small",
+            rf"\caption{{{_latex(self.caption)}}}",
+            rf"\begin{{tabular}}{{{self.alignment}}}",
+            r"\hline",
+            header,
+            r"\hline",
+            *body,
+            r"\hline",
+            r"\end{tabular}",
+            r"\end{table}",
+        ]
+        return "\n".join(lines) + "\n"
 
 
 def _one_line(text: str) -> str:
@@ -57,7 +67,12 @@ def _markdown(text: str) -> str:
 
 
 def _latex(text: str) -> str:
-    return _LATEX_LIGATURE.sub(r"\1{}", _one_line(text).translate(str.maketrans(_LATEX_SIGNS)))
+    escaped = _one_line(text).translate(str.maketrans(_LATEX_SIGNS))
+    return _LATEX_LIGATURE.sub(r"\1{}", escaped)
+
+
+def _latex_row(row: list[str], alignment: str) -> str:
+    return " & ".join(map(_latex_cell, row, alignment)) + r" \\"
 
 
 def _latex_cell(text: str, side: str) -> str:

@@ -12,7 +12,8 @@ from mlsel_plugin.errors import printable
 from mlsel_plugin.record.storage import Record
 
 KEPT = 30  # characters of a long name: at its start, at its end, and where it first differs from the others
-LONGEST_NAME, LONGEST_TEXT = 4 * KEPT, 2000
+LONGEST_NAME = 4 * KEPT
+LONGEST_TEXT = 2000
 
 _RTL = "\u0590-\u08ff\u200f\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff"
 _RTL_LETTER = re.compile(f"[{_RTL}]")
@@ -28,7 +29,8 @@ class Names:
         self.labels = _labels({str(name) for name in names}, kept)
         special = [name for name in self.labels if len(name) > LONGEST_NAME or is_right_to_left(name)]
         known = [rf"(?<!\w){re.escape(name)}(?!\w)" for name in sorted(special, key=len, reverse=True)]
-        self.pattern = re.compile(f"({'|'.join([_RTL_QUOTE, *known, _RTL_WORDS])})")
+        any_name = "|".join([_RTL_QUOTE, *known, _RTL_WORDS])
+        self.pattern = re.compile(f"({any_name})")
 
     def label(self, name: object) -> str:
         """Return a name as plain text."""
@@ -43,9 +45,10 @@ class Names:
         """Return a text as HTML, with each name in it as `html` gives it."""
         if text.isascii() and len(text) <= LONGEST_NAME:
             return escape(printable(text))
+        parts = self.pattern.split(text)  # the names are at the odd places
         return Markup().join(
             self.html(part) if place % 2 else printable(shorten(part, LONGEST_TEXT))
-            for place, part in enumerate(self.pattern.split(text))
+            for place, part in enumerate(parts)
         )
 
 
@@ -65,8 +68,12 @@ def names_in(record: Record) -> Iterator[object]:
 
 def abridge(name: object, length: int = 60) -> str:
     """Put a name on one line, and cut it in the middle, for a place that cannot wrap it."""
-    text, tail = " ".join(printable(str(name)).split()), length // 3
-    return text if len(text) <= length else f"{text[: length - tail - 1]}…{text[-tail:]}"
+    text = " ".join(printable(str(name)).split())
+    if len(text) <= length:
+        return text
+    tail = length // 3
+    head = length - tail - 1
+    return f"{text[:head]}…{text[-tail:]}"
 
 
 def is_right_to_left(text: str) -> bool:
@@ -81,7 +88,9 @@ def width(text: str) -> int:
 
 def _labels(names: set[str], kept: int) -> dict[str, str]:
     """Return a label for each name. Those that would still look the same are numbered."""
-    ordered, labels, seen = sorted(names), {}, Counter[str]()
+    ordered = sorted(names)
+    labels = {}
+    seen: Counter[str] = Counter()
     for place, name in enumerate(ordered):
         neighbours = ordered[max(place - 1, 0) : place] + ordered[place + 1 : place + 2]
         label = _label(name, neighbours, kept)
@@ -90,14 +99,29 @@ def _labels(names: set[str], kept: int) -> dict[str, str]:
     return labels
 
 
-def _shared_start(a: str, b: str) -> int:
-    return next((k for k, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-
-
 def _label(name: str, neighbours: Iterable[str] = (), kept: int = KEPT) -> str:
+    """Return a name cut short if it is long, with a sign for each space that would not be seen."""
     if len(name) > 4 * kept:
-        shared = max((_shared_start(name, other) for other in neighbours), default=0)
-        start = min(max(kept, shared - kept // 2), len(name) - 2 * kept)
-        before, after = "…" if start > kept else "", "…" if start < len(name) - 2 * kept else ""
-        name = f"{name[:kept]}{before}{name[start : start + kept]}{after}{name[-kept:]}"
+        name = _cut(name, neighbours, kept)
     return _UNSEEN_SPACE.sub("␣", printable(name)) or '""'
+
+
+def _cut(name: str, neighbours: Iterable[str], kept: int) -> str:
+    """Keep a name's start, its end, and the part where it first differs from its neighbours."""
+    shared = max((_shared_start(name, other) for other in neighbours), default=0)
+    latest = len(name) - 2 * kept
+    start = min(max(kept, shared - kept // 2), latest)
+    middle = name[start : start + kept]
+    if start > kept:
+        middle = "…" + middle
+    if start < latest:
+        middle += "…"
+    return name[:kept] + middle + name[-kept:]
+
+
+def _shared_start(a: str, b: str) -> int:
+    """Return how many characters two texts have in common at their start."""
+    for place, (ours, theirs) in enumerate(zip(a, b, strict=False)):
+        if ours != theirs:
+            return place
+    return min(len(a), len(b))

@@ -14,10 +14,12 @@ from mlsel_plugin.record.summary import CandidateNote
 from mlsel_plugin.report import drawing
 from mlsel_plugin.report.drawing import FAINT, INK, TEST, TRAINING, VALIDATION, Chart, Key
 from mlsel_plugin.report.names import is_right_to_left, width
-from mlsel_plugin.report.scores import delivering_fold, frame_scores
 from mlsel_plugin.report.wording import metric_name
 
-MOST_STEPS, MOST_TICKS, MOST_DOTS, MOST_FOLD_MARKS = 20, 7, 80, 25
+MOST_STEPS = 20
+MOST_TICKS = 7
+MOST_DOTS = 80
+MOST_FOLD_MARKS = 25
 AXIS_WIDTH = 36  # in letters
 
 
@@ -27,34 +29,42 @@ class Scale:
 
     name: str
     direction: int  # 1 if larger is more complex, -1 if it is simpler, and 0 if nobody said
-    levels: dict[str, int]
+    levels: dict[str, int]  # the place of each value's text; empty if the values are all numbers
 
     @classmethod
     def of(cls, note: CandidateNote, trials: pd.DataFrame) -> Self | None:
-        values = _values(trials)
+        """Return the scale of the first varied parameter in `complexity`, or else of the only numeric one."""
+        varied = _varied(trials)
         for rank, entry in enumerate(note.complexity):
-            if len(values.get(name := entry.removeprefix("-"), ())) > 1:
-                if all(map(_is_number, values[name].values())):
-                    return cls(name, 1 if name == entry else -1, {})
-                places = {
-                    str(theta[name]): json.loads(text)[rank]
-                    for theta, text in zip(trials["params"], trials["complexity"], strict=True)
-                    if name in theta
-                }
-                return cls(name, 1, _numbered(sorted(places, key=places.__getitem__)))
-        numeric = [
-            name for name, own in values.items() if len(own) > 1 and any(map(_is_number, own.values()))
-        ]
+            name = entry.removeprefix("-")
+            if name not in varied:
+                continue
+            if all(map(_is_number, varied[name].values())):
+                return cls(name, direction=-1 if entry.startswith("-") else 1, levels={})
+            complexities = {
+                str(theta[name]): json.loads(text)[rank]
+                for theta, text in zip(trials["params"], trials["complexity"], strict=True)
+                if name in theta
+            }
+            order = sorted(complexities, key=lambda text: complexities[text])
+            return cls(name, direction=1, levels=_numbered(order))
+
+        numeric = [name for name, values in varied.items() if any(map(_is_number, values.values()))]
         if len(numeric) != 1:
             return None
-        own = values[numeric[0]]
-        order = sorted(own, key=lambda text: own[text] if _is_number(own[text]) else np.inf)
-        return cls(numeric[0], 0, {} if all(map(_is_number, own.values())) else _numbered(order))
+        (name,) = numeric
+        values = varied[name]
+        if all(map(_is_number, values.values())):
+            return cls(name, direction=0, levels={})
+        order = sorted(values, key=lambda text: values[text] if _is_number(values[text]) else np.inf)
+        return cls(name, direction=0, levels=_numbered(order))
 
     def place(self, theta: dict[str, Any]) -> float:
+        """Return where θ lies on the axis, or NaN if it lacks this parameter."""
         if self.name not in theta:
             return np.nan
-        return float(self.levels[str(theta[self.name])] if self.levels else theta[self.name])
+        value = theta[self.name]
+        return float(self.levels[str(value)] if self.levels else value)
 
     @property
     def label(self) -> str:
@@ -70,16 +80,16 @@ class Scale:
     def key(self) -> Key:
         """The letters that stand for the levels, if one of those would not fit under the axis."""
         texts = self.ticks.values()
-        if all(
-            width(t) <= AXIS_WIDTH / len(texts) and t.isprintable() and not is_right_to_left(t) for t in texts
-        ):
+        if all(_fits_under_axis(text, len(texts)) for text in texts):
             return []
         return [(letter, INK, text) for letter, text in zip(string.ascii_uppercase, texts, strict=False)]
 
     def axes(self, places: pd.Series) -> Axes:
+        """Return new axes that suit these places, with the more complex end on the right."""
         axes = drawing.new_axes()
         if self.levels:
-            axes.set_xticks(list(self.ticks), [letter for letter, _, _ in self.key] or self.ticks.values())
+            letters = [letter for letter, _, _ in self.key]
+            axes.set_xticks(list(self.ticks), letters or self.ticks.values())
             axes.set_xlim(-0.4, len(self.levels) - 0.6)
         elif places.min() > 0 and places.max() >= 100 * places.min():
             drawing.logarithmic(axes)
@@ -91,67 +101,87 @@ class Scale:
 
 def overfitting_curve(record: Record, candidate: str) -> Chart | None:
     """Draw the scores along the candidate's main parameter. Return None if it has no such parameter."""
-    trials = record.trials
-    trials = trials[
-        (trials["candidate"] == candidate) & (trials["status"] == "complete") & trials["duplicate_of"].isna()
-    ]
-    if (scale := Scale.of(record.setup.candidates[candidate], trials)) is None:
+    trials = record.trials[record.trials["candidate"] == candidate]
+    trials = trials[(trials["status"] == "complete") & trials["duplicate_of"].isna()]
+    scale = Scale.of(record.setup.candidates[candidate], trials)
+    if scale is None:
         return None
     trials = trials.assign(x=trials["params"].map(scale.place))
-    search = trials[trials["fold"] == delivering_fold(record)]
-    chosen, search = search[search["chosen"]], search.dropna(subset="x")
+    search = trials[trials["fold"] == record.folding.delivering]
+    chosen = search[search["chosen"]]
+    search = search.dropna(subset="x")
     if search.empty:
         return None
     found = record.conclusions
     axes = scale.axes(trials["x"].dropna())
-    ranked = search.sort_values("validation", ascending=not found.greater_is_better, kind="stable")
-    # A line through scattered trials would show the other parameters' noise as if it were this one's effect.
-    is_alone = sum(len(own) > 1 for own in _values(search).values()) == 1
-    joined = is_alone or search["x"].nunique() <= min(MOST_STEPS, len(search) / 2)
-    line = ranked.drop_duplicates("x").sort_values("x") if joined else ranked[:0]
+    line = _best_at_each_value(search, found.greater_is_better)
+    joined = not line.empty
     rest = search.drop(line.index)
-    sample = drawing.sample_note(len(rest), MOST_DOTS, "other θ" if joined else "θ")
+    sample_note = drawing.sample_note(len(rest), MOST_DOTS, "other θ" if joined else "θ")
     rest = rest.iloc[drawing.sampled(len(rest), MOST_DOTS)]
+    notes = []
     if not joined:
         axes.vlines(rest["x"], rest["train"], rest["validation"], color=FAINT, linewidth=1, zorder=1)
+        notes.append("Each pair of dots is one θ. Other parameters vary too.")
+    elif len(rest):
+        notes.append("Lines join the θ that validates best at each value.")
     for column, color in (("train", TRAINING), ("validation", VALIDATION)):
         drawing.dots(axes, rest["x"], rest[column], color, alpha=0.3 if joined else 0.9)
         _line(axes, line["x"], line[column], color)
-    notes = ["Lines join the θ that validates best at each value."] if joined and len(rest) else []
-    notes += [] if joined else ["Each pair of dots is one θ. Other parameters vary too."]
+
     key = [("●", TRAINING, "training"), ("●", VALIDATION, "validation")]
-    if tests := _tests(axes, record, candidate, scale, trials, line):
-        key.append(("◆", TEST, tests))
-    x, validation = chosen["x"].item(), chosen["validation"].item()
+    meaning = _draw_test_scores(axes, record, candidate, scale, trials, line)
+    if meaning:
+        key.append(("◆", TEST, meaning))
+    x = chosen["x"].item()
+    validation = chosen["validation"].item()
     if np.isnan(x):
         notes.append(f"The chosen θ has no {scale.name}.")
     else:
         drawing.ring(axes, x, validation)
         key.append(("○", INK, "chosen"))
-    notes += [sample, frame_scores(axes, found, validation)]
-    svg, note = drawing.to_svg(axes, f"overfitting/{candidate}"), " ".join(filter(None, notes))
+    notes += [sample_note, drawing.frame_scores(axes, found, validation)]
+    svg = drawing.to_svg(axes, f"overfitting/{candidate}")
+    note = " ".join(filter(None, notes))
     return Chart(candidate, svg, note, scale.key + key, scale.label, metric_name(found.metric))
 
 
-def _tests(
+def _best_at_each_value(search: pd.DataFrame, greater_is_better: bool) -> pd.DataFrame:
+    """Return the trials that a line should join, or none if the trials are scattered.
+
+    A line through scattered trials would show the other parameters' noise as if it were this one's effect.
+    """
+    has_few_values = search["x"].nunique() <= min(MOST_STEPS, len(search) / 2)
+    if len(_varied(search)) != 1 and not has_few_values:
+        return search[:0]
+    ranked = search.sort_values("validation", ascending=not greater_is_better, kind="stable")
+    return ranked.drop_duplicates("x").sort_values("x")
+
+
+def _draw_test_scores(
     axes: Axes, record: Record, candidate: str, scale: Scale, trials: pd.DataFrame, line: pd.DataFrame
 ) -> str | None:
     """Draw the test scores that the record has, and return a note on what they are."""
     folds = record.conclusions.candidates[candidate].folds
-    if len(oracle := trials.dropna(subset=["oracle_test", "x"])):
+    oracle = trials.dropna(subset=["oracle_test", "x"])
+    if len(oracle):
         by_theta = oracle["oracle_test"].groupby(oracle["params"].map(str)).agg(["mean", "size"])
         along = by_theta.reindex(line["params"].map(str))
         if len(line) and (along["size"] == len(folds)).all():
             _line(axes, line["x"], along["mean"], TEST, marker="D")
             return "test" if len(folds) == 1 else "test (mean of folds)"
-        points, meaning = oracle[["x", "oracle_test"]].set_axis(["x", "test"], axis=1), "test (every θ)"
+        points = pd.DataFrame({"x": oracle["x"], "test": oracle["oracle_test"]})
+        meaning = "test (every θ)"
     else:
-        scores = [(scale.place(f.params), f.test) for f in folds if f.params and f.test is not None]
-        points = pd.DataFrame(scores, columns=["x", "test"]).dropna()
+        scores = [(scale.place(fold.params), fold.test) for fold in folds if fold.params]
+        points = pd.DataFrame(scores, columns=["x", "test"], dtype=float).dropna()
         meaning = "test (each fold's choice)" if len(folds) > 1 else "test"
     if len(folds) > MOST_FOLD_MARKS:  # such folds are too small for their scores to be read one by one
-        points, meaning = points.groupby("x", as_index=False).mean(), f"{meaning}, averaged by value"
-    alpha, size = (0.3, 3.0) if len(points) > 15 else (0.8, 4.5)  # a crowd must not bury the curve
+        points = points.groupby("x", as_index=False).mean()
+        meaning += ", averaged by value"
+    is_crowd = len(points) > 15  # it must not bury the curve
+    alpha = 0.3 if is_crowd else 0.8
+    size = 3.0 if is_crowd else 4.5
     drawing.dots(
         axes, points["x"], points["test"], TEST, marker="D", alpha=alpha, markersize=size, zorder=1.5
     )
@@ -166,17 +196,21 @@ def _line(axes: Axes, x: pd.Series, y: pd.Series, color: str, marker: str = "o")
     axes.plot(x.to_numpy()[shown], y.to_numpy()[shown], color=color, marker=marker)
 
 
-def _values(trials: pd.DataFrame) -> dict[str, dict[str, Any]]:
-    """Return each parameter's distinct values, by their text."""
+def _varied(trials: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """Return the parameters that take several values, each with its values by their text."""
     values: dict[str, dict[str, Any]] = {}
     for theta in trials["params"]:
         for name, value in theta.items():
             values.setdefault(name, {})[str(value)] = value
-    return values
+    return {name: distinct for name, distinct in values.items() if len(distinct) > 1}
 
 
 def _numbered(texts: list[str]) -> dict[str, int]:
     return {text: place for place, text in enumerate(texts)}
+
+
+def _fits_under_axis(text: str, n_ticks: int) -> bool:
+    return width(text) <= AXIS_WIDTH / n_ticks and text.isprintable() and not is_right_to_left(text)
 
 
 def _is_number(value: Any) -> bool:

@@ -11,12 +11,11 @@ from mlsel_plugin.data import text
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.report import drawing, folds, wording
 from mlsel_plugin.report.decisions import threshold_chart
-from mlsel_plugin.report.diagnostics import diagnostics
+from mlsel_plugin.report.diagnostics import diagnostics, fitted_curve
 from mlsel_plugin.report.methods import methods
 from mlsel_plugin.report.names import Names, names_in, width
 from mlsel_plugin.report.overfitting import overfitting_curve
 from mlsel_plugin.report.progress import progress, trial_counts
-from mlsel_plugin.report.regression import fitted_curve
 from mlsel_plugin.report.standings import Ruler, Standings, worst_subgroups
 
 MOST_DRAWN = 8
