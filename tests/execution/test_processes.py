@@ -108,6 +108,21 @@ def test_a_finished_study_leaves_no_worker_or_watchdog():
     assert all("resource_tracker" in " ".join(process.cmdline()) for process in left)
 
 
+def test_a_worker_that_is_killed_between_fits_costs_no_fit(monkeypatch):
+    def submit(self, jobs, submit=pool.Pool.submit):
+        if not killed:
+            worker = self.workers[0]
+            assert worker.pipe.poll(60)  # it is ready, and has no job yet
+            os.kill(worker.pid, signal.SIGKILL)
+            killed.append(worker)
+        submit(self, jobs)
+
+    killed = []
+    monkeypatch.setattr(pool.Pool, "submit", submit)
+    assert numbers_of(record_of(X, Y, n_jobs=2, **RIDGE)) == numbers_of(record_of(X, Y, **RIDGE))
+    assert killed[0].process.exitcode == -signal.SIGKILL
+
+
 def numbers_in_a_daemon():
     return numbers_of(record_of(X, Y, n_jobs=2, **RIDGE)), multiprocessing.current_process().daemon
 

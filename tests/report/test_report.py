@@ -10,9 +10,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from optuna.distributions import FloatDistribution
+from sklearn.calibration import calibration_curve
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support, roc_auc_score
+from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -157,6 +159,17 @@ def test_no_limit_is_the_last_step_of_a_curve(nested, drawn):
     assert [label.get_text() for label in drawn[0].get_xticklabels()] == ["1", "3", "None"]
 
 
+def test_the_progress_chart_draws_each_trial_and_the_best_so_far(nested, drawn):
+    assert progress(nested, "line") is None
+    progress(nested, "polynomial")
+    final = nested.trials.query("candidate == 'polynomial' and fold == 'final'")
+    steps, dots = (line for line in drawn[0].lines if line.get_color() == drawing.VALIDATION)
+    np.testing.assert_allclose(dots.get_xydata(), final[["trial", "validation"]])
+    for trial, best in steps.get_xydata():
+        assert best == final["validation"][final["trial"] <= trial].min()
+    assert steps.get_xdata()[-1] == final["trial"].max()
+
+
 def test_importances_find_the_parameter_that_matters(drawn):
     def space(trial):
         return {"tol": trial.suggest_float("tol", 1e-5, 1e-4), "alpha": trial.suggest_float("alpha", 0, 500)}
@@ -222,19 +235,39 @@ def test_classification_diagnostics_agree_with_scikit_learn(model, drawn):
     roc, calibration = found.charts
     area = roc_auc_score(rows["y"] == "no", rows["proba_no" if "proba_no" in rows else "score"])
     assert roc.key[0][2] == f'"no": pooled AUC {area:.3f}'
-    assert (calibration.svg is not None) == hasattr(model, "predict_proba")
+    if hasattr(model, "predict_proba"):
+        observed, mean = calibration_curve(rows["y"] == "no", rows["proba_no"], n_bins=6, strategy="quantile")
+        np.testing.assert_allclose(points(drawn[1], drawing.VALIDATION), np.c_[mean, observed])
+    else:
+        assert (calibration.svg, calibration.note) == (None, "Left out: the model gives no probabilities.")
 
 
-@pytest.mark.parametrize(
-    ("model", "targets", "title"),
-    [
-        (DecisionTreeRegressor(), np.c_[Y, -Y], "Residuals: target 1"),
-        (DecisionTreeClassifier(), np.c_[Y > 0, Y > 0.5].astype(int), "Confusion matrix: target 1"),
-    ],
-)
-def test_several_targets(model, targets, title):
-    page = Page(record_of(X, targets, candidates={"tree": model}, protocol=NestedCV(2, 2)))
-    assert title in page.sections["diagnostics"]
+def test_each_numeric_target_has_its_own_residuals(drawn):
+    targets = np.c_[Y, 10 * X["power"] ** 2]
+    record = record_of(X, targets, candidates={"line": LinearRegression()}, protocol=NestedCV(KFold(3), 2))
+    predicted = cross_val_predict(LinearRegression(), X, targets, cv=KFold(3))
+    charts = diagnostics(record).charts
+    assert len(charts) == 4
+    for k, residuals in enumerate((targets - predicted).T):
+        fit, spread = drawn[2 * k : 2 * k + 2]
+        np.testing.assert_allclose(points(fit, drawing.VALIDATION), np.c_[predicted[:, k], targets[:, k]])
+        np.testing.assert_allclose(points(spread, drawing.VALIDATION), np.c_[predicted[:, k], residuals])
+        chart = charts[2 * k + 1]
+        assert chart.title == f"Residuals: target {k}"
+        assert f"Mean {number(residuals.mean())}, standard deviation {number(residuals.std())}" in chart.note
+
+
+def test_each_of_the_first_three_label_targets_has_its_own_confusion_matrix():
+    targets = np.c_[Y > 0, Y > 0.5, Y > -0.5, Y > 0.8].astype(int)
+    model = KNeighborsClassifier()
+    record = record_of(X, targets, candidates={"knn": model}, protocol=NestedCV(KFold(3), 2))
+    predicted = cross_val_predict(model, X, targets, cv=KFold(3))
+    assert {matrix.target: matrix.counts for matrix in diagnostics(record).confusions} == {
+        f"target {k}": confusion_matrix(targets[:, k], predicted[:, k]).tolist() for k in range(3)
+    }
+    text = Page(record).sections["diagnostics"]
+    assert "There are 4 targets, numbered from 0, and the first 3 are shown." in text
+    assert re.findall(r"Confusion matrix: target (\d)", text) == ["0", "1", "2"]
 
 
 def test_no_rows_values_appear_if_they_may_not_be_logged():

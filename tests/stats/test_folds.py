@@ -106,6 +106,10 @@ def test_one_split_resamples_whole_groups():
     assert ends(grouped) == pytest.approx(ends(alone), rel=0.02)
 
 
+def test_holms_correction_keeps_the_order_of_the_p_values_and_stops_at_1():
+    assert holm([0.011, 0.7, 0.01, 0.6]) == pytest.approx([0.04, 1, 0.04, 1])
+
+
 def test_paired_comparisons():
     candidates = RIDGE | {"twin": Ridge(1.5), "mean": DummyRegressor()}
     found = conclusions_of(X, Y, candidates=candidates, margin=0.05)
@@ -116,5 +120,6 @@ def test_paired_comparisons():
         assert ends(pair) == pytest.approx(posterior.interval(0.95))
         assert pair.p_value == pytest.approx(2 * min(posterior.cdf(0), posterior.sf(0)))
         assert (pair.p_better, pair.p_worse) == pytest.approx((posterior.cdf(-0.05), posterior.sf(0.05)))
-    assert [pair.p_holm for pair in found.comparisons] == holm([pair.p_value for pair in found.comparisons])
+    p_values, corrected = np.transpose(sorted((pair.p_value, pair.p_holm) for pair in found.comparisons))
+    assert corrected == pytest.approx(np.maximum.accumulate(p_values * [3, 2, 1]))
     assert [pair.winner for pair in found.comparisons] == [None, "ridge", "twin"]
