@@ -40,6 +40,7 @@ def test_the_number_of_workers_changes_nothing(more):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_thread", [False, True], ids=["forked", "spawned"])
 def test_a_script_needs_no_main_guard(has_thread, tmp_path):
     (tmp_path / "script.py").write_text(f"""
@@ -72,6 +73,7 @@ def test_a_fit_whose_worker_dies_once_is_made_again(tmp_path):
     assert (tmp_path / "died").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mood", "error"), [("die", "died twice"), ("hang", "fit_timeout")])
 def test_a_deadly_or_overdue_fit_fails_its_trial_alone(mood, error):
     candidates = {"m": Candidate(Moody(rows=54), {"mood": [mood, "fine"]})}
@@ -88,6 +90,7 @@ def cluster():
         yield started
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_study(cluster, client):
     import mlsel_plugin as mlsel
     from tests.trees import tree_of
@@ -102,6 +105,7 @@ def test_dask_gives_the_same_study(cluster, client):
     assert not any(dask.run(lambda: "mlflow" in sys.modules).values())
 
 
+@pytest.mark.slow
 def test_losing_a_dask_worker_loses_no_work(cluster, tmp_path):
     dask, workers = cluster
 

@@ -21,6 +21,8 @@ from mlsel_plugin.search.execution import pool
 from tests.servers import end, wait_until
 from tests.support import linear_data, numbers_of, record_of
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 X, Y = linear_data()
 LIBC = ctypes.PyDLL(None)  # its calls keep the GIL, and its fork runs none of Python's hooks
