@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from mlsel_plugin.errors import MlselError, StudyFailed
+from mlsel_plugin.record.formats import pickles
 from mlsel_plugin.version import __version__
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ __all__ = [
     "RBFRegressor", "Result", "RidgePolynomialRegressor", "StudyFailed", "__version__", "compare", "evaluate",
     "load", "resume", "run",
 ]  # fmt: skip
+
+pickles.install()
 
 _HOMES = {
     "api.calls": ("run", "resume", "load"),

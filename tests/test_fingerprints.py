@@ -13,7 +13,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from mlsel_plugin import Candidate, KFoldCV
-from mlsel_plugin.data.fingerprints import fingerprint, matches
+from mlsel_plugin.data.fingerprints import fingerprint
+from mlsel_plugin.record.formats.journals import matches
 from tests.support import linear_data, record_of
 
 X, Y = linear_data()

@@ -13,14 +13,11 @@ from mlsel_plugin.api.console import Terminal
 from mlsel_plugin.api.dry_run import dry_run_of
 from mlsel_plugin.api.result import Result
 from mlsel_plugin.api.runner import recovery
-from mlsel_plugin.api.runner.finished import check_same_call
-from mlsel_plugin.api.runner.saved_settings import recalled_settings
+from mlsel_plugin.api.runner.saved_settings import check_unchanged, recalled_settings
 from mlsel_plugin.api.runner.start import start
-from mlsel_plugin.conclusions.conclude import reopened
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.config.settings import Settings
-from mlsel_plugin.data.dataset import Inputs
 from mlsel_plugin.data.splitting.protocols import Protocol
 from mlsel_plugin.errors import StudyFailed
 from mlsel_plugin.tracking.journal import Journal
@@ -190,10 +187,10 @@ def resume(run_id: str, X: Any, y: Any, *, tracking_uri: str | None = None, **ke
     journal = recovery.find_journal(run_id, tracking_uri)
     if journal is None or journal.facts.is_complete:
         result = completed(run_id, journal, tracking_uri)
-        roles = {role: keywords.pop(role, None) for role in ("groups", "time", "sample_weight")}
-        check_same_call(result._record, Inputs(X, y, **roles, ids=keywords.pop("id", None)), keywords)
+        check_unchanged(result._record, X, y, keywords)
         return result
-    study = study_of(X, y, tracking_uri=tracking_uri, **recalled_settings(journal.facts) | keywords)
+    keywords = recalled_settings(journal.facts) | keywords
+    study = study_of(X, y, begun=journal.facts.setup, tracking_uri=tracking_uri, **keywords)
     return live_result(start(study, Terminal(study.settings.progress), journal=journal))
 
 
@@ -228,7 +225,7 @@ def load(run_id: str, *, tracking_uri: str | None = None) -> Result:
         logged.url,
         logged.model_uri,
         True,
-        reopened(logged.record),
+        logged.record,
         lambda: DeliveredModel.of_study(logged).estimator,
     )
 
@@ -245,7 +242,9 @@ def completed(run_id: str, journal: Journal | None, tracking_uri: str | None) ->
 def live_result(done: "Finished") -> Result:
     """Return the result of a study that has just run in this process."""
     no_model = partial(_refuse_model, done.run_id)
-    result = Result(done.run_id, done.url, done.model_uri, done.uploaded, done.record, no_model, done.params)
+    result = Result(
+        done.run_id, done.url, done.model_uri, done.uploaded, done.record, no_model, done.params, done.metrics
+    )
     if done.model is not None:
         result.model = done.model
     return result

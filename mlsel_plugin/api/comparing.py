@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from mlsel_plugin.conclusions.comparing import compare_studies
-from mlsel_plugin.conclusions.conclude import reopened
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.stats.comparisons import Comparison
 from mlsel_plugin.tracking.reading import LoggedStudy
@@ -39,9 +38,7 @@ def compare(
     >>> pair.difference, pair.low, pair.high, pair.p_holm  # doctest: +SKIP
     """
     studies = find_studies([run_ids] if isinstance(run_ids, str) else run_ids, tracking_uri)
-    paired, unpaired = compare_studies(
-        {name: reopened(each.record) for name, each in studies.items()}, metric
-    )
+    paired, unpaired = compare_studies({name: each.record for name, each in studies.items()}, metric)
     if unpaired:
         raise MlselError(
             f"The studies {unpaired[0].a} and {unpaired[0].b} allow no paired test. They differ in: "

@@ -12,30 +12,29 @@ import cloudpickle
 import optuna
 import pandas as pd
 
-from mlsel_plugin.conclusions.breakdown import breakdown
 from mlsel_plugin.conclusions.conclude import compare_candidates
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.errors import MlselError
+from mlsel_plugin.features import FEATURES, results
+from mlsel_plugin.features.calibration import Calibration
+from mlsel_plugin.features.subgroups import breakdown
+from mlsel_plugin.features.threshold import ThresholdCurve
 from mlsel_plugin.record.conclusions import (
     Baseline,
-    Calibration,
     CandidateResult,
     Estimate,
-    Importance,
     Optimism,
     Oracle,
     Permutation,
     Selected,
     Stability,
-    Subgroup,
-    ThresholdCurve,
 )
+from mlsel_plugin.record.held_out import reported_metric
 from mlsel_plugin.record.searches import optuna_study
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.report import paper, wording
 from mlsel_plugin.stats.comparisons import Comparison
-
-TABULATED = ("subgroups", "importance")  # `Result` gives these conclusions as DataFrames
+from mlsel_plugin.stats.metrics.built_in import Metric
 
 
 @dataclass(eq=False, repr=False)
@@ -72,6 +71,9 @@ class Result:
     calibration, threshold_curve
         With `costs`, `threshold` or `calibrate`: the held-out calibration `slope` and `intercept`, and
         the held-out cost at each threshold.
+    importance
+        With `importance=True`, a DataFrame of each `feature`, the most important first. Shuffling it
+        worsens the test score by `value`, with the 95% interval from `low` to `high`.
     warnings
         Reasons to doubt the result, each with a `code` and a `message`.
 
@@ -90,6 +92,7 @@ class Result:
     _record: Record
     _read_model: Callable[[], Any]
     _params: dict[str, Any] | None = None
+    _metrics: Sequence[Metric] = ()  # with the user's own scorers, which a record does not keep
     metric: str = field(init=False)
     estimate: Estimate = field(init=False)
     estimates: dict[str, Estimate] = field(init=False)
@@ -104,10 +107,13 @@ class Result:
     permutation: Permutation | None = field(init=False)
     calibration: Calibration | None = field(init=False)
     threshold_curve: ThresholdCurve | None = field(init=False)
+    importance: pd.DataFrame | None = field(init=False)
     warnings: list[Finding] = field(init=False)
 
     def __post_init__(self) -> None:
-        vars(self).update(item for item in self._record.conclusions if item[0] not in TABULATED)
+        found = self._record.conclusions
+        vars(self).update(found, **{feature.name: None for feature in FEATURES})
+        vars(self).update({feature.name: feature.attribute(result) for feature, result in results(found)})
         if self._params is not None:  # the objects themselves, where the record has only their labels
             self.selected = self.selected.model_copy(update={"params": self._params})
 
@@ -119,7 +125,7 @@ class Result:
     @cached_property
     def trials(self) -> pd.DataFrame:
         """A row for each trial, with its θ and its mean scores over the inner splits."""
-        return self._record.trials.drop(columns=["params", "asked", "complexity", "key"], errors="ignore")
+        return self._record.trials.drop(columns=["params", "asked", "complexity", "key"])
 
     @cached_property
     def fits(self) -> pd.DataFrame:
@@ -145,24 +151,22 @@ class Result:
             {"split": "Int64"}
         )
 
-    @property
-    def importance(self) -> pd.DataFrame | None:
-        """With `importance=True`, by how much shuffling each `feature` worsens the test score.
-
-        That is `value`, with its 95% interval from `low` to `high`. The most important feature comes first.
-        """
-        found = self._record.conclusions.importance
-        return None if found is None else _scores_frame(found, ["feature"])
-
     def by(self, column: str, metric: str | None = None) -> pd.DataFrame:
         """Return the held-out score of each `group` of a column, with its `rows` and its 95% interval.
+
+        `baseline` is the baseline's score on those rows, and `skill` the share of its error that is removed.
 
         The column is one of the study's `subgroups`, its groups, or its time, which is cut into periods.
         The metric is any that the study reports.
 
         >>> result.by("site")[["group", "rows", "value", "low", "high"]]  # doctest: +SKIP
         """
-        return _scores_frame(breakdown(self._record, column, metric), ["group", "rows"])
+        name = reported_metric(self._record, metric).name
+        scorer = next((each for each in self._metrics if each.name == name and not each.source), None)
+        subgroups = breakdown(self._record, column, metric, scorer)
+        scores = dict.fromkeys(("value", "low", "high", "baseline", "skill"), float)
+        frame = pd.DataFrame(list(map(dict, subgroups)), columns=["group", "rows", *scores], dtype=object)
+        return frame.astype(scores).infer_objects()
 
     def compare(self, metric: str | None = None) -> list[Comparison]:
         """Return the paired test of each pair of candidates, by any metric that the study reports.
@@ -215,12 +219,6 @@ class Result:
 
         page = html.escape(render(self._record))
         return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 800px; border: 0"></iframe>'
-
-
-def _scores_frame(parts: Sequence[Subgroup | Importance], names: list[str]) -> pd.DataFrame:
-    scores = dict.fromkeys(["value", "low", "high"], float)
-    frame = pd.DataFrame(list(map(dict, parts)), columns=[*names, *scores], dtype=object).astype(scores)
-    return frame.infer_objects()
 
 
 def _unpickled(

@@ -146,11 +146,10 @@ def compare(run_ids: tuple[str, ...], metric: str | None, tracking_uri: str | No
     from mlsel_plugin.api.comparing import find_studies
     from mlsel_plugin.cli.screens import show_studies
     from mlsel_plugin.conclusions.comparing import compare_studies
-    from mlsel_plugin.conclusions.conclude import reopened
     from mlsel_plugin.tracking.reading import overview
 
     logged = find_studies(run_ids, tracking_uri)
-    records = {run_id: reopened(each.record) for run_id, each in logged.items()}
+    records = {run_id: each.record for run_id, each in logged.items()}
     paired, unpaired = compare_studies(records, metric)
     for each in logged.values():
         _tell_if_deleted(each.run, as_json)

@@ -84,20 +84,19 @@ def resume(run_id: str, overrides: tuple[str, ...], tracking_uri: str | None, as
     """
     from mlsel_plugin.api.calls import completed
     from mlsel_plugin.api.runner import recovery
-    from mlsel_plugin.api.runner.finished import check_same_overrides
-    from mlsel_plugin.api.runner.saved_settings import check_modules
+    from mlsel_plugin.api.runner.saved_settings import check_modules, check_no_overrides
     from mlsel_plugin.cli import screens
 
     journal = recovery.find_journal(run_id, tracking_uri)
     if journal is None or journal.facts.is_complete:
         result = completed(run_id, journal, tracking_uri)
-        check_same_overrides(result._record, overrides)
+        check_no_overrides(result._record, overrides)
         screens.show_result(result, as_json)
         return
     if (origin := journal.facts.origin) is None:
         raise MlselError(f'This study began in Python. Call mlsel.resume("{run_id}", X, y, candidates=...).')
     check_modules(origin.folder, journal.facts.modules)
-    later = [*overrides, *_keys(**journal.facts.old_defaults, tracking_uri=tracking_uri)]
+    later = [*overrides, *_keys(tracking_uri=tracking_uri)]
     origin = replace(origin, overrides=[*origin.overrides, *later])
     _run_and_show(origin, journal, as_json)
 
@@ -128,7 +127,7 @@ def _run_and_show(
     from mlsel_plugin.config.files.studyfile import load_study
 
     with stdout_kept_clear() as stdout:
-        study = load_study(origin)
+        study = load_study(origin, journal.facts.setup if journal else None)
         done = start(
             study,
             screens.Screen(study.settings.progress, None if as_json else stdout),

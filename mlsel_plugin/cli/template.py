@@ -88,7 +88,8 @@ def project_files(origin: Origin) -> dict[str, str]:
     )
     document.update(given | {"protocol": protocol | given.get("protocol", {})})
     settings = study.settings
-    if not (settings.is_quick and (settings.trials or settings.time_budget)):  # those shape its spaces
+    is_quick = settings.candidates is None and settings.preset == "quick"
+    if not (is_quick and (settings.trials or settings.time_budget)):  # those shape its spaces
         document.setdefault("candidates", {name: _candidate(recipe) for name, recipe in plan.recipes.items()})
     for key, remark in REMARKS.items():
         if key in document:

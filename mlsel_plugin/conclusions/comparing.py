@@ -8,9 +8,9 @@ from itertools import combinations
 import numpy as np
 
 from mlsel_plugin.conclusions.estimates import Assessor
-from mlsel_plugin.conclusions.measuring import logged_metric, method_for, reported_name
-from mlsel_plugin.errors import MlselError, suggest
-from mlsel_plugin.record.held_out import held_out_models
+from mlsel_plugin.conclusions.measuring import method_for
+from mlsel_plugin.errors import at
+from mlsel_plugin.record.held_out import held_out_models, logged_metric, reported_metric
 from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.record.summary import PROCEDURE, MetricNote, MetricSums
@@ -20,7 +20,6 @@ from mlsel_plugin.stats.folds import FoldMethod, paired_draws
 from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.held_out import HeldOut
 from mlsel_plugin.stats.metrics.responses import Floats
-from mlsel_plugin.stats.metrics.scorers import identity_of
 
 DIGESTS = {"target": "target", "weights": "weights", "groups": "groups", "assessed_splits": "outer splits"}
 
@@ -38,11 +37,9 @@ def compare_studies(
     studies: Mapping[str, Record], metric: str | None = None
 ) -> tuple[list[Comparison], list[Unpaired]]:
     """Test each pair of studies by `metric`, or by the first metric that both report."""
-    if metric is not None and studies:
-        metric = reported_name(next(iter(studies.values())), metric)
-    for name, record in studies.items():
-        if metric is not None and metric not in (known := [note.name for note in record.setup.metrics]):
-            raise MlselError(f'The study {name} does not report "{metric}". {suggest(metric, known)}')
+    for name, record in studies.items() if metric else ():
+        with at(name):
+            metric = reported_metric(record, metric).name
     held = cache(lambda name: held_out_models(studies[name], Searches(studies[name]))[PROCEDURE])
     paired, unpaired = [], []
     for a, b in combinations(studies, 2):
@@ -67,12 +64,8 @@ def _differences(a: Record, b: Record) -> list[str]:
 
 
 def _shared_metric(a: Record, b: Record, wanted: str | None) -> MetricNote | None:
-    def identity(note: MetricNote) -> tuple[str, bool, str | None]:
-        return note.name, note.greater_is_better, note.source and identity_of(note.source)
-
-    theirs = set(map(identity, b.setup.metrics))
-    shared = [note for note in a.setup.metrics if identity(note) in theirs and wanted in (None, note.name)]
-    return shared[0] if shared else None
+    shared = [note for note in a.setup.metrics if any(map(note.is_same, b.setup.metrics))]
+    return next((note for note in shared if wanted in (None, note.name)), None)
 
 
 def _compare(studies: dict[str, Record], held: dict[str, HeldOut], note: MetricNote) -> list[Comparison]:
@@ -85,7 +78,9 @@ def _compare(studies: dict[str, Record], held: dict[str, HeldOut], note: MetricN
         first.summary.assessment,
         first.setup.settings["seed"],
     )
-    setting = "auto" if first.method == second.method == "auto" else "folds"
+    setting = (
+        "auto" if first.setup.settings["interval"] == second.setup.settings["interval"] == "auto" else "folds"
+    )
     has_time = any("time" in record.setup.data.roles for record in studies.values())
     # Rows are of use only if both studies have them.
     ours = held[a] if held[b].splits else replace(held[a], splits=[])
@@ -114,7 +109,11 @@ def _draws(studies: dict[str, Record], held: dict[str, HeldOut], metric: Metric,
         else np.empty(0)
         for name, record in studies.items()
     }
-    exact = [name for name, record in studies.items() if record.method != "auto" and len(stored[name])]
+    exact = [
+        name
+        for name, record in studies.items()
+        if record.setup.settings["interval"] != "auto" and len(stored[name])
+    ]
     if not metric.has_row_values or len(exact) == len(studies):
         return list(stored.values())
     draw = bootstrap_scores if any(not held[name].splits for name in exact) else quick_bootstrap_scores

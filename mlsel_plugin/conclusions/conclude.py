@@ -1,18 +1,20 @@
-"""`conclude`: from a record to the study's answer. A run, `load`, `compare` and `verify` all use it."""
+"""From a record to the study's answer. A run draws it, and `verify` draws it again."""
 
 import json
 import math
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from mlsel_plugin.conclusions.diagnostics import diagnose
+from mlsel_plugin.conclusions.diagnostics import CODES, diagnose
 from mlsel_plugin.conclusions.estimates import Assessor
-from mlsel_plugin.conclusions.importance import importances
-from mlsel_plugin.conclusions.measuring import logged_metric, measure, reported_name
-from mlsel_plugin.conclusions.subgroups import subgroups_of
+from mlsel_plugin.conclusions.measuring import measure, measured
 from mlsel_plugin.data.splitting.splits import Fold
-from mlsel_plugin.errors import MlselError, suggest
+from mlsel_plugin.errors import MlselError
+from mlsel_plugin.features import FEATURES, asked_for
+from mlsel_plugin.features.feature import Feature, HeldRows
 from mlsel_plugin.record.conclusions import (
     Baseline,
     CandidateResult,
@@ -26,34 +28,44 @@ from mlsel_plugin.record.conclusions import (
     Selected,
     Stability,
 )
-from mlsel_plugin.record.searches import Row, Searches, theta_key
+from mlsel_plugin.record.held_out import held_out_models, logged_metric, reported_metric
+from mlsel_plugin.record.searches import Row, Searches
 from mlsel_plugin.record.storage import RawRecord, Record
 from mlsel_plugin.record.summary import BASELINE, PROCEDURE, Summary, model_key
 from mlsel_plugin.stats.comparisons import Comparison, contenders
+from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.held_out import HeldOut
 
 
-def conclude(record: RawRecord) -> Conclusions:
-    """Return all that follows from the record, by the method that it names."""
-    return _Concluder(record).conclusions()
+def concluded(record: RawRecord, metrics: Sequence[Metric]) -> Record:
+    """Return a new record with its sums and its conclusions. `metrics` includes the user's own scorers."""
+    metrics = [note.applied_to(metric) for note, metric in zip(record.setup.metrics, metrics, strict=True)]
+    models = held_out_models(record, Searches(record))
+    record = measured(record, metrics, models)
+    results = feature_results(record, asked_for(record.setup.settings), metrics, models)
+    summary = dict(record.summary) | {"checks": CODES, "conclusions": conclude(record, results)}
+    return Record(Summary.model_validate(summary), record.table)
 
 
-def concluded(record: RawRecord) -> Record:
-    """Return the record together with `conclude(record)`."""
-    return Record(
-        Summary.model_validate(dict(record.summary) | {"conclusions": conclude(record)}), record.table
-    )
+def feature_results(
+    record: RawRecord, features: list[Feature[Any]], metrics: Sequence[Metric], models: dict[str, HeldOut]
+) -> dict[str, Any]:
+    """Return the result of each of these features, by name."""
+    rows = HeldRows(models[PROCEDURE], models.get(BASELINE), metrics)
+    return {feature.name: feature.summarize(record, rows) for feature in features}
 
 
-def reopened(record: Record) -> Record:
-    """Return a stored record as it is shown. One of format 1 lacks its sums, so it shows what it stored."""
-    return record if record.summary.sums is None else concluded(record)
+def conclude(record: RawRecord, results: Mapping[str, Any]) -> Conclusions:
+    """Return all that follows from the record's scores and sums, with these results of its features."""
+    concluder = _Concluder(record)
+    found = concluder.conclusions(dict.fromkeys(feature.name for feature in FEATURES) | dict(results))
+    summary = Summary.model_validate(dict(record.summary) | {"conclusions": found})
+    return found.model_copy(update={"warnings": diagnose(concluder.searches, concluder.sums, summary)})
 
 
 def compare_candidates(record: RawRecord, metric: str) -> list[Comparison]:
     """Return the paired test of each pair of candidates, by any metric that the study reports."""
-    metric = reported_name(record, metric)
-    if metric not in (names := [note.name for note in record.setup.metrics]):
-        raise MlselError(f'The study does not report the metric "{metric}". {suggest(metric, names)}')
+    metric = reported_metric(record, metric).name
     concluder = _Concluder(record, side_metrics=[metric])
     if math.isnan(concluder.assessors[metric].value(PROCEDURE)):
         raise MlselError(
@@ -86,9 +98,9 @@ class _Concluder:
         self.value = self.assessor.value(PROCEDURE)
         self.final = self.searches[self.searches.delivered, self.folding.delivering]
 
-    def conclusions(self) -> Conclusions:
+    def conclusions(self, results: Mapping[str, Any]) -> Conclusions:
         estimates, comparisons = self._estimates(PROCEDURE, self._is_optimistic()), self.comparisons()
-        found = Conclusions(
+        return Conclusions(
             name=self.record.summary.name,
             task=self.record.summary.task,
             metric=self.metric.name,
@@ -111,12 +123,8 @@ class _Concluder:
             oracle=self._oracle() if self.setup.settings["oracle"] else None,
             permutation=self._permutation() if self.assessment.permutations else None,
             warnings=[],
-            calibration=self.sums.calibration,
-            threshold_curve=self.sums.threshold_curve,
-            subgroups=subgroups_of(self.sums.subgroups, self.metric),
-            importance=importances(self.record),
+            **results,
         )
-        return found.model_copy(update={"warnings": diagnose(self.searches, self.sums, found)})
 
     def comparisons(self, metric: str | None = None) -> list[Comparison]:
         assessor = self.assessors[metric or self.metric.name]
@@ -139,7 +147,7 @@ class _Concluder:
 
     @property
     def _learns_decision(self) -> bool:
-        return self.setup.settings.get("threshold") == "tune" or bool(self.setup.settings.get("calibrate"))
+        return any(feature.learns(self.setup.settings) for feature in asked_for(self.setup.settings))
 
     def _estimates(self, model: str, optimistic: bool) -> dict[str, Estimate]:
         return {name: assessor.estimate(model, optimistic) for name, assessor in self.assessors.items()}
@@ -178,7 +186,8 @@ class _Concluder:
         def error_of(model: str) -> float:
             if model in self.sums.squared_errors:
                 return self.sums.squared_errors[model]
-            return float(self.metric.greater_is_better) + self.searches.loss(self.assessor.value(model))
+            score = self.assessor.value(model)
+            return 1 - score if self.metric.greater_is_better else score
 
         has_skill = self.metric.scale != "other" and error_of(BASELINE) > 0
         pairs = self.assessor.compare({PROCEDURE: PROCEDURE, BASELINE: BASELINE}, self._margin(self.assessor))
@@ -201,9 +210,7 @@ class _Concluder:
 
     def _stability(self) -> Stability:
         same_candidate = np.array([name == self.searches.delivered for name in self.searches.favourites])
-        same_theta = np.array(
-            [theta_key(each) == theta_key(self.final.chosen) for each in self._winning_trials]
-        )
+        same_theta = np.array([each["key"] == self.final.chosen["key"] for each in self._winning_trials])
         return Stability(candidate=same_candidate.mean(), params=(same_candidate & same_theta).mean())
 
     def _oracle(self) -> Oracle:

@@ -2,246 +2,258 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow.compute as pc
 
-from mlsel_plugin.conclusions.subgroups import worse_subgroups
+from mlsel_plugin.conclusions.choices import at_edge, disputed
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.data.splitting.splits import FINAL
-from mlsel_plugin.data.text import assignments, count, number, shorten
+from mlsel_plugin.data.text import assignments, count, listed, number, quoted, shorten
+from mlsel_plugin.features import FEATURES, sections
 from mlsel_plugin.record.conclusions import Conclusions
-from mlsel_plugin.record.migration import REPEATABLE
 from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.storage import RawRecord
-from mlsel_plugin.record.summary import PROCEDURE, CandidateNote, Sums
+from mlsel_plugin.record.summary import PROCEDURE, Summary, Sums
 
 FEWEST_ROWS, FEWEST_GROUPS, FEWEST_FOR_R2 = 50, 10, 50
 LEAST_EVENNESS = 2 / 3
 
 
-def diagnose(searches: Searches, sums: Sums, found: Conclusions) -> list[Finding]:
-    """Return the warnings from before the search, and then those that the results earn."""
-    record = searches.record
-    earned = [
-        *_no_model(searches, found),
-        *_optimistic(found),
-        *_baseline(record, found),
-        *worse_subgroups(found),
-        *_small_samples(record, sums),
-        *(_uneven_folds(record, found) if record.method else ()),
-        *_undefined_metrics(searches, found),
-        *choice_warnings(record, found),
-        *_troubled_fits(searches),
-    ]
-    if record.summary.format == 1:
-        earned = [finding for finding in earned if finding.code in REPEATABLE]
-    return [*record.summary.findings, *earned]
+@dataclass(frozen=True)
+class Case:
+    """What a check looks at."""
+
+    record: RawRecord
+    searches: Searches
+    sums: Sums
+    found: Conclusions
 
 
-def _no_model(searches: Searches, found: Conclusions) -> Iterator[Finding]:
-    if error := searches[found.selected.candidate, searches.record.folding.delivering].error:
-        yield Finding(
-            "no_model",
-            f'The estimate holds, but "{found.selected.candidate}" could not be fitted on all rows, so there '
-            f"is no model. {shorten(error, 400)}",
+def diagnose(searches: Searches, sums: Sums, summary: Summary) -> list[Finding]:
+    """Return the warnings from before the search, then the features', and then the results'."""
+    case = Case(searches.record, searches, sums, summary.conclusions)
+    of_features = [finding for section in sections(summary).values() for finding in section.warnings]
+    earned = [Finding(code, message) for code, check in CHECKS.items() for message in check(case)]
+    return [*summary.findings, *of_features, *earned]
+
+
+def _no_model(case: Case) -> Iterator[str]:
+    name = case.found.selected.candidate
+    error = case.searches[name, case.record.folding.delivering].error
+    if error:
+        yield (
+            f'The estimate holds, but "{name}" could not be fitted on all rows, so there is no model. '
+            f"{shorten(error, 400)}"
         )
 
 
-def _optimistic(found: Conclusions) -> Iterator[Finding]:
-    if found.estimate.optimistic:
-        cause, remedy = (
-            ("The test rows also chose the candidate", 'Use select="inner"')
-            if found.tested
-            else ("The validation rows also tuned the model", "Use nested CV, or a test fraction,")
+def _optimistic(case: Case) -> Iterator[str]:
+    if not case.found.estimate.optimistic:
+        return
+    if case.found.tested:
+        yield (
+            'The test rows also chose the candidate, so the estimate is too good. Use select="inner" for a '
+            "fair one."
         )
-        yield Finding(
-            "optimistic_estimate", f"{cause}, so the estimate is too good. {remedy} for a fair one."
+    else:
+        yield (
+            "The validation rows also tuned the model, so the estimate is too good. Use nested CV, or a test "
+            "fraction, for a fair one."
         )
 
 
-def _baseline(record: RawRecord, found: Conclusions) -> Iterator[Finding]:
-    if error := record.summary.assessment.baseline_error:
-        yield Finding(
-            "no_baseline", f"The baseline failed, so the model is compared with none. {shorten(error, 400)}"
-        )
-    if found.baseline and (pair := found.baseline.comparison) and pair.winner != PROCEDURE:
-        name = found.baseline.name
-        claim = "The data does not show that the model beats"
-        if name and pair.winner:
+def _no_baseline(case: Case) -> Iterator[str]:
+    error = case.record.summary.assessment.baseline_error
+    if error:
+        yield f"The baseline failed, so the model is compared with none. {shorten(error, 400)}"
+
+
+def _no_better_than_baseline(case: Case) -> Iterator[str]:
+    found, baseline = case.found, case.found.baseline
+    if not (baseline and baseline.comparison) or baseline.comparison.winner == PROCEDURE:
+        return
+    claim, rival = "The data does not show that the model beats", "a baseline that ignores the features"
+    if baseline.name:
+        rival = f"the baseline, {baseline.name}"
+        if baseline.comparison.winner:
             claim = "The model is worse than"
-        yield Finding(
-            "no_better_than_baseline",
-            f"{claim} {f'the baseline, {name}' if name else 'a baseline that ignores the features'}: "
-            f"{found.metric} {number(found.estimate.value)} against {number(found.baseline.estimate.value)}.",
+    yield (
+        f"{claim} {rival}: {found.metric} {number(found.estimate.value)} against "
+        f"{number(baseline.estimate.value)}."
+    )
+
+
+def _ruled_out(case: Case) -> Iterator[str]:
+    found = case.found
+    if found.comparisons and found.contenders and found.selected.candidate not in found.contenders:
+        yield (
+            f'"{found.selected.candidate}" had the best validation score and is delivered, but the test rows '
+            f"show {quoted(found.contenders)} to be better. Run the study again without it, and confirm that "
+            "choice on new rows with `mlsel evaluate`."
         )
 
 
-def _small_samples(record: RawRecord, sums: Sums) -> Iterator[Finding]:
-    splits, units = record.folding.assessed_splits, record.summary.assessment.units
-    held = len(np.unique(np.concatenate([split.held for split in splits])))
-    rows, noun = held, "held-out row"
-    if sums.effective_rows is not None:
-        rows, noun = sums.effective_rows, "effective held-out row"
+def _held_rows(record: RawRecord) -> int:
+    return len(np.unique(np.concatenate([split.held for split in record.folding.assessed_splits])))
+
+
+def _few_rows(case: Case) -> Iterator[str]:
+    rows, noun = _held_rows(case.record), "held-out row"
+    if case.sums.effective_rows is not None:
+        rows, noun = case.sums.effective_rows, "effective held-out row"
+    units = case.record.summary.assessment.units
     if rows < FEWEST_ROWS or units < FEWEST_GROUPS:
         size = count(rows, noun) if rows < FEWEST_ROWS else count(units, "held-out group")
-        yield Finding("few_rows", f"The estimate rests on {size}: too few for its interval to be trusted.")
-    smallest = min(len(split.held) for split in splits)
-    if len(splits) > 1 and smallest < FEWEST_FOR_R2 and any(m.scale == "r2" for m in record.setup.metrics):
-        yield Finding(
-            "r2_small_folds",
-            f"The mean of R² over folds of {count(smallest, 'row')} is biased low. Select by mse, and read "
-            "the share of the baseline's error that is removed.",
+        yield f"The estimate rests on {size}: too few for its interval to be trusted."
+
+
+def _r2_of_small_folds(case: Case) -> Iterator[str]:
+    sizes = [len(split.held) for split in case.record.folding.assessed_splits]
+    has_r2 = any(metric.scale == "r2" for metric in case.record.setup.metrics)
+    if has_r2 and len(sizes) > 1 and min(sizes) < FEWEST_FOR_R2:
+        yield (
+            f"The mean of R² over folds of {count(min(sizes), 'row')} is biased low. Select by mse, and read "
+            "the share of the baseline's error that is removed."
         )
-    if sums.dominating_rows and sums.dominating_rows <= min(20, 0.03 * held):
-        yield Finding(
-            "few_rows_dominate",
-            f"Half of the loss comes from {sums.dominating_rows} of {held:,} rows, so another sample could "
-            "give a very different estimate. Look at those rows in the predictions.",
+
+
+def _few_rows_dominate(case: Case) -> Iterator[str]:
+    dominating, held = case.sums.dominating_rows, _held_rows(case.record)
+    if dominating and dominating <= min(20, 0.03 * held):
+        yield (
+            f"Half of the loss comes from {dominating} of {held:,} rows, so another sample could give a very "
+            "different estimate. Look at those rows in the predictions."
         )
 
 
 def _split_name(record: RawRecord, index: int) -> str:
-    if (group := record.summary.assessment.groups[index]) is None:
+    group = record.summary.assessment.groups[index]
+    if group is None:
         return f"fold {index}"
     column = record.setup.data.roles["groups"]  # an array with no name is called "groups"
     return f'{"group" if column == "groups" else column} "{shorten(group, 80)}"'
 
 
-def _uneven_folds(record: RawRecord, found: Conclusions) -> Iterator[Finding]:
-    sizes = np.array([len(split.held) for split in record.folding.assessed_splits])
+def _uneven_folds(case: Case) -> Iterator[str]:
+    found, sizes = case.found, np.array([len(split.held) for split in case.record.folding.assessed_splits])
     # The harmonic over the plain mean is the share of the rows' information that the mean over folds keeps.
     if 1 / np.mean(1 / sizes) >= LEAST_EVENNESS * sizes.mean():
         return
     message = (
-        f"Every fold counts the same, so {_split_name(record, int(sizes.argmin()))}, with {sizes.min():,} of "
-        f"{sizes.sum():,} rows, carries {100 / len(sizes):.2g}% of the estimate."
+        f"Every fold counts the same, so {_split_name(case.record, int(sizes.argmin()))}, with "
+        f"{sizes.min():,} of {sizes.sum():,} rows, carries {100 / len(sizes):.2g}% of the estimate."
     )
-    if (pooled := found.estimate.pooled) is not None:
+    if found.estimate.pooled is not None:
         baseline = found.baseline.estimate.pooled if found.baseline else None
         against = "" if baseline is None else f", against the baseline's {number(baseline)}"
-        message += f" Over all rows at once, {found.metric} is {number(pooled)}{against}."
-    yield Finding("uneven_folds", message)
+        message += f" Over all rows at once, {found.metric} is {number(found.estimate.pooled)}{against}."
+    yield message
 
 
-def _undefined_metrics(searches: Searches, found: Conclusions) -> Iterator[Finding]:
-    for metric, scores in searches.scores[PROCEDURE].items():
+def _undefined_metrics(case: Case) -> Iterator[str]:
+    for metric, scores in case.searches.scores[PROCEDURE].items():
         gaps = [index for index, score in enumerate(scores) if not math.isfinite(score)]
-        if gaps and searches.record.method:
-            places = ", ".join(_split_name(searches.record, index) for index in gaps[:3])
-            others = f" and {len(gaps) - 3:,} more" if gaps[3:] else ""
-            pooled = found.estimates[metric].pooled
-            instead = "" if pooled is None else f" Over all rows at once it is {number(pooled)}."
-            yield Finding(
-                "undefined_metric",
-                f"{metric} has no value in {places}{others}, so it has no mean and no interval.{instead}",
+        if not gaps:
+            continue
+        places = [_split_name(case.record, index) for index in gaps[:3]]
+        if len(gaps) > 3:
+            places.append(f"{len(gaps) - 3:,} more")
+        message, estimate = f"{metric} has no value in {listed(places)}", case.found.estimates[metric]
+        if estimate.value is not None:
+            yield f"{message}, so it is the mean over the other {len(scores) - len(gaps):,} folds."
+        elif estimate.pooled is not None:
+            yield (
+                f"{message}, so it has no mean and no interval. Over all rows at once it is "
+                f"{number(estimate.pooled)}."
             )
+        else:
+            yield f"{message}, so it has no mean and no interval."
 
 
-def _troubled_fits(searches: Searches) -> Iterator[Finding]:
+def _edge_of_range(case: Case) -> Iterator[str]:
+    selected, at_bound = case.found.selected, case.record.summary.assessment.at_bound
+    free = {name: value for name, value in selected.params.items() if name not in at_bound}
+    edges = at_edge(case.record.setup.candidates[selected.candidate], free)
+    if edges:
+        yield (
+            f'"{selected.candidate}" was chosen at the edge of its space: {assignments(edges)}. A better θ '
+            "may lie beyond it. Widen the range."
+        )
+
+
+def _unstable_choice(case: Case) -> Iterator[str]:
+    name, folds = case.found.selected.candidate, len(case.record.folding.outer)
+    own, advice = (
+        case.found.candidates[name],
+        "The estimate still holds, but read little into this one choice.",
+    )
+    if folds < 3:
+        return
+    parameters = disputed(case.record.setup.candidates[name], own)
+    if own.wins <= folds / 2:
+        yield f'"{name}" won {own.wins} of {folds} outer folds. {advice}'
+    elif parameters:
+        yield f'The outer folds disagree on {", ".join(parameters)} of "{name}". {advice}'
+
+
+def _failed_fits(case: Case) -> Iterator[str]:
+    searches = case.searches
     # The failure of the delivered model's own fit has its own warning.
     is_last = (pc.field("kind") == "refit") & (pc.field("fold") == FINAL)
-    failed = searches.fits_where(
-        (pc.field("status") == "failed") & ~(is_last & (pc.field("candidate") == searches.delivered))
-    )
+    is_delivering = is_last & (pc.field("candidate") == searches.delivered)
+    failed = searches.fits_where((pc.field("status") == "failed") & ~is_delivering)
     with_fit = {(fit["candidate"], fit["fold"], fit["trial"]) for fit in failed}
-    failed += [
-        trial
-        for search in searches.searches.values()
-        for trial in search.trials
-        if trial["status"] == "failed"
-        and trial["duplicate_of"] is None
-        and (trial["candidate"], trial["fold"], trial["trial"]) not in with_fit
-    ]
-    if errors := Counter(f"{each['candidate']}: {each['error']}" for each in failed):
-        listed = " ".join(f"[{times} x {shorten(error, 200)}]" for error, times in errors.most_common(3))
-        if len(errors) > 3 and searches.record.summary.format > 1:  # format 1 stored the message without it
-            listed += f" The table of fits has {count(len(errors) - 3, 'other error')}."
-        yield Finding(
-            "failed_fits", f"{count(errors.total(), 'fit')} failed, and such a θ cannot win. {listed}"
-        )
-    if "lost" not in searches.fits.column_names:  # format 1
-        return
-    if lost := searches.fits_where(pc.field("lost")):
-        yield Finding(
-            "lost_fits",
-            f"{count(len(lost), 'fit')} timed out or killed a worker twice. Another machine may give another "
-            "result.",
-        )
-    if unconverged := Counter(fit["candidate"] for fit in searches.fits_where(pc.field("unconverged"))):
-        yield Finding(
-            "unconverged_fits",
-            f"{count(unconverged.total(), 'fit')} of {', '.join(unconverged)} did not converge. Raise "
-            "max_iter, or scale the features.",
+    for search in searches.searches.values():
+        for trial in search.trials:
+            is_counted = (trial["candidate"], trial["fold"], trial["trial"]) in with_fit
+            if trial["status"] == "failed" and trial["duplicate_of"] is None and not is_counted:
+                failed.append(trial)
+    errors = Counter(f"{each['candidate']}: {each['error']}" for each in failed)
+    if errors:
+        commonest = " ".join(f"[{times} x {shorten(error, 200)}]" for error, times in errors.most_common(3))
+        if len(errors) > 3:
+            commonest += f" The table of fits has {count(len(errors) - 3, 'other error')}."
+        yield f"{count(errors.total(), 'fit')} failed, and such a θ cannot win. {commonest}"
+
+
+def _lost_fits(case: Case) -> Iterator[str]:
+    lost = case.searches.fits_where(pc.field("lost"))
+    if lost:
+        yield (
+            f"{count(len(lost), 'fit')} timed out or killed a worker twice. Another machine may give "
+            "another result."
         )
 
 
-EDGE = 0.02
-
-
-def choice_warnings(record: RawRecord, found: Conclusions) -> Iterator[Finding]:
-    """Yield `edge_of_range` and `unstable_choice` where they are earned."""
-    note = record.setup.candidates[found.selected.candidate]
-    yield from _edges(note, found, record.summary.assessment.at_bound)
-    if (folds := len(record.folding.outer)) >= 3:
-        yield from _instability(note, found, folds)
-
-
-def _number(value: Any) -> float | None:
-    """Return a logged value as a number, if it is one. None means no limit."""
-    if value is None or value in ("inf", "-inf"):
-        return float(value or "inf")
-    return float(value) if type(value) in (int, float) else None
-
-
-def _position(note: CandidateNote, name: str, value: Any) -> float | None:
-    """Return where a number lies between the ends of its dimension, from 0 to 1."""
-    dimensions = [branch[name] for branch in note.space if name in branch] if type(note.space) is list else []
-    ranges = [dimension for dimension in dimensions if isinstance(dimension, dict)]
-    listed = [each for d in dimensions for each in ([d["low"], d["high"]] if isinstance(d, dict) else d)]
-    values = [number for each in listed if (number := _number(each)) is not None]
-    if not values or len(values) < len(listed) or (value := _number(value)) is None:
-        return None
-    if not ranges:
-        ordered = sorted(set(values))
-        return ordered.index(value) / (len(ordered) - 1) if len(ordered) > 2 and value in ordered else None
-    if len(dimensions) == 1 and (marks := ranges[0].get("percentiles")):  # a distribution
-        return float(np.interp(value, list(marks.values()), list(map(int, marks)))) / 100
-    scale = math.log if ranges[0]["log"] and min(values) > 0 else float
-    low, high = scale(min(values)), scale(max(values))
-    return (scale(value) - low) / (high - low) if high > low else None
-
-
-def _edges(note: CandidateNote, found: Conclusions, at_bound: list[str]) -> Iterator[Finding]:
-    at_edge = {}
-    for name, value in found.selected.params.items():
-        place = _position(note, name, value)
-        if place is not None and min(place, 1 - place) <= EDGE and name not in at_bound:
-            at_edge[name] = value
-    if at_edge:
-        yield Finding(
-            "edge_of_range",
-            f'"{found.selected.candidate}" was chosen at the edge of its space: {assignments(at_edge)}. A '
-            "better θ may lie beyond it. Widen the range.",
+def _unconverged_fits(case: Case) -> Iterator[str]:
+    fits = Counter(fit["candidate"] for fit in case.searches.fits_where(pc.field("unconverged")))
+    if fits:
+        yield (
+            f"{count(fits.total(), 'fit')} of {', '.join(fits)} did not converge. Raise max_iter, or scale "
+            "the features."
         )
 
 
-def _instability(note: CandidateNote, found: Conclusions, folds: int) -> Iterator[Finding]:
-    name, advice = found.selected.candidate, "The estimate still holds, but read little into this one choice."
-    if (own := found.candidates[name]).wins <= folds / 2:
-        yield Finding("unstable_choice", f'"{name}" won {own.wins} of {folds} outer folds. {advice}')
-        return
-
-    def varies_widely(parameter: str) -> bool:
-        values = [(fold.params or {}).get(parameter) for fold in own.folds]
-        places = [place for value in values if (place := _position(note, parameter, value)) is not None]
-        has_majority = Counter(map(str, values)).most_common(1)[0][1] > folds / 2
-        return not has_majority and (not places or np.ptp(places) > 1 / 3)
-
-    parameters = [entry.removeprefix("-") for entry in note.complexity[:1]] or list(found.selected.params)
-    if parameters and all(map(varies_widely, parameters)):
-        yield Finding(
-            "unstable_choice", f'The outer folds disagree on {", ".join(parameters)} of "{name}". {advice}'
-        )
+# A record lists the codes that were looked for, and `verify` looks for those again. So a check that is to
+# fire on other studies than before needs a new code, or an entry in record/formats.
+CHECKS: dict[str, Callable[[Case], Iterator[str]]] = {
+    "no_model": _no_model,
+    "optimistic_estimate": _optimistic,
+    "no_baseline": _no_baseline,
+    "no_better_than_baseline": _no_better_than_baseline,
+    "selected_ruled_out": _ruled_out,
+    "few_rows": _few_rows,
+    "r2_small_folds": _r2_of_small_folds,
+    "few_rows_dominate": _few_rows_dominate,
+    "uneven_folds": _uneven_folds,
+    "undefined_metric": _undefined_metrics,
+    "edge_of_range": _edge_of_range,
+    "unstable_choice": _unstable_choice,
+    "failed_fits": _failed_fits,
+    "lost_fits": _lost_fits,
+    "unconverged_fits": _unconverged_fits,
+}
+CODES = [*CHECKS, *(code for feature in FEATURES for code in feature.warning_codes)]

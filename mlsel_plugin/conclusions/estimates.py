@@ -10,7 +10,7 @@ import numpy as np
 from mlsel_plugin.record.conclusions import Estimate
 from mlsel_plugin.record.summary import MetricNote, MetricSums
 from mlsel_plugin.stats.comparisons import Comparison, paired_test, with_holm
-from mlsel_plugin.stats.metrics.costs import highest_cost
+from mlsel_plugin.stats.intervals import bounded
 
 DEFAULT_MARGIN = 0.01
 
@@ -26,22 +26,31 @@ class Assessor:
     units: int
     approximate: bool = False
 
+    def counted(self, model: str) -> Sequence[float]:
+        """Return the model's scores on the splits that count."""
+        if self.sums.splits is None:
+            return self.scores[model]
+        return [self.scores[model][split] for split in self.sums.splits]
+
     def value(self, model: str) -> float:
-        """Return the model's mean score over the splits, which is NaN if one has none."""
-        return float(np.mean(self.scores[model]))
+        """Return the model's mean score over those splits, which is NaN if one has none."""
+        return float(np.mean(self.counted(model)))
 
     def margin(self, model: str, given: float | None) -> float:
         """Return the difference that counts as none: as given, or a share of this model's score."""
         return DEFAULT_MARGIN * abs(self.value(model)) if given is None else given
 
     def estimate(self, model: str, optimistic: bool = False) -> Estimate:
-        value, sums, (low, high) = self.value(model), self.sums.models.get(model), (None, None)
+        """Return the model's mean score with its interval."""
+        value, sums = self.value(model), self.sums.models.get(model)
+        low = high = None
         if sums and math.isfinite(value):
-            low, high = sums.interval(self.scores[model], self.metric.scale, self.held_share)
+            interval = sums.interval(self.counted(model), self.metric.scale, self.held_share)
+            low, high = bounded(interval, self.metric.bounds, self.metric.needs_width)
         return Estimate(
             value=value if math.isfinite(value) else None,
             low=low,
-            high=high and min(high, highest_cost(self.metric.source)),
+            high=high,
             optimistic=optimistic,
             approximate=self.approximate and math.isfinite(value),
             method=self.sums.method,
@@ -53,7 +62,7 @@ class Assessor:
         pairs = []
         for a, b in combinations(names, 2):
             sums = self.sums.pairs.get(a, {}).get(b)
-            differences = np.subtract(self.scores[a], self.scores[b]).tolist()
+            differences = np.subtract(self.counted(a), self.counted(b)).tolist()
             if sums and (distributions := sums.difference(differences, self.held_share, self.units)):
                 pairs.append(
                     paired_test(

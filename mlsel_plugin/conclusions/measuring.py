@@ -6,17 +6,14 @@ from itertools import combinations
 
 import numpy as np
 
-from mlsel_plugin.conclusions.decisions import measure_decisions
-from mlsel_plugin.conclusions.subgroups import measure_declared
 from mlsel_plugin.record.held_out import held_out_models
 from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.storage import RawRecord
-from mlsel_plugin.record.summary import BASELINE, PROCEDURE, MetricNote, MetricSums, Sums, model_key
+from mlsel_plugin.record.summary import BASELINE, PROCEDURE, MetricSums, Sums, model_key
 from mlsel_plugin.stats.bootstrap import bootstrap_scores, quick_bootstrap_scores
 from mlsel_plugin.stats.folds import FoldMethod
 from mlsel_plugin.stats.metrics.built_in import BUILT_IN, Metric
 from mlsel_plugin.stats.metrics.held_out import HeldOut
-from mlsel_plugin.stats.metrics.scorers import make_metric
 from mlsel_plugin.stats.rows import RowMethod
 
 FEWEST_GROUPS = 20
@@ -45,9 +42,23 @@ def _has_few_groups(held: HeldOut) -> bool:
 
 
 def method_of(record: RawRecord, metric: Metric, held: HeldOut) -> Method:
-    """Return the method that a study uses for a metric."""
-    setup = record.setup
-    return method_for(metric, held, record.method, "time" in setup.data.roles, setup.settings["seed"])
+    """Return the method that the record names for a metric, or else choose one."""
+    setup, sums = record.setup, record.summary.sums
+    setting, seed = setup.settings["interval"], setup.settings["seed"]
+    if sums is None:
+        return method_for(metric, held, setting, "time" in setup.data.roles, seed)
+    if sums.metrics[metric.name].method == RowMethod.name:
+        return RowMethod(metric)
+    return FoldMethod(metric, seed, has_floor=setting == "auto")
+
+
+def counted_splits(record: RawRecord, metric: Metric, held: HeldOut) -> list[int] | None:
+    """Return the splits in which a metric has a value, if there are several and it has none in the others."""
+    sums = record.summary.sums
+    if sums and sums.metrics[metric.name].splits is None:
+        return None
+    splits = np.flatnonzero(np.isfinite(held.scores[metric.name])).tolist()
+    return splits if 1 < len(splits) < len(held.scores[metric.name]) else None
 
 
 def measure_metric(
@@ -59,10 +70,9 @@ def measure_metric(
         for name, held in models.items()
         if (np.abs(held.scores[metric.name]) < LARGEST_SCORE).all()
     }
-    pooled = {name: held.pooled(metric) if held.splits else math.nan for name, held in models.items()}
     sums = MetricSums(
         method=method.name,
-        pooled={name: value if math.isfinite(value) else None for name, value in pooled.items()},
+        pooled=_pooled(metric, models),
         models={name: method.of_model(held) for name, held in scored.items()},
     )
     for a, b in pairs:
@@ -71,64 +81,56 @@ def measure_metric(
     return sums
 
 
-def measure(record: RawRecord, metrics: Sequence[Metric]) -> Sums:
-    """Return the sums of a study."""
-    return _measure(record, metrics, held_out_models(record, Searches(record)))
+def measure(record: RawRecord, metrics: Sequence[Metric], models: dict[str, HeldOut] | None = None) -> Sums:
+    """Return the sums of a study. If the record has some already, use the methods that they name."""
+    models = models or held_out_models(record, Searches(record))
+    held = models[PROCEDURE]
+    by_metric = {metric.name: _measure_metric(record, metric, models) for metric in metrics}
+    if not held.splits:
+        return Sums(metrics=by_metric)
+    loss, squared_errors = metrics[0], {}
+    if loss.scale == "r2" and held.truth.y.ndim == 1:
+        loss = BUILT_IN["mse"]
+        for name in (PROCEDURE, BASELINE):
+            if name in models and models[name].splits:
+                squared_errors[name] = float(models[name].shares @ models[name].row_values(loss))
+    return Sums(
+        metrics=by_metric,
+        effective_rows=_effective_rows(held),
+        dominating_rows=_dominating_rows(loss, held),
+        squared_errors=squared_errors,
+    )
 
 
-def measured(record: RawRecord, metrics: Sequence[Metric]) -> RawRecord:
+def measured(record: RawRecord, metrics: Sequence[Metric], models: dict[str, HeldOut]) -> RawRecord:
     """Return the record with its sums, and with what it needs to be compared without its rows."""
-    models, summary, draws = held_out_models(record, Searches(record)), record.summary, {}
+    summary, settings, draws = record.summary, record.setup.settings, {}
     if len(summary.assessment.winners) == 1:
-        held, seed = models[PROCEDURE], record.setup.settings["seed"]
         for metric in metrics:
-            if not metric.has_row_values or record.method != "auto":
-                draws[metric.name] = bootstrap_scores(metric, held, seed).tolist()
-            elif not record.setup.settings["log_rows"]:
-                draws[metric.name] = quick_bootstrap_scores(metric, held, seed).tolist()
+            if not metric.has_row_values or settings["interval"] != "auto":
+                draws[metric.name] = bootstrap_scores(metric, models[PROCEDURE], settings["seed"]).tolist()
+            elif not settings["log_rows"]:
+                draws[metric.name] = quick_bootstrap_scores(
+                    metric, models[PROCEDURE], settings["seed"]
+                ).tolist()
     assessment = summary.assessment.model_copy(update={"draws": draws})
-    update = {"sums": _measure(record, metrics, models), "assessment": assessment}
+    update = {"sums": measure(record, metrics, models), "assessment": assessment}
     return RawRecord(summary.model_copy(update=update), record.table)
 
 
-def logged_metric(record: RawRecord, note: MetricNote) -> Metric:
-    """Make a metric again from its note. That of the user's own scorer can score nothing."""
-    if note.source is None:
-        return Metric(note.name, note.greater_is_better, "other", needs=())
-    predictions = record.table("predictions")
-    return make_metric(
-        note.source, note.name, predictions is not None and "y" not in predictions.column_names
-    )
-
-
-def reported_name(record: RawRecord, metric: str) -> str:
-    """Return the name under which a study reports a metric, which may have been given as a scorer's name."""
-    notes = record.setup.metrics
-    names = {note.source: note.name for note in notes} | {note.name: note.name for note in notes}
-    return names.get(metric, metric)
-
-
-def _measure(record: RawRecord, metrics: Sequence[Metric], models: dict[str, HeldOut]) -> Sums:
+def _measure_metric(record: RawRecord, metric: Metric, models: dict[str, HeldOut]) -> MetricSums:
     pairs = [*combinations(map(model_key, record.summary.assessment.assessed), 2), (PROCEDURE, BASELINE)]
-    held = models[PROCEDURE]
-    by_metric = {m.name: measure_metric(m, method_of(record, m, held), models, pairs) for m in metrics}
-    if not held.splits:
-        return Sums(metrics=by_metric)
-    is_r2 = metrics[0].scale == "r2" and held.truth.y.ndim == 1
-    calibration, threshold_curve = measure_decisions(record.setup, metrics, held, bool(record.folding.outer))
-    return Sums(
-        metrics=by_metric,
-        calibration=calibration,
-        threshold_curve=threshold_curve,
-        effective_rows=_effective_rows(held),
-        dominating_rows=_dominating_rows(BUILT_IN["mse"] if is_r2 else metrics[0], held),
-        squared_errors={
-            name: float(own.shares @ own.row_values(BUILT_IN["mse"]))
-            for name, own in models.items()
-            if is_r2 and name in (PROCEDURE, BASELINE) and own.splits
-        },
-        subgroups=measure_declared(record, metrics[0], held, by_metric[metrics[0].name]),
-    )
+    splits = counted_splits(record, metric, models[PROCEDURE])
+    counted = models if splits is None else {name: held.only(splits) for name, held in models.items()}
+    sums = measure_metric(metric, method_of(record, metric, counted[PROCEDURE]), counted, pairs)
+    if splits is None:
+        return sums
+    return sums.model_copy(update={"splits": splits, "pooled": _pooled(metric, models)})
+
+
+def _pooled(metric: Metric, models: Mapping[str, HeldOut]) -> dict[str, float | None]:
+    values = {name: held.pooled(metric) if held.splits else math.nan for name, held in models.items()}
+    return {name: value if math.isfinite(value) else None for name, value in values.items()}
 
 
 def _effective_rows(held: HeldOut) -> int | None:

@@ -32,6 +32,8 @@ class Candidate:
         features: The columns that this candidate uses, in this order: their names, or an array's positions.
             By default all of the study's features.
         drop: Columns that this candidate does not use.
+        version: Any text, to be changed whenever your own classes or functions in it, or what they read,
+            would give another fit. `reuse` takes fits of your own code only under the same version.
 
     Example:
         >>> import mlsel_plugin as mlsel
@@ -51,6 +53,7 @@ class Candidate:
     early_stopping: bool | float | Mapping[str, float] | None = None
     features: Sequence[Hashable] | None = None
     drop: Sequence[Hashable] | None = None
+    version: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,6 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from mlsel_plugin.config.decisions import check_can_decide, check_decisions
 from mlsel_plugin.config.feature_sets import in_use
 from mlsel_plugin.config.recipes import tags_of
 from mlsel_plugin.data.files.typed_columns import check_finite
@@ -46,7 +45,6 @@ def check_plan(plan: Plan, examples: dict[str, list[Any]]) -> None:
     """Refuse a plan whose metrics, models and options do not fit each other or the data."""
     if not all(_may_take_infinity(model) for models in examples.values() for model in models):
         check_finite(in_use(plan))
-    check_decisions(plan)
     for metric in plan.metrics:
         with at("metric" if metric is plan.metric else "metrics"):
             _check_metric(plan, metric)
@@ -56,7 +54,7 @@ def check_plan(plan: Plan, examples: dict[str, list[Any]]) -> None:
                 _check_model(plan, recipe, model)
             if plan.rule == "one_se" and (recipe.most_trials or recipe.trials) > 1 and not recipe.complexity:
                 raise MlselError('The rule "one_se" needs to know which θ is simpler. Give it a complexity.')
-    _check_explanations(plan, examples)
+    _check_baseline(plan)
     folding, data = plan.folding, plan.data
     if plan.rule == "one_se" and min(map(len, folding.inner.values())) < 2:
         raise MlselError('rule: "one_se" needs at least two inner splits for a standard error. Use folds.')
@@ -101,7 +99,7 @@ def idle_weights(plan: Plan) -> Iterator[Finding]:
         )
 
 
-def _check_explanations(plan: Plan, examples: dict[str, list[Any]]) -> None:
+def _check_baseline(plan: Plan) -> None:
     data, baseline = plan.data, plan.baseline
     if baseline and baseline.column is None:
         with under("baseline"):
@@ -113,20 +111,6 @@ def _check_explanations(plan: Plan, examples: dict[str, list[Any]]) -> None:
                     f'baseline: The column holds labels, and "{metric.name}" needs probabilities. Use a '
                     'metric such as "accuracy", or give a column of probabilities.'
                 )
-    if data.subgroups and plan.metric.scorer:
-        raise MlselError(
-            f'subgroups: They are scored from the predictions of one target, and "{plan.metric.name}" needs '
-            "the model itself here. Choose by a metric's name or by make_scorer, or remove subgroups."
-        )
-    if plan.importance and not plan.folding.outer:
-        raise MlselError("importance: It is measured on test rows, and there are none. Set a test fraction.")
-    tags = (tags_of(model) for models in examples.values() for model in models)
-    is_table = data.feature_names and data.frame is not None
-    if plan.importance and (not is_table or any(each and each.input_tags.pairwise for each in tags)):
-        raise MlselError(
-            "importance: It shuffles the columns of a DataFrame or a dense 2-D array of features. Give X as "
-            "one of those, or remove importance."
-        )
 
 
 def _check_metric(plan: Plan, metric: Metric) -> None:
@@ -135,6 +119,11 @@ def _check_metric(plan: Plan, metric: Metric) -> None:
         remedy = "rmse" if data.task == "regression" else "accuracy"
         raise MlselError(
             f'"{name}" is for {metric.task}, and this is {data.task}. Use one such as "{remedy}".'
+        )
+    if plan.postprocessors and metric.scorer:
+        raise MlselError(
+            f'A threshold or a calibration is learned after the fits, and the scorer "{name}" needs the '
+            "model itself. Make that scorer with sklearn.metrics.make_scorer."
         )
     if data.weights is not None and not takes_weights(metric):
         raise MlselError(f'"{name}" takes no sample_weight. Use another metric, or no weights.')
@@ -169,15 +158,22 @@ def _check_model(plan: Plan, recipe: Recipe, model: Any) -> None:
         )
     if not hasattr(model, "predict"):
         raise MlselError(f"{kind} cannot predict. End with a regressor or a classifier.")
-    if plan.decides and recipe is not plan.baseline:
-        check_can_decide(plan, model)
-    for metric in plan.metrics if recipe is plan.baseline or not plan.calibrate else ():
+    postprocessors = () if recipe is plan.baseline else plan.postprocessors
+    if postprocessors and not gives(model, "proba", plan.data.classes):
+        _check_scores_will_do(plan, model, kind)
+    gets_probabilities = any(each.gives_probabilities for each in postprocessors)
+    for metric in () if gets_probabilities else plan.metrics:
         if metric.needs and not any(gives(model, need, plan.data.classes) for need in metric.needs):
             raise MlselError(
                 f'{kind} gives no probabilities, which "{metric.name}" needs. Use another metric, or set '
                 "calibrate."
             )
     is_pairwise = (tags := tags_of(model)) and tags.input_tags.pairwise
+    if plan.analyses and is_pairwise:
+        raise MlselError(
+            f"{plan.analyses[0].name}: It needs a dense 2-D array of features, and {kind} takes a "
+            "precomputed kernel. Remove one of them."
+        )
     if plan.final == "average" and (is_pairwise or (task == "classification" and plan.data.y.ndim > 1)):
         raise MlselError(
             'Models of a precomputed kernel, or of several labels, cannot be averaged. Set final to "refit".'
@@ -189,6 +185,18 @@ def _check_model(plan: Plan, recipe: Recipe, model: Any) -> None:
             "early_stopping: It is for XGBoost, LightGBM and HistGradientBoosting, alone or at the end of "
             "scikit-learn's Pipeline. Remove it."
         )
+
+
+def _check_scores_will_do(plan: Plan, model: Any, kind: str) -> None:
+    """Refuse a model without probabilities if the postprocessors cannot do without."""
+    if not gives(model, "score", plan.data.classes):
+        raise MlselError(
+            f"{kind} gives neither probabilities nor scores, which a threshold or a calibration needs. Use "
+            "another model."
+        )
+    if not plan.postprocessors[0].takes_scores:
+        other = ', or set threshold to "tune"' if plan.data.is_binary else ""
+        raise MlselError(f"{kind} gives no probabilities to decide by. Set calibrate{other}.")
 
 
 def _takes_weights(model: Any) -> bool:

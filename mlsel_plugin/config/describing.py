@@ -1,6 +1,7 @@
 """Describe a study before it runs, in plain values."""
 
 import platform
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 from importlib import metadata
@@ -11,16 +12,22 @@ import pandas as pd
 from mlsel_plugin.config.planning import Study
 from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.dataset import Dataset
-from mlsel_plugin.data.fingerprints import data_digests, fingerprint, label, matches
-from mlsel_plugin.data.splitting.protocols import settings_of
-from mlsel_plugin.data.text import shorten
+from mlsel_plugin.data.fingerprints import data_digests, fingerprint, label
+from mlsel_plugin.data.splitting.protocols import PROTOCOLS, settings_of
+from mlsel_plugin.data.text import listed, shorten
+from mlsel_plugin.errors import MlselError
 from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.record.contents import contents_of
+from mlsel_plugin.record.formats.journals import matches
 from mlsel_plugin.record.summary import BaselineNote, CandidateNote, DataNote, MetricNote, Setup
 from mlsel_plugin.search.plan.estimators import last_step, library
 from mlsel_plugin.search.plan.plan import Recipe
+from mlsel_plugin.stats.metrics.costs import COST
 from mlsel_plugin.version import __version__
 
+_SETTING_OF_DIGEST = {
+    "groups": "groups", "time": "time", "weights": "sample_weight", "splits": "protocol", "pruner": "pruner",
+}  # fmt: skip
 LIBRARIES = ("mlflow", "optuna", "scikit-learn", "numpy", "scipy", "pandas")
 
 
@@ -39,10 +46,7 @@ def describe(study: Study) -> Setup:
         | {"pruner": pruner and fingerprint(plan.pruner)},
         protocol=settings_of(plan.protocol),
         settings=study.settings.recorded() | {"pruner": pruner, "costs": plan.costs},
-        metrics=[
-            MetricNote(name=m.name, greater_is_better=m.greater_is_better, scale=m.scale, source=m.source)
-            for m in plan.metrics
-        ],
+        metrics=[MetricNote.of(metric, plan.data.classes) for metric in plan.metrics],
         candidates={name: describe_candidate(recipe, plan.data) for name, recipe in plan.recipes.items()},
         inner_repeats=plan.folding.inner_repeats,
         assumptions=study.assumptions,
@@ -54,42 +58,67 @@ def describe(study: Study) -> Setup:
     )
 
 
-def differences(before: Setup, now: Setup) -> list[str]:
-    """List, in words, each change that could alter the study's result."""
-    changed = [
-        f"the {name.replace('_', ' ')}"
-        for name in before.digests
-        if before.digests[name] != now.digests.get(name) and name != "assessed_splits"
-    ]
+def differences(before: Setup, now: Setup) -> dict[str, str]:
+    """Return each change that could alter the result, in words, under the setting that it is about."""
+    changed = {
+        _SETTING_OF_DIGEST.get(name, name): f"the {name}"
+        for name, digest in before.digests.items()
+        if digest != now.digests.get(name) and name != "assessed_splits"
+    }
     # A setting that is newer than the study must stay at its default.
-    was, settings = (
-        {"costs": None}
-        | before.protocol
-        | Settings.from_record(before.settings).recorded()
-        | before.settings,
-        now.protocol | now.settings,
-    )
-    changed += [
-        f"{key} (it was {was[key]}, and is {settings.get(key)})"
-        for key in was
-        if was[key] != settings.get(key)
-    ]
-    if [(m.name, m.greater_is_better) for m in before.metrics] != [
-        (m.name, m.greater_is_better) for m in now.metrics
-    ]:
-        changed.append(f"the metrics (they were {', '.join(metric.name for metric in before.metrics)})")
+    was = Settings.from_record(before.settings).recorded() | before.settings
+    for key, value in (before.protocol | was).items():
+        present = (now.protocol | now.settings).get(key)
+        if value != present:
+            changed["protocol" if key in before.protocol else key] = (
+                f"{key} (it was {value}, and is {present})"
+            )
+    names = f"the metrics (they were {', '.join(metric.name for metric in before.metrics)})"
+    if not before.metrics[0].is_same(now.metrics[0]):
+        changed["metric"] = names
+    elif len(before.metrics) != len(now.metrics) or not all(
+        map(MetricNote.is_same, before.metrics, now.metrics)
+    ):
+        changed["metrics"] = names
     if before.data.positive != now.data.positive:
-        changed.append(f"positive (it was {before.data.positive})")
+        changed["positive"] = f"positive (it was {before.data.positive})"
     if ("id" in before.data.roles) != ("id" in now.data.roles):
-        changed.append(f"id (it was {before.data.roles.get('id')})")
+        changed["id"] = f"id (it was {before.data.roles.get('id')})"
     if (before.baseline and before.baseline.fingerprint) != (now.baseline and now.baseline.fingerprint):
-        changed.append(
-            f"the baseline (it was {before.baseline.name if before.baseline else 'the usual one'})"
-        )
-    return changed + candidate_differences(before.candidates, now.candidates)
+        name = before.baseline.name if before.baseline else "the usual one"
+        changed["baseline"] = f"the baseline (it was {name})"
+    candidates = [*_candidate_differences(before.candidates, now.candidates), *_edits(before, now)]
+    if candidates:
+        changed["candidates"] = "; ".join(candidates)
+    return changed
 
 
-def candidate_differences(before: dict[str, CandidateNote], now: dict[str, CandidateNote]) -> list[str]:
+def settings_in(setup: Setup) -> dict[str, Any]:
+    """Return the keywords of `run` that a setup can give again: all but those that are the user's objects."""
+    settings = Settings.from_record(setup.settings).recorded()
+    settings |= {"positive": setup.data.positive, "costs": setup.settings["costs"]}
+    settings["drop_missing_target"] = bool(setup.data.dropped)
+    settings["task"] = "classification" if setup.data.classes else None
+    sources = {note.name: COST if note.name == COST else note.source for note in setup.metrics if note.source}
+    settings["metric"] = sources.pop(setup.metrics[0].name, None)
+    settings["metrics"] = {name: source for name, source in sources.items() if source != COST}
+    values = dict(setup.protocol)
+    with suppress(MlselError):  # of a splitter it has only the name
+        settings["protocol"] = PROTOCOLS[values.pop("kind")](**values)
+    return settings
+
+
+def _edits(before: Setup, now: Setup) -> list[str]:
+    """Name the user's classes, functions and modules that were edited. Another Python hides that."""
+    pythons = {setup.versions["python"].rpartition(".")[0] for setup in (before, now)}
+    if before.contents is None or now.contents is None or len(pythons) > 1:
+        return []
+    was, present = before.contents.own_code, now.contents.own_code
+    edited = [name for name in was if was[name] and present.get(name) and was[name] != present[name]]
+    return [f"the code of {listed(edited)}"] if edited else []
+
+
+def _candidate_differences(before: dict[str, CandidateNote], now: dict[str, CandidateNote]) -> list[str]:
     """List, in words, how two sets of candidates differ."""
     if list(before) != list(now):
         return [f"the candidates (they were {', '.join(before)})"]

@@ -29,7 +29,9 @@ from mlsel_plugin.data.splitting.protocols import NestedCV, Protocol, count_inne
 from mlsel_plugin.data.splitting.sharing import SHARED
 from mlsel_plugin.data.splitting.splits import Folding
 from mlsel_plugin.errors import MlselError, at, one_line, suggest, under
+from mlsel_plugin.features import with_steps
 from mlsel_plugin.models.preprocessing import encoded_width
+from mlsel_plugin.record.summary import Setup
 from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.search.samplers import check_packages, missing_package, quiet_optuna
 from mlsel_plugin.stats.metrics.built_in import Metric
@@ -53,10 +55,13 @@ class Study:
     findings: list[Finding]
 
 
-def prepare(inputs: Inputs, settings: Settings) -> Study:
-    """Check the data and the settings, and return the study with its plan and early warnings."""
+def prepare(inputs: Inputs, settings: Settings, begun: Setup | None = None) -> Study:
+    """Check the data and the settings, and return the study with its plan and early warnings.
+
+    A resumed study gives the setup with which it has `begun`. It keeps what was settled then.
+    """
     with quiet_optuna():
-        plan = _plan(inputs, settings)
+        plan = _plan(inputs, settings, begun)
     data = plan.data
     if settings.register_as and not settings.log_model:
         raise MlselError(
@@ -100,7 +105,7 @@ def prepare(inputs: Inputs, settings: Settings) -> Study:
     )
 
 
-def _plan(inputs: Inputs, settings: Settings) -> Plan:
+def _plan(inputs: Inputs, settings: Settings, begun: Setup | None) -> Plan:
     candidates = _candidates(settings.candidates)
     data = make_dataset(
         inputs, settings.task or _task(candidates), settings.positive, settings.drop_missing_target
@@ -121,10 +126,7 @@ def _plan(inputs: Inputs, settings: Settings) -> Plan:
         with under(f"candidates.{name}"):
             recipes[name] = make_recipe(candidate, data, settings)
             examples[name] = example_models(recipes[name])
-    default = NestedCV(inner=SHARED) if settings.is_quick else NestedCV()
-    protocol = default if settings.protocol is None else settings.protocol
-    if not isinstance(protocol, Protocol):
-        raise MlselError("protocol: Give mlsel.NestedCV(), mlsel.Holdout() or mlsel.KFoldCV().")
+    protocol = _protocol(settings, begun)
     passes = 1 + settings.permutations
     fits_per_split = sum(recipe.trials for recipe in recipes.values()) * passes
     n_splits = count_inner_splits(protocol, data, settings.seed, limit=settings.max_fits // fits_per_split)
@@ -134,7 +136,9 @@ def _plan(inputs: Inputs, settings: Settings) -> Plan:
         baseline = baseline_recipe(inputs, data, folding, settings)
     with at("costs"):
         costs = None if settings.costs is None else read_costs(settings.costs, data.classes, data.positive)
-    default_metric = COST if costs else _default_metric(data, folding, examples, bool(settings.calibrate))
+    default_metric = (
+        COST if costs else _default_metric(data, folding, examples, bool(settings.recorded()["calibrate"]))
+    )
     plan = Plan(
         data,
         recipes,
@@ -147,9 +151,20 @@ def _plan(inputs: Inputs, settings: Settings) -> Plan:
         baseline=baseline,
         **settings.for_plan(),
     )
+    plan = with_steps(plan, settings.recorded() | {"costs": costs})
     _check_fits(plan.n_fits * passes, settings)
     check_plan(plan, examples)
     return plan
+
+
+def _protocol(settings: Settings, begun: Setup | None) -> Protocol:
+    """A study that names no candidates shares its folds, unless it says otherwise."""
+    protocol = NestedCV() if settings.protocol is None else settings.protocol
+    if not isinstance(protocol, Protocol):
+        raise MlselError("protocol: Give mlsel.NestedCV(), mlsel.Holdout() or mlsel.KFoldCV().")
+    return protocol.settled(
+        shares=begun.protocol.get("inner") == SHARED if begun else settings.candidates is None
+    )
 
 
 def _candidates(given: Any) -> dict[str, Candidate]:
@@ -258,7 +273,8 @@ def study_of(
     time: Any = None,
     sample_weight: Any = None,
     id: Any = None,
+    begun: Setup | None = None,
     **settings: Any,
 ) -> Study:
     """Check the arguments of `mlsel.run`, and plan the study."""
-    return prepare(Inputs(X, y, groups, time, sample_weight, ids=id), checked(Settings, settings))
+    return prepare(Inputs(X, y, groups, time, sample_weight, ids=id), checked(Settings, settings), begun)

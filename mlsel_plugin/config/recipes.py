@@ -103,6 +103,7 @@ def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Reci
         first=first,
         most_trials=trials if is_budgeted else None,
         features=columns,
+        version=None if candidate.version is None else str(candidate.version),
     )
 
 

@@ -2,21 +2,31 @@
 
 To add a setting, declare it in `Options` (or in `DataOptions`, if its key goes under `data`), add a keyword
 to `mlsel.run`, and use it. Its docstring here is its text in `help(mlsel.run)` and in the JSON Schema. The
-journal keeps it, and a field of `Plan` with the same name receives it.
+journal keeps it, and a field of `Plan` with the same name receives it. A feature declares its own settings.
 """
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import fields
 from datetime import timedelta
 from enum import Enum, auto
-from numbers import Real
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+import pandas as pd
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    create_model,
+    field_validator,
+)
 
 from mlsel_plugin.data.text import shorten
 from mlsel_plugin.errors import MlselError, suggest
+from mlsel_plugin.features import FEATURES
 from mlsel_plugin.search.plan.plan import Plan
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -53,26 +63,16 @@ def _in_seconds(value: object) -> object:
         return value.total_seconds()
     if not isinstance(value, str) or re.fullmatch(r"[\d.]+", value.strip()):
         return _not_a_flag(value)
-    part = r"\s*(\d+(?:\.\d+)?)\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?)\s*"
-    if not re.fullmatch(f"(?:{part})+", value.lower()):
-        raise ValueError('Give seconds, or a time such as "90s", "10m" or "1.5h"')
-    return sum(
-        float(n) * {"s": 1, "m": 60, "h": 3600}[unit[0]] for n, unit in re.findall(part, value.lower())
-    )
-
-
-def _tune_or_probability(value: object) -> object:
-    is_probability = isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= 1
-    if not (is_probability or value == "tune"):
-        raise ValueError('Give "tune", or a probability from 0 to 1')
-    return value
+    with suppress(ValueError):
+        if re.fullmatch(r"(\s*[\d.]+\s*[a-z]+\s*)+", value.lower()):  # pandas would read "1:30" as hours
+            return pd.Timedelta(re.sub(r"(?<=sec|min)s\b", "", value.lower())).total_seconds()
+    raise ValueError('Give seconds, or a time such as "90s", "10m" or "1.5h"')
 
 
 Text = Annotated[str, BeforeValidator(_as_text)]
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Count = Annotated[Whole, Field(ge=1)]
 Seconds = Annotated[float, BeforeValidator(_in_seconds, json_schema_input_type=float | str), Field(gt=0)]
-Threshold = Annotated[Literal["tune"] | float, BeforeValidator(_tune_or_probability)]
 Task = Literal["regression", "classification"]
 Recorded = Annotated[T, Mark.RECORDED]
 HowItRuns = Annotated[T, Mark.HOW_IT_RUNS]
@@ -102,7 +102,7 @@ class Options(Checked):
     candidates: Annotated[Object, Mark.NOT_KEPT] = None
     """The models to choose from, as {name: Candidate}. By default a linear model, a forest and boosting."""
     preset: Literal["quick", "thorough"] = "quick"
-    """The candidates and inner folds of a study that names no candidates: "quick" or "thorough"."""
+    """The candidates of a study that names none: "quick" or "thorough"."""
     protocol: Object = None
     """How the rows are split: NestedCV(), Holdout() or KFoldCV(). By default nested, with 5 outer folds."""
     trials: Count | dict[Text, Count] | None = None
@@ -132,10 +132,6 @@ class Options(Checked):
     costs: Object = None
     """What each mistake costs: {"fp": 1, "fn": 5}, or {true class: {predicted class: cost}}. It gives the
     metric "cost", which then chooses by default."""
-    threshold: Recorded[Threshold | None] = None
-    """The probability from which a row is called positive. With "tune", each search learns it."""
-    calibrate: Recorded[Literal["sigmoid", "isotonic"] | None] = None
-    """Let each search learn a calibration of the probabilities: "sigmoid" or "isotonic"."""
     interval: Recorded[Literal["auto", "folds"]] = "auto"
     """How intervals and paired tests are computed: "auto", or "folds" for the folds' scores alone."""
     margin: Recorded[float | None] = Field(None, ge=0)
@@ -144,8 +140,6 @@ class Options(Checked):
     """Also score every θ on the test rows, after the choice, and report how much the choice lost."""
     permutations: Recorded[Whole] = Field(0, ge=0)
     """Repeat the whole procedure this many times on shuffled targets, for a p-value."""
-    importance: Recorded[bool] = False
-    """Measure how much worse the test score gets when each column is shuffled."""
     baseline: Object = None
     """The model to beat: {"column": name} for a column of predictions, or an estimator. By default one that
     ignores the features."""
@@ -196,23 +190,30 @@ class Options(Checked):
         return value
 
 
-class Settings(Options, DataOptions):
+if TYPE_CHECKING:
+
+    class FeatureOptions(Checked):
+        """The settings that the features declare."""
+
+else:
+    FeatureOptions = create_model(
+        "FeatureOptions", __base__=tuple(feature.options for feature in reversed(FEATURES) if feature.options)
+    )
+
+
+class Settings(FeatureOptions, Options, DataOptions):
     """All the settings of one study."""
 
     @classmethod
     def marked(cls, mark: Mark) -> set[str]:
         """Return the names of the settings that have this mark."""
-        return {name for name, field in cls.model_fields.items() if mark in field.metadata}
+        names = {name for name, field in cls.model_fields.items() if mark in field.metadata}
+        return names | set(FeatureOptions.model_fields) if mark is Mark.RECORDED else names
 
     @classmethod
     def from_record(cls, recorded: Mapping[str, Any]) -> Self:
         """Return the settings that a record holds, with defaults for all others."""
         return cls(**{name: recorded[name] for name in cls.marked(Mark.RECORDED) if name in recorded})
-
-    @property
-    def is_quick(self) -> bool:
-        """Whether the candidates are those of the preset "quick", which shares its folds by default."""
-        return self.candidates is None and self.preset == "quick"
 
     def recorded(self) -> dict[str, Any]:
         """Return the settings that go in the study's record."""

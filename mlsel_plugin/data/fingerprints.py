@@ -19,7 +19,6 @@ from sklearn.base import BaseEstimator
 from mlsel_plugin.data.dataset import Dataset
 
 _ADDRESS = re.compile(" at 0x[0-9a-fA-F]+")
-_STATE = re.compile(r"(?<=[0-9a-f]{24})\+[0-9a-f]{24}")
 _NOT_CLONED = (FunctionType, MethodType, functools.partial)  # the estimators inside these stay fitted
 _DEEPEST = 20
 _EMPTY_CELL = CellType()
@@ -52,11 +51,6 @@ def fingerprint(value: Any) -> str:
     states: list[str] = []
     parameters = _hash(_spell(value, (), states))
     return f"{parameters}+{_hash(','.join(states))}" if states else parameters
-
-
-def matches(stored: str, present: str) -> bool:
-    """Compare two fingerprints, or texts that hold some. Older journals lack the part after the "+"."""
-    return stored in (present, _STATE.sub("", present))
 
 
 def _hash(text: str) -> str:

@@ -3,6 +3,7 @@
 Libraries are imported on first use, so that any part of mlsel may import this module.
 """
 
+import json
 import platform
 import re
 import sys
@@ -99,6 +100,7 @@ def require_server_versions() -> None:
             )
 
 
+PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 ALWAYS = {
     "cloudpickle": "cloudpickle",
     "numpy": "numpy",
@@ -116,9 +118,18 @@ def distribution_of(package: str) -> str | None:
     module = sys.modules[package]
     source = Path(getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), ""))
     for name in _installed().get(package, ()):
-        if source.resolve().is_relative_to(Path(str(metadata.distribution(name).locate_file(""))).resolve()):
-            return str(name)
+        for distribution in metadata.distributions(name=name):
+            folder = Path(str(distribution.locate_file(""))).resolve()
+            # An egg-info folder beside the source has no RECORD: nothing was installed there.
+            is_installed = distribution.read_text("RECORD") or folder.name in PACKAGE_FOLDERS
+            if is_installed and source.resolve().is_relative_to(folder):
+                return str(name)
     return None
+
+
+def is_built_from_a_folder(distribution: str) -> bool:
+    """Return whether it was installed as by `pip install .`, so that its version says little of its code."""
+    return "dir_info" in json.loads(metadata.distribution(distribution).read_text("direct_url.json") or "{}")
 
 
 @cache

@@ -1,6 +1,6 @@
 """Write counts, scores, times and θ as text."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 
@@ -35,3 +35,33 @@ def _brief(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_brief, value))}]"
     return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+MOST_LISTED = 12
+METRIC_NAMES = {"mse": "MSE", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "roc_auc": "ROC AUC", "f1": "F1"}
+
+
+def metric_name(metric: str) -> str:
+    """Return a metric's name as prose has it."""
+    return METRIC_NAMES.get(metric, metric.replace("_", " "))
+
+
+def listed(items: Sequence[str]) -> str:
+    """Join items as a sentence lists them."""
+    if len(items) > MOST_LISTED:
+        items = [*items[: MOST_LISTED - 1], f"{len(items) - MOST_LISTED + 1:,} others"]
+    *first, last = items
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def quoted(names: Iterable[str]) -> str:
+    """List the user's names in a sentence."""
+    return listed([f'"{name}"' for name in names])
+
+
+def percent(share: float | None) -> str:
+    """Format a share in whole percent. Only all is 100%, and only none is 0%."""
+    if share is None:
+        return "-"
+    text = f"{share:.0%}"
+    return {"0%": "<1%", "100%": ">99%"}.get(text, text) if 1e-9 < share < 1 - 1e-9 else text

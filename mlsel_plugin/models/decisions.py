@@ -29,10 +29,17 @@ class Decision:
     """From this value on, a row is positive."""
     costs: list[list[float]] | None = None
     """With more than two classes, by true and predicted class. A row gets that of least expected cost."""
+    is_tied: bool = False
+    """Whether every threshold scored the same, so that the usual one was taken."""
 
     @property
     def calibrates(self) -> bool:
         return bool(self.lines or self.knots)
+
+    @property
+    def labels_rows(self) -> bool:
+        """Whether a threshold or the costs give each row its class."""
+        return self.threshold is not None or self.costs is not None
 
     def columns(self, values: np.ndarray, positive: int | None) -> np.ndarray:
         """Return the source with a column for each curve. `positive` is that class's position, if any."""
@@ -85,6 +92,10 @@ class DecidingClassifier(ClassifierMixin, BaseEstimator):
     @property
     def feature_names_in_(self) -> np.ndarray:
         return np.asarray(self.model.feature_names_in_)
+
+    def __getitem__(self, steps: int | str | slice) -> Any:
+        """Return steps of the model, if that is a pipeline."""
+        return self.model[steps]
 
     def fit(self, X: Features, y: np.ndarray) -> Self:
         raise TypeError("A threshold or a calibration is learned by a study, and cannot be fitted again.")

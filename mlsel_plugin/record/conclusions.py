@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.data.splitting.splits import Fold
-from mlsel_plugin.data.subgroups import Label
-from mlsel_plugin.stats.calibration import Coefficient
+from mlsel_plugin.data.text import metric_name
 from mlsel_plugin.stats.comparisons import Comparison
 
 
@@ -22,7 +21,7 @@ class Estimate(Part):
 
     It is `optimistic` if the rows that gave it also made a choice, and `approximate` if they are in time
     order. `method` says what the interval rests on: "rows" or "folds". `pooled` is the metric of all held-out
-    rows at once. Where a metric has no value in some split, `pooled` alone is given.
+    rows at once. Splits in which the metric has no value are left out of the mean.
     """
 
     value: float | None
@@ -121,52 +120,10 @@ class Permutation(Part):
     scores: list[float | None]
 
 
-class Subgroup(Part):
-    """The metric over one subgroup's held-out rows, and its 95% interval. `group` is None for the gaps.
-
-    `others` is the mean score of the column's other subgroups. `p_holm` tests whether this one is worse than
-    that, and allows for all that were tested. A subgroup that is too small to test has neither.
-    """
-
-    group: Label
-    rows: int
-    value: float | None
-    low: float | None
-    high: float | None
-    others: float | None = None
-    p_holm: float | None = None
-    clearly_worse: bool = False
-
-
-class Importance(Part):
-    """How much worse the test score gets when one column is shuffled, and the 95% interval of that."""
-
-    feature: Label
-    value: float | None
-    low: float | None
-    high: float | None
-
-
-class Calibration(Part):
-    """How well the held-out probabilities hold. Ideally the slope is 1 and the intercept 0.
-
-    A slope below 1 means that they are too extreme, and an intercept above 0 that they are too low.
-    """
-
-    slope: Coefficient | None
-    intercept: Coefficient | None
-
-
-class ThresholdCurve(Part):
-    """A metric's held-out value at each threshold. Choosing one from it would flatter that value."""
-
-    metric: str
-    thresholds: list[float]
-    values: list[float]
-
-
 class Conclusions(Part):
-    """All that follows from a record."""
+    """All that follows from a record. Beside these fields, it has each feature's result under its name."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
 
     name: str
     task: str
@@ -185,12 +142,12 @@ class Conclusions(Part):
     oracle: Oracle | None
     permutation: Permutation | None
     warnings: list[Finding]
-    subgroups: dict[str, list[Subgroup]] = Field(default_factory=dict)  # by declared column
-    importance: list[Importance] | None = None  # the most important first
-    calibration: Calibration | None = None
-    threshold_curve: ThresholdCurve | None = None
 
     @property
     def prefix(self) -> str:
         """The start of the estimate's key in MLflow."""
         return "test" if self.tested else "val"
+
+    def score_name(self, metric: str | None = None) -> str:
+        """Return a name such as "Test RMSE"."""
+        return f"{'Test' if self.tested else 'Validation'} {metric_name(metric or self.metric)}"

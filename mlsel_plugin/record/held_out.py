@@ -1,5 +1,6 @@
-"""Read each model's held-out rows from a record's tables of predictions."""
+"""Read each model's held-out rows from a record's tables, and make its metrics again."""
 
+import json
 from collections import defaultdict
 from itertools import pairwise
 
@@ -7,18 +8,22 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from mlsel_plugin.data.dataset import Rows
+from mlsel_plugin.data.subgroups import Label
+from mlsel_plugin.errors import MlselError, suggest
 from mlsel_plugin.record.predictions import SINGLE
 from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.storage import RawRecord
-from mlsel_plugin.record.summary import BASELINE, PROCEDURE, model_key
+from mlsel_plugin.record.summary import BASELINE, PROCEDURE, MetricNote, model_key
+from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.held_out import HeldOut, HeldSplit
 from mlsel_plugin.stats.metrics.responses import METHODS, Array, Floats, Responses, Truth
+from mlsel_plugin.stats.metrics.scorers import make_metric
 
 PredictionKey = tuple[
     str | None, str, int | None
 ]  # a candidate, or None for the baseline; a fold; an inner split
 PLACE = ("candidate", "fold", "split")
-MANY_VALUES = 20
 
 
 def held_out_models(record: RawRecord, searches: Searches) -> dict[str, HeldOut]:
@@ -65,12 +70,12 @@ def read_splits(record: RawRecord, name: str) -> dict[PredictionKey, HeldSplit]:
     y, weights = _gather(frame, "y", classes), _gather(frame, "weight", classes)
     assert y is not None
     responses = {kind: values for kind in METHODS if (values := _gather(frame, kind, classes)) is not None}
-    is_single = frame[SINGLE].to_numpy() if SINGLE in frame else None
+    is_single = frame[SINGLE].to_numpy()
     splits = {}
     for place, (start, end) in zip(places, pairwise([*starts, len(frame)]), strict=True):
         # A model that gives no such response has gaps there.
         known = {k: v[start:end] for k, v in responses.items() if not np.any(pd.isna(v[start]))}
-        if "proba" in known and (_looks_single(known["proba"]) if is_single is None else is_single[start]):
+        if "proba" in known and is_single[start]:
             known["proba"] = known["proba"].astype(np.float32)
         truth = Truth(y[start:end], None if weights is None else weights[start:end], classes, note.positive)
         splits[place] = HeldSplit(rows[start:end], truth, Responses(known))
@@ -93,6 +98,31 @@ def _gather(frame: pd.DataFrame, kind: str, classes: Array | None) -> Array | No
     return values.astype(str) if values.dtype.kind == "O" else values
 
 
-def _looks_single(proba: Array) -> bool:
-    """Format 1 does not say whether a model answered in single precision."""
-    return np.array_equal(proba, proba.astype(np.float32)) and len(np.unique(proba)) > MANY_VALUES
+def read_subgroups(table: pa.Table, column: str) -> list[tuple[Label, Rows]]:
+    """Return the label and the rows of each of a column's subgroups."""
+    own = table.filter(pa.array([name == column for name in table["column"].to_pylist()]))
+    return list(zip(map(json.loads, own["group"].to_pylist()), own["rows"].to_numpy(), strict=True))
+
+
+def logged_metric(record: RawRecord, note: MetricNote) -> Metric:
+    """Make a metric again as the study had it. That of the user's own scorer can score nothing."""
+    if note.source is None:
+        return note.applied_to(Metric(note.name, note.greater_is_better, note.scale, needs=()))
+    predictions = record.table("predictions")
+    has_several_targets = predictions is not None and "y" not in predictions.column_names
+    return note.applied_to(make_metric(note.source, note.name, has_several_targets))
+
+
+def reported_metric(record: RawRecord, metric: str | None) -> MetricNote:
+    """Return a metric that the study reports, by its name or its scorer's. None is the one that chooses."""
+    notes = record.setup.metrics
+    if metric is None:
+        return notes[0]
+    by_name = {note.name: note for note in notes}
+    note = by_name.get(metric) or next((note for note in notes if note.source == metric), None)
+    if note is None:
+        raise MlselError(
+            f'The study "{record.summary.name}" does not report the metric "{metric}". '
+            f"{suggest(metric, by_name)}"
+        )
+    return note

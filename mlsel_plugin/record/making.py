@@ -27,6 +27,7 @@ def raw_record(name: str, plan: Plan, setup: Setup, findings: list[Finding], evi
         setup=setup,
         findings=findings,
         searches=searches,
+        analyses=[analysis.name for analysis in plan.analyses],
         assessment=_assessment(plan, evidence, setup.settings["log_rows"]),
     )
     return RawRecord(facts, tabulate(plan, evidence, setup.settings["log_rows"]).get)
@@ -60,5 +61,6 @@ def _assessment(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> Assessm
         permutations=[outcome.held.get(plan.metric.name) for outcome in evidence.permutations],
         groups=[held_group(data, split) if may_quote_rows else None for split in splits],
         thresholds_scores=decision is not None and decision.source == "score" and not decision.calibrates,
+        thresholds_tie=decision is not None and decision.is_tied,
         at_bound=[name for name, value in theta.items() if is_bound(model, name, value)],
     )

@@ -8,12 +8,14 @@ import pyarrow as pa
 
 from mlsel_plugin.data.dataset import Dataset, Rows
 from mlsel_plugin.data.splitting.splits import Fold
-from mlsel_plugin.search.plan.jobs import Evidence, Outcome
+from mlsel_plugin.search.plan.jobs import DRAWS, PREDICTIONS, SAMPLE, Arrays, Evidence
 from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.stats.metrics.responses import Array
 
 SINGLE = "single_precision"  # log loss depends on it, and a table of several models widens their numbers
-Block = tuple[dict[str, str | int | bool], Rows, Outcome]  # the constant columns, the rows and the responses
+Block = tuple[
+    dict[str, str | int | bool], Rows, dict[str, Arrays]
+]  # the constant columns, the rows, the outputs
 
 
 def given_positions(rows: int, dropped: Sequence[int]) -> Rows:
@@ -34,8 +36,8 @@ def prediction_tables(plan: Plan, evidence: Evidence) -> dict[str, pa.Table]:
         tables["predictions"] = tables["predictions"].add_column(1, "id", _ids(plan.data.ids).take(rows))
     draws = [
         {"candidate": constants.get("candidate"), "metric": metric, "scores": scores}
-        for constants, _, outcome in blocks["predictions"] + blocks["baseline"]
-        for metric, scores in outcome.draws.items()
+        for constants, _, outputs in blocks["predictions"] + blocks["baseline"]
+        for metric, scores in outputs.get(DRAWS, {}).items()
     ]
     return tables | ({"draws": pa.Table.from_pylist(draws)} if draws else {})
 
@@ -45,21 +47,25 @@ def _candidates(plan: Plan, evidence: Evidence) -> Iterator[Block]:
         for name in plan.recipes:
             if name in evidence.assessed or (split is None and not evidence.searches[name, fold].error):
                 constants = _place(fold, split, candidate=name, winner=name == evidence.winners[index])
-                yield constants, plan.folding.at(fold, split).held, evidence.outcome(name, index)
+                yield constants, plan.folding.at(fold, split).held, evidence.outcome(name, index).outputs
 
 
 def _baseline(plan: Plan, evidence: Evidence) -> Iterator[Block]:
     if not any(outcome.error for outcome in evidence.baseline):
         for (fold, split), outcome in zip(plan.folding.assessed, evidence.baseline, strict=True):
-            yield _place(fold, split), plan.folding.at(fold, split).held, outcome
+            yield _place(fold, split), plan.folding.at(fold, split).held, outcome.outputs
 
 
 def _inner(plan: Plan, evidence: Evidence) -> Iterator[Block]:
     for (name, fold), search in evidence.searches.items():
         for split, fit in enumerate(search.best.fits if search.best else ()):
-            if fit.responses:
+            if fit.outputs.get(SAMPLE):
                 held = plan.folding.at(fold, split).held
-                yield _place(fold, split, candidate=name), held[plan.prediction_sample.among(held)], fit
+                yield (
+                    _place(fold, split, candidate=name),
+                    held[plan.prediction_sample.among(held)],
+                    fit.outputs,
+                )
 
 
 def _place(fold: Fold, split: int | None, **others: str | bool) -> dict[str, str | int | bool]:
@@ -68,12 +74,13 @@ def _place(fold: Fold, split: int | None, **others: str | bool) -> dict[str, str
 
 def _table(data: Dataset, blocks: list[Block]) -> pa.Table:
     positions, parts = given_positions(len(data), data.dropped), []
-    for constants, rows, outcome in blocks:
+    for constants, rows, outputs in blocks:
+        responses = outputs.get(PREDICTIONS) or outputs[SAMPLE]
         columns = {"row": positions[rows]} | {key: pa.repeat(v, len(rows)) for key, v in constants.items()}
         weights = {} if data.weights is None else {"weight": data.weights[rows]}
-        for kind, values in ({"y": data.y[rows]} | outcome.responses | weights).items():
+        for kind, values in ({"y": data.y[rows]} | responses | weights).items():
             columns |= _spread(data, kind, values)
-        is_single = "proba" in outcome.responses and outcome.responses["proba"].dtype == np.float32
+        is_single = "proba" in responses and responses["proba"].dtype == np.float32
         parts.append(pa.table(columns | {SINGLE: pa.repeat(bool(is_single), len(rows))}))
     return pa.concat_tables(parts, promote_options="permissive")
 

@@ -11,16 +11,15 @@ import pyarrow.compute as pc
 from cachetools import LRUCache
 
 from mlsel_plugin.data.splitting.sharing import rows_key
-from mlsel_plugin.data.splitting.splits import FINAL, Fold
-from mlsel_plugin.data.text import count
-from mlsel_plugin.record.contents import theta_digest
-from mlsel_plugin.record.decisions import read_decisions
+from mlsel_plugin.record.contents import UNKNOWN, theta_digest
 from mlsel_plugin.record.held_out import read_splits
-from mlsel_plugin.record.searches import Row, Searches
+from mlsel_plugin.record.searches import Row, Searches, fold_of, read_decisions
 from mlsel_plugin.record.storage import RawRecord
-from mlsel_plugin.record.summary import Contents, Reuse, Setup
-from mlsel_plugin.search.plan.jobs import Job, Outcome
+from mlsel_plugin.record.summary import CandidateContent, Contents, Reuse, Setup
+from mlsel_plugin.search.engine import Executor
+from mlsel_plugin.search.plan.jobs import DRAWS, PREDICTIONS, SAMPLE, Arrays, Evidence, Job, Outcome
 from mlsel_plugin.search.plan.plan import Plan
+from mlsel_plugin.search.rechecking import changed_fits, stored_examples
 from mlsel_plugin.stats.metrics.responses import Array
 
 LIBRARIES = ("mlsel", "scikit-learn", "numpy", "scipy", "pandas")
@@ -35,67 +34,65 @@ class EarlierFits:
         self.run_id, self.record, self.plan, self.setup = run_id, record, plan, setup
         self.names: dict[str, str] = {}  # each candidate's name in the earlier study
         self.reasons = list(_study_differences(record.setup, setup))
-        if plan.decides and not self.reasons:
+        if plan.postprocessors and not self.reasons:
             self.reasons += self._decision_differences()
-        if not self.reasons and (before := record.setup.contents) and setup.contents:
+        if not self.reasons and record.setup.contents and setup.contents:
             for name in plan.recipes:
-                self._match(name, before, setup.contents)
-        # All is read now, so that a store that fails later cannot stop the study.
-        self._tested, self._inner, self._fits = {}, {}, {}
-        if self.names:
+                self._match(name, record.setup.contents, setup.contents)
+        if self.names:  # all is read now, so that a store that fails later cannot stop the study
             self._searches, self._draw_rows = Searches(record), record.table("draws")
-            self._tested, self._inner = (
-                read_splits(record, "predictions"),
-                read_splits(record, "inner_predictions"),
-            )
+            self._tested = read_splits(record, "predictions")
+            self._inner = read_splits(record, "inner_predictions")
             self._fits, self._decisions = self._by_content(), read_decisions(record)
-        self.taken: set[tuple[str, str, str]] = set()
         self._rows_now = cache(lambda fold, split: rows_key(plan.folding.at(fold, split)))
-        self._thetas: LRUCache[str, str] = LRUCache(1024)
+        self._thetas: LRUCache[tuple[str, str], str] = LRUCache(1024)
 
     def __call__(self, job: Job) -> Outcome | None:
         if job.candidate not in self.names or job.kind not in ("fit", "replay", "refit"):
             return None
-        if job.kind == "refit" and (self.plan.importance or not self._takes_refits):
+        if job.kind == "refit" and not self._takes_refits:
             return None
-        split = None if job.kind == "refit" else job.split  # under "best_fold" a refit names an inner split
-        if job.theta.key not in self._thetas:
-            self._thetas[job.theta.key] = theta_digest(job.theta)
-        name, theta, rows = (
-            self.names[job.candidate],
-            self._thetas[job.theta.key],
-            self._rows_now(job.fold, split),
-        )
-        if job.again:  # it was taken, but lacks the predictions or the model
-            self.taken.discard((name, theta, rows[0]))
-            return None
-        fits = self._fits.get((name, "refit" if job.kind == "refit" else "inner", theta, rows), [])
-        for fit in sorted(fits, key=lambda fit: fit["fold"] != str(job.fold)):
-            if outcome := self._outcome(job, fit):
-                self.taken.add((name, theta, rows[0]))
-                return outcome
-        return None
+        if job.kind == "refit":  # under "best_fold" its job names an inner split
+            kind, rows = "refit", self._rows_now(job.fold, None)
+        else:
+            kind, rows = "inner", self._rows_now(job.fold, job.split)
+        fits = self._fits.get((self.names[job.candidate], kind, self._theta_of(job), rows), [])
+        own_fold_first = sorted(fits, key=lambda fit: fit["fold"] != str(job.fold))
+        outcomes = (self._outcome(job, fit) for fit in own_fold_first)
+        return next((outcome for outcome in outcomes if outcome and job.is_answered_by(outcome)), None)
 
-    def summary(self) -> Reuse:
-        """Return how many fits were taken, and why others were not."""
-        reasons = self.reasons + ([self._why_none()] if self.names and not self.taken else [])
-        return Reuse(study=self.run_id, fits=len(self.taken), reasons=reasons)
+    def confirm(self, executor: Executor) -> None:
+        """Make one fit of each candidate again, and keep only the candidates whose fit is the same."""
+        examples = stored_examples(self.plan, self, self.names)
+        changed = [job.candidate for job in changed_fits(examples, executor)]
+        self.reasons += [f'a fit of "{name}" came out differently when it was made again' for name in changed]
+        confirmed = {job.candidate for job in examples} - set(changed)
+        if self.names and not examples:
+            self.reasons.append(self._why_none())
+        self.names = {name: before for name, before in self.names.items() if name in confirmed}
 
-    def describe(self) -> str:
-        """Say the same in words."""
-        reasons = "; ".join(self.summary().reasons)
-        if not self.taken:
-            return f"No fit is reused from the study {self.run_id}: {reasons}."
-        taken = f"Reused {count(len(self.taken), 'fit')} from the study {self.run_id}"
-        return f"{taken}; {reasons}." if reasons else f"{taken}."
+    def summary(self, evidence: Evidence | None = None) -> Reuse:
+        """Return how many fits the study has taken, and why it took no others."""
+        taken = set()
+        for (name, fold), search in evidence.searches.items() if evidence else ():
+            fits = [(trial, split, fit) for trial in search.trials for split, fit in enumerate(trial.fits)]
+            if search.chosen and search.refit:
+                fits.append((search.chosen, None, search.refit))  # type: ignore[arg-type]
+            for trial, split, fit in fits:
+                if fit.reused:
+                    taken.add((name, trial.theta.key, self._rows_now(fold, split)[0]))
+        return Reuse(study=self.run_id, fits=len(taken), reasons=self.reasons)
+
+    def _theta_of(self, job: Job) -> str:
+        key = job.candidate, job.theta.key
+        if key not in self._thetas:
+            self._thetas[key] = theta_digest(job.theta, self.plan.recipes[job.candidate])
+        return str(self._thetas[key])
 
     def _decision_differences(self) -> Iterator[str]:
         """A trial's scores then rest on the decision that it learned from all of its fits together."""
-        final = self.record.setup.settings["final"]
         if not self._has_same_searches:
             yield "its decisions were learned on other splits or for another metric"
-        elif self.plan.calibrate and (final == "average") != (self.plan.final == "average"):
-            yield f"its calibration was learned for final: {final}"
         elif self.plan.pruner:
             yield "a pruner needs the predictions from which each decision was learned"
         elif self.record.table("decisions") is None:
@@ -109,20 +106,15 @@ class EarlierFits:
     def _match(self, name: str, before: Contents, now: Contents) -> None:
         """Find the earlier candidate that is fitted in the same way, or note why there is none."""
         own = now.candidates[name]
-        alike = {key: each for key, each in before.candidates.items() if each.model == own.model}
-        same = [key for key, each in alike.items() if own.code and each == own]
-        if same:
+        same = [key for key, each in before.candidates.items() if each == own]
+        if own.digest is None:
+            self.reasons.append(f'the model of "{name}" could not be read')
+        elif own.own and own.version is None:
+            self.reasons.append(f'"{name}" has code of your own, {next(iter(own.own))}, but no version')
+        elif same:
             self.names[name] = name if name in same else same[0]
-        elif alike:
-            code = alike.get(name, next(iter(alike.values()))).code
-            if code is None or own.code is None:
-                self.reasons.append(f'the code of "{name}" could not be read')
-            elif older := [f"{k} {v}" for k, v in code.libraries.items() if own.code.libraries.get(k) != v]:
-                self.reasons.append(f'it fitted "{name}" with {", ".join(older)}')
-            else:
-                self.reasons.append(f'the code of "{name}" has changed')
         elif name in before.candidates:
-            self.reasons.append(f'the model of "{name}" differs')
+            self.reasons.append(_candidate_difference(name, before.candidates[name], own))
         else:
             self.reasons.append(f'"{name}" is new')
 
@@ -145,28 +137,21 @@ class EarlierFits:
         fits = defaultdict(list)
         is_wanted = pc.field("candidate").isin(self.names.values()) & (pc.field("status") == "complete")
         for fit in self._searches.fits_where(is_wanted):
-            fold = _fold(fit)
+            fold = fold_of(fit["fold"])
             theta = self._searches[fit["candidate"], fold].trials[fit["trial"]]["key"]
-            if not theta.startswith("unread"):
+            if not theta.startswith(UNKNOWN):
                 fits[fit["candidate"], fit["kind"], theta, rows_before(fold, fit["split"])].append(fit)
         return fits
 
     def _outcome(self, job: Job, fit: Row) -> Outcome | None:
-        """Return a stored fit as the job's outcome, or None if it lacks something that the job needs."""
+        """Return a stored fit as an outcome of the job, with those of its outputs that the record has."""
         decision = self._decisions.get((fit["candidate"], fit["fold"], fit["trial"]))
-        if self.plan.decides and (decision is None or fit["fold"] != str(job.fold)):
+        if self.plan.postprocessors and (decision is None or fit["fold"] != str(job.fold)):
             return None
         held = self._scores(fit, "test" if job.kind == "refit" else "validation") if fit["n_held"] else {}
         if held and not math.isfinite(held[self.plan.metric.name]):
             return None
-        responses, draws = self._responses(job, fit), {}
-        if held and job.kind != "fit":
-            if not responses:
-                return None
-            if len(self.plan.folding.assessed_splits) == 1:
-                draws = self._draws(fit["candidate"])
-                if len(draws) < sum(metric.scorer is not None for metric in self.plan.metrics):
-                    return None
+        outputs = {name: self._output(name, fit) for name in job.keep}
         return Outcome(
             train=self._scores(fit, "train"),
             held=held,
@@ -174,8 +159,7 @@ class EarlierFits:
             n_held=fit["n_held"],
             started=time.time(),
             unconverged=fit["unconverged"],
-            responses=responses,
-            draws=draws,
+            outputs={name: arrays for name, arrays in outputs.items() if arrays},
             decision=decision,
             reused=True,
         )
@@ -184,19 +168,20 @@ class EarlierFits:
         scores = {metric.name: fit[self.record.column(part, metric.name)] for metric in self.plan.metrics}
         return {name: math.nan if score is None else score for name, score in scores.items()}
 
-    def _responses(self, job: Job, fit: Row) -> dict[str, Array]:
-        """The record has the predictions of chosen trials, and a sample of the best trials' inner ones."""
-        search = self._searches[fit["candidate"], _fold(fit)]
-        if job.kind != "fit":
-            stored, trial = self._tested, search.chosen
-        elif job.fold in self.plan.prediction_sample.folds:
+    def _output(self, name: str, fit: Row) -> Arrays:
+        """The record has the predictions and draws of chosen trials, and the samples of the best ones."""
+        search = self._searches[fit["candidate"], fold_of(fit["fold"])]
+        place = fit["candidate"], fit["fold"], fit["split"]
+        is_chosen = search.chosen.get("trial") == fit["trial"]
+        if name == SAMPLE and place in self._inner:
             complete = [trial for trial in search.trials if trial["status"] == "complete"]
-            stored = self._inner
-            trial = min(complete, key=lambda each: self._searches.loss(each["validation"]), default={})
-        else:
-            return {}
-        split = stored.get((fit["candidate"], fit["fold"], fit["split"]))
-        return dict(split.responses.known) if split and trial.get("trial") == fit["trial"] else {}
+            best = min(complete, key=lambda each: self._searches.loss(each["validation"]))
+            return dict(self._inner[place].responses.known) if best["trial"] == fit["trial"] else {}
+        if name == PREDICTIONS and is_chosen and place in self._tested:
+            return dict(self._tested[place].responses.known)
+        if name == DRAWS and is_chosen and len(self.record.folding.assessed_splits) == 1:
+            return self._draws(fit["candidate"])
+        return {}
 
     def _draws(self, candidate: str) -> dict[str, Array]:
         rows = [] if self._draw_rows is None else self._draw_rows.to_pylist()
@@ -222,13 +207,30 @@ def _study_differences(before: Setup, now: Setup) -> Iterator[str]:
         yield f"it ran with {', '.join(older)}"
     was, settings = _fit_settings(before), _fit_settings(now)
     yield from (f"its {name} was {was[name]}" for name in was if was[name] != settings[name])
+    if was == settings and before.contents.postprocessors != now.contents.postprocessors:
+        yield (
+            f"its calibration or threshold was learned in another way, for final: {before.settings['final']}"
+        )
     if before.contents.sklearn_config != now.contents.sklearn_config:
         yield "it ran with another configuration of scikit-learn"
     for name, code in now.contents.metrics.items():
         if name not in before.contents.metrics:
             yield f'it has no scores by "{name}"'
-        elif code is None or code != before.contents.metrics[name]:
+        elif code.own or code.digest is None:
+            yield f'the metric "{name}" is code of your own, which may have changed'
+        elif code != before.contents.metrics[name]:
             yield f'its metric "{name}" was another one'
+
+
+def _candidate_difference(name: str, before: CandidateContent, now: CandidateContent) -> str:
+    older = [f"{key} {was}" for key, was in before.libraries.items() if now.libraries.get(key, was) != was]
+    if older:
+        return f'it fitted "{name}" with {", ".join(older)}'
+    if before.version != now.version:
+        return f'"{name}" had another version'
+    if any(now.own.get(key, was) != was for key, was in before.own.items()):
+        return f'the code of "{name}" has changed'
+    return f'the model of "{name}" differs'
 
 
 def _python(setup: Setup) -> dict[str, str]:
@@ -239,7 +241,3 @@ def _fit_settings(setup: Setup) -> dict[str, object]:
     """The gap is among them, as it also parts the rows of early stopping."""
     settings = {name: setup.settings.get(name) for name in ("seed", "threads", "threshold", "calibrate")}
     return settings | {"gap": setup.protocol["gap"], "positive class": setup.data.positive}
-
-
-def _fold(fit: Row) -> Fold:
-    return FINAL if fit["fold"] == FINAL else int(fit["fold"])

@@ -13,6 +13,7 @@ from optuna.distributions import json_to_distribution
 
 from mlsel_plugin.data.splitting.splits import FINAL, Fold
 from mlsel_plugin.errors import MlselError, suggest
+from mlsel_plugin.models.decisions import Decision
 from mlsel_plugin.record.storage import RawRecord, Record
 from mlsel_plugin.record.summary import BASELINE, PROCEDURE, model_key
 from mlsel_plugin.search.samplers import direction, quiet_optuna
@@ -46,12 +47,7 @@ class LoggedSearch:
 
     @property
     def thetas_tried(self) -> int:
-        return len(set(map(theta_key, self.trials)))
-
-
-def theta_key(trial: Row) -> str:
-    """Return a text that is equal for equal θ. Format 1 has only their labels."""
-    return str(trial.get("key", trial["params"]))
+        return len({trial["key"] for trial in self.trials})
 
 
 class Searches:
@@ -126,7 +122,12 @@ class Searches:
 
 
 def _place(row: Row) -> tuple[str, Fold]:
-    return row["candidate"], FINAL if row["fold"] == FINAL else int(row["fold"])
+    return row["candidate"], fold_of(row["fold"])
+
+
+def fold_of(text: str) -> Fold:
+    """Return the fold that a table names."""
+    return FINAL if text == FINAL else int(text)
 
 
 def _number(value: float | None) -> float:
@@ -156,3 +157,11 @@ def optuna_study(record: Record, candidate: str, fold: Fold) -> optuna.Study:
             )
         )
     return study
+
+
+def read_decisions(record: RawRecord) -> dict[tuple[str, str, int], Decision]:
+    """Return the decision of each complete trial, by its candidate, fold and number."""
+    rows = [] if (table := record.table("decisions")) is None else table.to_pylist()
+    return {
+        (row["candidate"], row["fold"], row["trial"]): Decision(**json.loads(row["decision"])) for row in rows
+    }

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -17,23 +17,15 @@ from mlsel_plugin.data.splitting.splits import FINAL, Fold, Folding, Split
 from mlsel_plugin.data.text import shorten
 from mlsel_plugin.errors import MlselError, one_line
 from mlsel_plugin.record.conclusions import Conclusions
-from mlsel_plugin.record.migration import migrated
+from mlsel_plugin.record.formats.studies import check_format, upgraded_summary, upgraded_table
 from mlsel_plugin.record.predictions import SINGLE, given_positions
-from mlsel_plugin.record.summary import FORMAT, RawSummary, Setup, Summary
+from mlsel_plugin.record.summary import RawSummary, Setup, Summary
 
 SUMMARY_FILE = "study.json"
 # These hold the rows' values.
 ROW_TABLES = ("predictions", "baseline", "inner_predictions", "rows", "subgroups", "curve", "decisions")
-TABLES = ("splits", "trials", "fits", "draws", "importance", *ROW_TABLES)
+TABLES = ("splits", "trials", "fits", "draws", *ROW_TABLES)
 LIST_COLUMNS = {"held.list.element": "DELTA_BINARY_PACKED", "train.list.element": "DELTA_BINARY_PACKED"}
-
-
-def check_format(found: object, what: str, known: int = FORMAT) -> None:
-    """Refuse a format that is newer than this version of mlsel."""
-    if not str(found).isdecimal() or int(str(found)) > known:
-        raise MlselError(
-            f"{what} has format {found}, and this mlsel reads up to format {known}. Upgrade mlsel."
-        )
 
 
 @dataclass(frozen=True)
@@ -48,9 +40,9 @@ class RawRecord:
         return self.summary.setup
 
     @property
-    def method(self) -> str | None:
-        """The study's setting `interval`. A study from before that setting names none, and used "folds"."""
-        return self.setup.settings.get("interval")
+    def table_names(self) -> list[str]:
+        """The tables that the record may have."""
+        return [*TABLES, *self.summary.analyses]
 
     def column(self, part: str, metric: str) -> str:
         """Return the name of a score's column. `part` is "train", "validation" or "test"."""
@@ -67,7 +59,7 @@ class RawRecord:
     @cached_property
     def predictions(self) -> pd.DataFrame | None:
         frame = self.frame("predictions")
-        return None if frame is None else frame.drop(columns=SINGLE, errors="ignore")
+        return None if frame is None else frame.drop(columns=SINGLE)
 
     @cached_property
     def positions(self) -> Rows:
@@ -106,20 +98,18 @@ class Record(RawRecord):
     summary: Summary
 
     @classmethod
-    def open(cls, fetch: Callable[[str], Path | None]) -> Self:
+    def open(cls, fetch: Callable[[str], Path | None]) -> "Record":
         """Read a stored record. `fetch` gives a file by name, and is asked for a table on first use."""
         file = fetch(SUMMARY_FILE)
         assert file is not None
 
-        @cache
         def table(name: str) -> pa.Table | None:
             with _readable(f"{name}.parquet"):
-                return parquet.read_table(path) if (path := fetch(f"{name}.parquet")) else None
+                path = fetch(f"{name}.parquet")
+                return parquet.read_table(path) if path else None
 
         with _readable(SUMMARY_FILE):
-            content = json.loads(file.read_bytes())
-            check_format(content.get("format"), "This study")
-            return cls(Summary.model_validate(migrated(content)), table)
+            return restored(json.loads(file.read_bytes()), table)
 
     @property
     def conclusions(self) -> Conclusions:
@@ -135,15 +125,24 @@ class Record(RawRecord):
         """Write the summary as JSON, and each table as Parquet."""
         folder.mkdir(parents=True, exist_ok=True)
         (folder / SUMMARY_FILE).write_text(self.summary.model_dump_json(indent=1), encoding="utf-8")
-        for name in TABLES:
+        for name in self.table_names:
             if (table := self.table(name)) is not None:
                 compact = (
                     {"use_dictionary": False, "column_encoding": LIST_COLUMNS} if name == "splits" else {}
                 )
                 parquet.write_table(table, folder / f"{name}.parquet", compression="zstd", **compact)
 
-    def __reduce__(self) -> tuple[type["Record"], tuple[object, ...]]:
-        return Record, (self.summary, {name: self.table(name) for name in TABLES}.get)
+    def __reduce__(self) -> tuple[Callable[..., "Record"], tuple[object, ...]]:
+        """Pickle it as it is stored, so that a later release can upgrade it."""
+        tables = {name: self.table(name) for name in self.table_names}
+        return restored, (json.loads(self.summary.model_dump_json()), tables.get)
+
+
+def restored(content: dict[str, Any], table: Callable[[str], pa.Table | None]) -> Record:
+    """Return the record with this study.json and these tables, whichever format they have."""
+    check_format(content.get("format"), "This study")
+    summary = Summary.model_validate(upgraded_summary(content))
+    return Record(summary, cache(lambda name: upgraded_table(name, table(name))))
 
 
 @contextmanager

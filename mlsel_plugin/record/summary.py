@@ -1,5 +1,6 @@
 """The content of study.json: how a study was set up, what it observed, and what it concluded."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 from pydantic import Field
@@ -7,11 +8,12 @@ from pydantic import Field
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.data.splitting.splits import Fold
 from mlsel_plugin.data.subgroups import Label
-from mlsel_plugin.record.code_digests import Code
-from mlsel_plugin.record.conclusions import Calibration, Conclusions, Part, ThresholdCurve
+from mlsel_plugin.data.text import count
+from mlsel_plugin.record.conclusions import Conclusions, Part
 from mlsel_plugin.stats.folds import FoldSums
+from mlsel_plugin.stats.metrics.built_in import Bounds, Metric, Scale
+from mlsel_plugin.stats.metrics.responses import Array
 from mlsel_plugin.stats.rows import RowSums
-from mlsel_plugin.stats.subgroups import SubgroupSums
 
 PROCEDURE, BASELINE = "procedure", "baseline"
 
@@ -25,6 +27,8 @@ class MetricSums(Part):
     """The sums of one metric: for each model, and for each pair of models that is compared."""
 
     method: str
+    splits: list[int] | None = None
+    """The splits that count, if the metric has no value in the others."""
     pooled: dict[str, float | None] = Field(default_factory=dict)
     models: dict[str, RowSums | FoldSums] = Field(default_factory=dict)
     pairs: dict[str, dict[str, RowSums | FoldSums]] = Field(default_factory=dict)
@@ -40,13 +44,9 @@ class Sums(Part):
     """The fewest rows that carry half of the procedure's loss."""
     squared_errors: dict[str, float] = Field(default_factory=dict)
     """The procedure's and the baseline's, where R² chooses."""
-    subgroups: dict[str, list[SubgroupSums]] = Field(default_factory=dict)
-    """The procedure's, by declared column, in the metric that chooses."""
-    calibration: Calibration | None = None
-    threshold_curve: ThresholdCurve | None = None
 
 
-FORMAT = 2
+FORMAT = 3
 
 
 class DataNote(Part):
@@ -69,8 +69,42 @@ class MetricNote(Part):
 
     name: str
     greater_is_better: bool
-    scale: str
+    scale: Scale
     source: str | None
+    identity: str | None = None
+    """Equal for two metrics that are the same, arguments and all. None if the study did not record it."""
+    bounds: Bounds = (None, None)
+    needs_width: bool = True
+    """Whether an interval of no width counts as none."""
+    has_row_values: bool = True
+    """Whether each row's share in the score was known. The interval's method depends on that."""
+
+    @classmethod
+    def of(cls, metric: Metric, classes: Array | None) -> Self:
+        """Describe a metric of a target with these classes."""
+        return cls(
+            name=metric.name,
+            greater_is_better=metric.greater_is_better,
+            scale=metric.scale,
+            source=metric.source,
+            identity=metric.identity,
+            bounds=metric.bounds_for(classes),
+            has_row_values=metric.has_row_values,
+        )
+
+    def is_same(self, other: "MetricNote") -> bool:
+        """Return whether scores by these two metrics can be compared."""
+        if (self.name, self.greater_is_better) != (other.name, other.greater_is_better):
+            return False
+        if self.identity and other.identity:
+            return self.identity == other.identity
+        return (self.source is None) == (other.source is None)
+
+    def applied_to(self, metric: Metric) -> Metric:
+        """Return the metric with the traits that it had in the study, whatever it has gained since."""
+        if not self.has_row_values:
+            metric = metric.with_whole_rows()
+        return replace(metric, scale=self.scale, bounds=self.bounds, binary_bounds=None)
 
 
 class CandidateNote(Part):
@@ -105,11 +139,21 @@ class SearchNote(Part):
     stopped: str
 
 
-class CandidateContent(Part):
-    """Digests of how a candidate fits a θ. `code` is None if it could not be read."""
+class Code(Part):
+    """A digest of a value with all the code that it refers to."""
 
-    model: str
-    code: Code | None
+    digest: str | None
+    """None if a part of the value cannot be read."""
+    libraries: dict[str, str] = Field(default_factory=dict)
+    """The versions of its libraries, but for those that every study has."""
+    own: dict[str, str] = Field(default_factory=dict)
+    """A digest of each class, function and module of the user's own."""
+
+
+class CandidateContent(Code):
+    """How a candidate fits a θ."""
+
+    version: str | None = None
 
 
 class Contents(Part):
@@ -117,8 +161,11 @@ class Contents(Part):
 
     types: str
     sklearn_config: str
-    metrics: dict[str, Code | None]
+    postprocessors: str
+    metrics: dict[str, Code]
     candidates: dict[str, CandidateContent]
+    own_code: dict[str, str]
+    """All the user's code that the study runs: that of the spaces and the baseline too."""
 
 
 class Reuse(Part):
@@ -127,6 +174,13 @@ class Reuse(Part):
     study: str
     fits: int
     reasons: list[str]
+
+    def __str__(self) -> str:
+        reasons = "; ".join(self.reasons)
+        if not self.fits:
+            return f"No fit is reused from the study {self.study}: {reasons}."
+        taken = f"Reused {count(self.fits, 'fit')} from the study {self.study}"
+        return f"{taken}; {reasons}." if reasons else f"{taken}."
 
 
 class Setup(Part):
@@ -176,6 +230,8 @@ class Assessment(Part):
     """The delivered θ's parameters that are at a limit of the model itself."""
     thresholds_scores: bool = False
     """Whether the delivered threshold is compared with a model's raw scores, and not with probabilities."""
+    thresholds_tie: bool = False
+    """Whether every threshold scored the same in the search that chose the delivered one."""
     baseline_error: str | None = None
     """Why the user's own baseline has no scores."""
 
@@ -191,6 +247,10 @@ class RawSummary(Part):
     """The warnings that were given before the search. They rest on the features, which no record has."""
     searches: list[SearchNote]
     assessment: Assessment
+    analyses: list[str] = Field(default_factory=list)
+    """Each has a table of its name."""
+    checks: list[str] = Field(default_factory=list)
+    """The codes of the warnings that were looked for after the search."""
     sums: Sums | None = None
     reuse: Reuse | None = None
     source: dict[str, Any] | None = None  # the data section of the study file, if there was one

@@ -4,7 +4,8 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from dataclasses import asdict
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,11 @@ from mlsel_plugin.data.libraries import text_dtype
 from mlsel_plugin.errors import redact_error
 from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.record.contents import theta_digest
-from mlsel_plugin.record.decisions import decision_tables
-from mlsel_plugin.record.explanations import explanation_tables
 from mlsel_plugin.record.predictions import prediction_tables
 from mlsel_plugin.search.plan.jobs import Evidence, Outcome, Search, Trial
 from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.search.searcher import complexity
+from mlsel_plugin.stats.metrics.responses import Array
 
 CURVE_POINTS, CURVE_ROWS = 200, 1000
 _distribution_json = lru_cache(1024)(distribution_to_json)
@@ -35,8 +35,14 @@ def tabulate(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> dict[str, 
         "splits": _splits(plan),
         **prediction_tables(plan, evidence),
         **decision_tables(evidence),
-    } | explanation_tables(plan, evidence)
-    for name, rows in (("trials", _trial_rows), ("fits", _fit_rows)):
+    }
+    if plan.data.partitions:
+        tables["subgroups"] = _subgroups(plan)
+    for analysis in plan.analyses:
+        tables[analysis.name] = _analysis(analysis.name, evidence)
+    decisions = (trial.decision for search in evidence.searches.values() for trial in search.trials)
+    has_thresholds = any(each and each.labels_rows for each in decisions)
+    for name, rows in (("trials", partial(_trial_rows, has_thresholds=has_thresholds)), ("fits", _fit_rows)):
         frame = _frame(row for search in evidence.searches.values() for row in rows(plan, search))
         errors = [
             redact_error(each, may_quote_rows) if isinstance(each, str) else None for each in frame["error"]
@@ -72,7 +78,7 @@ def _scores(plan: Plan, **parts: dict[str, float]) -> dict[str, float]:
     }
 
 
-def _trial_rows(plan: Plan, search: Search) -> Iterator[dict[str, Any]]:
+def _trial_rows(plan: Plan, search: Search, has_thresholds: bool) -> Iterator[dict[str, Any]]:
     recipe = plan.recipes[search.candidate]
     for trial in search.trials:
         asked = {
@@ -83,7 +89,7 @@ def _trial_rows(plan: Plan, search: Search) -> Iterator[dict[str, Any]]:
         yield _place(search, trial) | {
             "status": trial.status,
             **_scores(plan, train=trial.train, validation=trial.validation),
-            **_threshold(plan, trial),
+            **_threshold(trial, has_thresholds),
             "chosen": trial is search.chosen,
             "duplicate_of": trial.duplicate_of,
             "oracle_test": search.oracle.get(trial.number, Outcome()).held.get(plan.metric.name, np.nan),
@@ -91,14 +97,29 @@ def _trial_rows(plan: Plan, search: Search) -> Iterator[dict[str, Any]]:
             "error": trial.error,
             "complexity": json.dumps(complexity(recipe, trial.theta)),
             "asked": json.dumps(asked),
-            "key": theta_digest(trial.theta),
+            "key": theta_digest(trial.theta, recipe),
         }
 
 
-def _threshold(plan: Plan, trial: Trial) -> dict[str, float | None]:
-    if plan.threshold is None:
+def _threshold(trial: Trial, has_thresholds: bool) -> dict[str, float | None]:
+    if not has_thresholds:
         return {}
     return {"threshold": trial.decision.threshold if trial.decision else np.nan}
+
+
+def _analysis(name: str, evidence: Evidence) -> pa.Table:
+    """What an analysis measured of each outer fold's winner."""
+    parts = []
+    for fold, outcome in enumerate(evidence.procedure):
+        columns = {key: _column(np.atleast_1d(values)) for key, values in outcome.outputs[name].items()}
+        size = len(next(iter(columns.values())))
+        place = {"fold": pa.repeat(str(fold), size), "candidate": pa.repeat(evidence.winners[fold], size)}
+        parts.append(pa.table(place | columns))
+    return pa.concat_tables(parts, promote_options="permissive")
+
+
+def _column(values: Array) -> pa.Array:
+    return pa.array(values) if values.ndim == 1 else pa.array(values.tolist(), pa.list_(pa.float64()))
 
 
 def _is_plain(distribution: BaseDistribution) -> bool:
@@ -160,3 +181,35 @@ def _curve(plan: Plan, evidence: Evidence) -> pa.Table | None:
         "x": np.concatenate([take(frame, shown).to_numpy(dtype=float, na_value=np.nan)[:, 0], grid]),
         "y": np.concatenate([data.y[shown], np.ravel(evidence.model.predict(points))]).astype(float),
     })  # fmt: skip
+
+
+def decision_tables(evidence: Evidence) -> dict[str, pa.Table]:
+    """Return the table of decisions, if the study has any. An isotonic curve holds rows' predictions."""
+    rows = [
+        {
+            "candidate": name,
+            "fold": str(fold),
+            "trial": trial.number,
+            "decision": json.dumps(asdict(trial.decision)),
+        }
+        for (name, fold), search in evidence.searches.items()
+        for trial in search.trials
+        if trial.decision and trial.status == "complete"
+    ]
+    return {"decisions": pa.Table.from_pylist(rows)} if rows else {}
+
+
+def _subgroups(plan: Plan) -> pa.Table:
+    """A row for each subgroup. Its label is JSON, so that numbers and text keep their types."""
+    parts = []
+    for name, partition in plan.data.partitions.items():
+        ends = np.bincount(partition.codes, minlength=len(partition.labels)).cumsum()
+        rows = np.argsort(partition.codes, kind="stable").astype(np.int32)
+        parts.append(
+            pa.table({
+                "column": pa.repeat(name, len(ends)),
+                "group": list(map(json.dumps, partition.labels)),
+                "rows": pa.LargeListArray.from_arrays(np.append(0, ends), rows),
+            })
+        )  # fmt: skip
+    return pa.concat_tables(parts)

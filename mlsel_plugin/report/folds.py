@@ -9,7 +9,7 @@ import numpy as np
 
 from mlsel_plugin.data.dataset import Rows
 from mlsel_plugin.data.splitting.splits import Split
-from mlsel_plugin.data.text import count
+from mlsel_plugin.data.text import count, listed, percent
 from mlsel_plugin.record.conclusions import CandidateResult
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.record.summary import CandidateNote
@@ -35,7 +35,7 @@ def commonest(own: CandidateResult, note: CandidateNote) -> list[str]:
     for choice, folds in times.most_common():
         name, _, _ = choice.partition("=")
         if folds > 1 and name not in fixed:
-            best.setdefault(name, f"{choice} in {wording.percent(folds / len(own.folds))}")
+            best.setdefault(name, f"{choice} in {percent(folds / len(own.folds))}")
     return list(best.values())
 
 
@@ -48,7 +48,7 @@ def design(record: Record) -> list[str]:
         (split,) = folding.inner[folding.delivering]
         sizes = [f"{split.n_train:,} training", f"{len(split.held):,} validation"]
         sizes += [f"{len(each.held):,} test" for each in folding.outer]
-        parts = [f"holdout of {wording.listed(sizes)} rows"]
+        parts = [f"holdout of {listed(sizes)} rows"]
     else:
         name = wording.protocol_name(protocol | {"test": 0}).removesuffix(", no test rows")
         if protocol.get("test"):

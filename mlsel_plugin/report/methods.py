@@ -8,12 +8,11 @@ import numpy as np
 
 from mlsel_plugin.data.splitting.sharing import SHARED
 from mlsel_plugin.data.splitting.splits import Split
-from mlsel_plugin.data.text import count, number, shorten
+from mlsel_plugin.data.text import MOST_LISTED, count, listed, metric_name, number, shorten
+from mlsel_plugin.features import sections
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.record.summary import CandidateNote, Setup, Summary
 from mlsel_plugin.report import wording
-from mlsel_plugin.report.decisions import decision_methods
-from mlsel_plugin.report.wording import listed
 from mlsel_plugin.stats.folds import over_resamples
 
 SAMPLERS = {"grid": "grid search", "random": "random search", "tpe": "the tree-structured Parzen estimator"}
@@ -32,9 +31,10 @@ LIBRARIES = {"python": "Python", "mlflow": "MLflow", "optuna": "Optuna", "numpy"
 def methods(record: Record) -> list[str]:
     """Return the paragraph's sentences. Sizes and counts are the real ones, not those asked for."""
     summary = record.summary
+    of_features = [sentence for section in sections(summary).values() for sentence in section.methods]
     return [
         *_data(summary), *_protocol(record), *_candidates(summary), *_trials(record), *_choice(summary),
-        *decision_methods(summary), *_estimate(summary), *_checks(summary), *_software(summary),
+        *_estimate(summary), *_checks(summary), *of_features, *_software(summary),
     ]  # fmt: skip
 
 
@@ -136,9 +136,7 @@ def _candidates(summary: Summary) -> Iterator[str]:
     opening = f"We compared {len(notes)} candidates:" if len(notes) > 1 else "The one candidate was"
     yield f"{opening} {listed(described)}."
     if own := [name for name, note in notes.items() if note.features is not None]:
-        sets = [
-            f"{name} used {wording.feature_set(summary.setup, name)}" for name in own[: wording.MOST_LISTED]
-        ]
+        sets = [f"{name} used {wording.feature_set(summary.setup, name)}" for name in own[:MOST_LISTED]]
         rest = f"; {len(own) - len(sets):,} more had columns of their own" if len(sets) < len(own) else ""
         yield f"Of the candidates, {'; '.join(sets)}{rest}."
     if prepared := [name for name, note in notes.items() if note.preprocess == "auto"]:
@@ -174,7 +172,7 @@ def _trials(record: Record) -> Iterator[str]:
 def _choice(summary: Summary) -> Iterator[str]:
     found, setup = summary.conclusions, summary.setup
     mean = "" if setup.protocol["kind"] == "holdout" else "mean "
-    score = f"{mean}validation {wording.metric_name(found.metric)}"
+    score = f"{mean}validation {metric_name(found.metric)}"
     is_tuned = any(map(wording.is_tuned, setup.candidates.values()))
     if is_tuned:
         yield f"Each search chose {RULES[setup.settings['rule']].format(score=score)}."
@@ -196,7 +194,7 @@ def _choice(summary: Summary) -> Iterator[str]:
 
 def _estimate(summary: Summary) -> Iterator[str]:
     found, splits = summary.conclusions, len(summary.assessment.winners)
-    score = f"{'test' if found.tested else 'validation'} {wording.metric_name(found.metric)}"
+    score = f"{'test' if found.tested else 'validation'} {metric_name(found.metric)}"
     span = "" if found.estimate.low is None else f" (95% interval {wording.interval(found.estimate)})"
     value = f"{number(found.estimate.value)}{span}"
     if splits == 1:
@@ -253,12 +251,6 @@ def _checks(summary: Summary) -> Iterator[str]:
     if found.baseline:
         score = number(found.baseline.estimate.value)
         yield f"A baseline that {wording.baseline_kind(summary)} scored {score}."
-    if found.subgroups:
-        yield f"Held-out rows were also scored in the subgroups of {wording.quoted(found.subgroups)}."
-    if any(each.p_holm is not None for own in found.subgroups.values() for each in own):
-        yield "Each subgroup that was large enough was tested against the others, with Holm's correction."
-    if found.importance:
-        yield "Each column's importance is the loss in test score when it is permuted. No choice used it."
     if found.oracle:
         yield "After the choice, each completed trial was also scored on the test rows, as a diagnostic."
     if permutation := found.permutation:

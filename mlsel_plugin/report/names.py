@@ -9,6 +9,7 @@ from markupsafe import Markup, escape
 
 from mlsel_plugin.data.text import shorten
 from mlsel_plugin.errors import printable
+from mlsel_plugin.features import sections
 from mlsel_plugin.record.storage import Record
 
 KEPT = 30  # characters of a long name: at its start, at its end, and where it first differs from the others
@@ -59,8 +60,9 @@ def names_in(record: Record) -> Iterator[object]:
     yield from (*setup.data.roles.values(), *(setup.data.classes or ()))
     yield from (column["name"] for column in setup.data.columns)
     yield from (group for group in record.summary.assessment.groups if group is not None)
-    for column, groups in record.conclusions.subgroups.items():
-        yield from (column, *(own.group for own in groups))
+    for section in sections(record.summary).values():
+        for table in section.tables:
+            yield from (table.column or "", *(score.label for score in table.scores))
     for column in record.trials.filter(regex="^param_"):
         yield column.removeprefix("param_")
         yield from {value for value in record.trials[column] if isinstance(value, str)}

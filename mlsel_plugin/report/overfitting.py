@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from mlsel_plugin.data.text import metric_name
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.record.summary import CandidateNote
 from mlsel_plugin.report import drawing
 from mlsel_plugin.report.drawing import FAINT, INK, TEST, TRAINING, VALIDATION, Chart, Key
 from mlsel_plugin.report.names import is_right_to_left, width
-from mlsel_plugin.report.wording import metric_name
 
 MOST_STEPS = 20
 MOST_TICKS = 7

@@ -8,15 +8,18 @@ from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
 from mlsel_plugin.data import text
+from mlsel_plugin.data.text import listed, metric_name, percent
+from mlsel_plugin.features import sections
+from mlsel_plugin.features.feature import Curve
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.report import drawing, folds, wording
-from mlsel_plugin.report.decisions import threshold_chart
 from mlsel_plugin.report.diagnostics import diagnostics, fitted_curve
+from mlsel_plugin.report.drawing import Chart
 from mlsel_plugin.report.methods import methods
 from mlsel_plugin.report.names import Names, names_in, width
 from mlsel_plugin.report.overfitting import overfitting_curve
 from mlsel_plugin.report.progress import progress, trial_counts
-from mlsel_plugin.report.standings import Ruler, Standings, worst_subgroups
+from mlsel_plugin.report.standings import Ruler, Standings
 
 MOST_DRAWN = 8
 
@@ -27,11 +30,12 @@ def render(record: Record) -> str:
     standings = Standings.of(record.conclusions)
     tuned = [name for name in standings.order if wording.is_tuned(record.setup.candidates[name])]
     drawn = tuned[:MOST_DRAWN]
+    described = sections(record.summary)
     with drawing.house_style():
         pictures = {
             "curves": {name: overfitting_curve(record, name) for name in drawn},
             "searches": [search for name in drawn if (search := progress(record, name))],
-            "threshold_chart": threshold_chart(record.summary),
+            "charts": {name: [_chart(curve) for curve in own.charts] for name, own in described.items()},
             "diagnostics": diagnostics(record),
             "fitted_curve": fitted_curve(record),
         }
@@ -42,6 +46,7 @@ def render(record: Record) -> str:
         summary=record.summary,
         found=record.conclusions,
         setup=record.setup,
+        sections=described,
         standings=standings,
         tuned=tuned,
         drawn=drawn,
@@ -68,8 +73,8 @@ def templates() -> Environment:
         "counted": text.count,
         "shorten": text.shorten,
         "theta": wording.theta,
-        "percent": wording.percent,
-        "listed": wording.listed,
+        "percent": percent,
+        "listed": listed,
         "width": width,
         "ends": attrgetter("low", "value", "high"),
         "name": pass_context(lambda context, name: context["names"].html(name)),
@@ -83,9 +88,25 @@ def templates() -> Environment:
         "drawing": drawing,
         "Names": Names,
         "Ruler": Ruler,
-        "worst_subgroups": worst_subgroups,
+        "metric_name": metric_name,
     }
     return environment
+
+
+def _chart(curve: Curve) -> Chart:
+    axes = drawing.new_axes()
+    axes.plot(curve.x, curve.y, color=drawing.VALIDATION)
+    key = [("━", drawing.VALIDATION, curve.meaning)]
+    for line in curve.lines:
+        if line.x is not None:
+            axes.axvline(line.x, color=drawing.TEST, linewidth=1.2)
+            key.append(("│", drawing.TEST, line.meaning))
+        elif line.y is not None:
+            axes.axhline(line.y, color=drawing.TRAINING, linewidth=1, linestyle="--")
+            key.append(("╌", drawing.TRAINING, line.meaning))
+    return Chart(
+        curve.title, drawing.to_svg(axes, curve.title), curve.note, key, curve.x_label, curve.y_label
+    )
 
 
 @pass_context

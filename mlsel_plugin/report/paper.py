@@ -3,11 +3,16 @@
 import io
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import compress
+from typing import Any
 
 import pandas as pd
 
-from mlsel_plugin.data.text import count, number
+from mlsel_plugin.data.text import count, metric_name, number
 from mlsel_plugin.errors import MlselError, printable, suggest
+from mlsel_plugin.features import FEATURES
+from mlsel_plugin.features.feature import Feature
 from mlsel_plugin.record.conclusions import Conclusions, Estimate
 from mlsel_plugin.record.spreadsheet import write_csv
 from mlsel_plugin.record.summary import Summary
@@ -102,7 +107,7 @@ def _differences(summary: Summary) -> Table:
     if not (pairs := ranked_pairs(found)):
         raise MlselError("The study has no paired test. That takes two candidates with an estimate.")
     columns = ["a", "b", "metric", "difference", "low", "high", "p_value", "p_holm"]
-    lines = [["First", "Second", f"Difference in {wording.metric_name(found.metric)}", "p"]]
+    lines = [["First", "Second", f"Difference in {metric_name(found.metric)}", "p"]]
     for pair in pairs:
         p_value = wording.p_value(pair.p_holm).removeprefix("p ").removeprefix("= ")
         lines.append([pair.a, pair.b, _with_interval(pair.difference, pair.low, pair.high), p_value])
@@ -112,41 +117,31 @@ def _differences(summary: Summary) -> Table:
     return Table(pd.DataFrame(map(dict, pairs))[columns], TextTable(lines, "llrr", caption))
 
 
-def _subgroups(summary: Summary) -> Table:
-    """A row for each subgroup of each declared column."""
-    found = summary.conclusions
-    groups = [(column, own) for column, each in found.subgroups.items() for own in each]
-    if not groups:
-        raise MlselError("The study has no subgroups. Name their columns in `subgroups`, and run it again.")
-    lines = [["Column", "Subgroup", "Rows", wording.score_name(found)]]
-    for column, own in groups:
-        label = "no value" if own.group is None else str(own.group)
-        score = _with_interval(own.value, own.low, own.high)
-        lines.append(
-            [column, label + (" (clearly worse)" if own.clearly_worse else ""), f"{own.rows:,}", score]
-        )
-    frame = pd.DataFrame({"column": column, **dict(own)} for column, own in groups)
-    frame["group"] = pd.Series(
-        [own.group for _, own in groups], dtype=object
-    )  # a gap must not turn 1 into 1.0
-    caption = f"Scores over each subgroup's held-out rows, with 95% intervals. {_design(summary)}"
-    if found.estimate.optimistic:
+def _of_feature(feature: Feature[Any], summary: Summary) -> Table:
+    """A row for each score in the feature's tables."""
+    result = feature.result(summary.conclusions)
+    tables = feature.describe(result, summary).tables if result else []
+    if not any(table.scores for table in tables):
+        raise MlselError(f"The study has no {feature.name}. Set `{feature.name}`, and run it again.")
+    first = tables[0]
+    lines = [["Column", first.label_heading, "Rows", first.score_heading]]
+    for table in tables:
+        for score in table.scores:
+            label = "no value" if score.label is None else str(score.label)
+            if score.flag:
+                label += f" ({score.flag})"
+            value = _with_interval(score.value, score.low, score.high)
+            lines.append([table.column or "", label, f"{score.rows or 0:,}", value])
+    is_shown = [first.column is not None, True, any(table.counts_rows for table in tables), True]
+    lines = [list(compress(line, is_shown)) for line in lines]
+
+    caption = f"{feature.describe(result, summary).note} Intervals are of 95%. {_design(summary)}"
+    if summary.conclusions.estimate.optimistic:
         caption += " The scores are optimistic: the same rows took part in the choice."
-    return Table(frame, TextTable(lines, "llrr", caption))
-
-
-def _importance(summary: Summary) -> Table:
-    """A row for each column, the most important first."""
-    found = summary.conclusions
-    if not found.importance:
-        raise MlselError("The study did not measure importance. Set `importance`, and run it again.")
-    lines = [["Column", f"{wording.score_name(found)} is worse by"]]
-    lines += [[str(own.feature), _with_interval(own.value, own.low, own.high)] for own in found.importance]
-    caption = (
-        "Permutation importance on the test rows, with 95% intervals. Correlated columns can each look "
-        f"unimportant. {_design(summary)}"
-    )
-    return Table(pd.DataFrame(map(dict, found.importance)), TextTable(lines, "lr", caption))
+    frame = feature.frame(result)
+    if frame is None:
+        frame = pd.DataFrame(vars(score) for table in tables for score in table.scores)
+    return Table(frame, TextTable(lines, "".join(compress("llrr", is_shown)), caption.strip()))
 
 
 def _design(summary: Summary) -> str:
@@ -168,9 +163,5 @@ def _with_interval(value: float | None, low: float | None, high: float | None) -
     return number(value) if pd.isna(low) else f"{number(value)} ({number(low)} to {number(high)})"
 
 
-TABLES: dict[str, Callable[[Summary], Table]] = {
-    "candidates": _candidates,
-    "differences": _differences,
-    "subgroups": _subgroups,
-    "importance": _importance,
-}
+TABLES: dict[str, Callable[[Summary], Table]] = {"candidates": _candidates, "differences": _differences}
+TABLES |= {feature.name: partial(_of_feature, feature) for feature in FEATURES}

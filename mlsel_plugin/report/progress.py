@@ -8,11 +8,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from mlsel_plugin.data.libraries import parameter_importances
+from mlsel_plugin.data.text import metric_name
 from mlsel_plugin.record.searches import optuna_study
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.report import drawing
 from mlsel_plugin.report.drawing import FAINT, INK, TEST, VALIDATION, Chart
-from mlsel_plugin.report.wording import metric_name
 from mlsel_plugin.search.plan.spaces import BRANCH
 
 MOST_FOLDS = 10

@@ -7,13 +7,11 @@ from itertools import chain
 from statistics import median_low
 from typing import Self
 
-from mlsel_plugin.record.conclusions import Conclusions, Subgroup
+from mlsel_plugin.record.conclusions import Conclusions
 from mlsel_plugin.report.wording import verdict
 from mlsel_plugin.stats.comparisons import Comparison
-from mlsel_plugin.stats.subgroups import FEWEST_ROWS
 
 MOST_CANDIDATES, MOST_PAIRS, FEW_PAIRS, CLOSEST_RIVALS = 40, 66, 6, 2
-MOST_SUBGROUPS = 40
 FARTHEST = 8  # times as far from the anchor as a typical row reaches
 
 
@@ -114,17 +112,6 @@ def ranked(found: Conclusions) -> list[str]:
         return name != found.selected.candidate, value is None, loss
 
     return sorted(found.candidates, key=rank)
-
-
-def worst_subgroups(groups: list[Subgroup], greater_is_better: bool) -> list[Subgroup]:
-    """Return the subgroups that the page has room for, in their order: the flagged ones, then the worst."""
-
-    def rank(place: int) -> tuple[bool, bool, float]:
-        own = groups[place]
-        says_little = own.value is None or own.rows < FEWEST_ROWS
-        return not own.clearly_worse, says_little, (own.value or 0) * (1 if greater_is_better else -1)
-
-    return [groups[place] for place in sorted(sorted(range(len(groups)), key=rank)[:MOST_SUBGROUPS])]
 
 
 def ranked_pairs(found: Conclusions) -> list[Comparison]:

@@ -1,33 +1,34 @@
 """A result in plain words, for the terminal, the run's description and the report alike."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from mlsel_plugin.data.text import assignments, count, number, shorten
+from mlsel_plugin.data.text import (
+    assignments,
+    count,
+    metric_name,
+    number,
+    quoted,
+    shorten,
+)
 from mlsel_plugin.errors import printable
-from mlsel_plugin.record.conclusions import Baseline, Calibration, Conclusions, Estimate
+from mlsel_plugin.features import sections
+from mlsel_plugin.features.feature import Score, ScoreTable
+from mlsel_plugin.record.conclusions import Baseline, Conclusions, Estimate
 from mlsel_plugin.record.summary import PROCEDURE, CandidateNote, DataNote, Setup, Summary
-from mlsel_plugin.report import explanations
 from mlsel_plugin.stats.comparisons import SIGNIFICANT, Comparison
 from mlsel_plugin.stats.metrics.costs import COST
-from mlsel_plugin.stats.metrics.thresholds import ABOVE_ONE, NEVER
 
-METRIC_NAMES = {"mse": "MSE", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "roc_auc": "ROC AUC", "f1": "F1"}
-MOST_VALUES = MOST_LISTED = 12
-
-
-def metric_name(metric: str) -> str:
-    """Return a metric's name as prose has it."""
-    return METRIC_NAMES.get(metric, metric.replace("_", " "))
+MOST_VALUES, MOST_LINES = 12, 20
 
 
 def score_name(found: Conclusions, metric: str | None = None) -> str:
     """Return a name such as "Test RMSE"."""
-    return f"{'Test' if found.tested else 'Validation'} {metric_name(metric or found.metric)}"
+    return found.score_name(metric)
 
 
-def interval(estimate: Estimate | Comparison | None) -> str:
+def interval(estimate: Estimate | Comparison | Score | None) -> str:
     """Return "low to high", or a dash."""
     return (
         "-"
@@ -43,27 +44,6 @@ def with_interval(estimate: Estimate) -> str:
     notes = [note for note in ("approximate", "optimistic") if getattr(estimate, note)]
     span = "no interval" if estimate.low is None else f"95% interval {interval(estimate)}"
     return f"{number(estimate.value)}   {span}" + (f" ({', '.join(notes)})" if notes else "")
-
-
-def listed(items: Sequence[str]) -> str:
-    """Join items as a sentence lists them."""
-    if len(items) > MOST_LISTED:
-        items = [*items[: MOST_LISTED - 1], f"{len(items) - MOST_LISTED + 1:,} others"]
-    *first, last = items
-    return f"{', '.join(first)} and {last}" if first else last
-
-
-def quoted(names: Iterable[str]) -> str:
-    """List the user's names in a sentence."""
-    return listed([f'"{name}"' for name in names])
-
-
-def percent(share: float | None) -> str:
-    """Format a share in whole percent. Only all is 100%, and only none is 0%."""
-    if share is None:
-        return "-"
-    text = f"{share:.0%}"
-    return {"0%": "<1%", "100%": ">99%"}.get(text, text) if 1e-9 < share < 1 - 1e-9 else text
 
 
 def theta(params: Mapping[str, Any] | None) -> str:
@@ -96,6 +76,8 @@ def space(note: CandidateNote) -> str:
     """Describe a candidate's space."""
 
     def values(own: list[Any] | dict[str, Any]) -> str:
+        if isinstance(own, dict) and "distribution" in own:
+            return str(own["distribution"])
         if isinstance(own, dict):
             steps = f" in steps of {own['step']:g}" if own["step"] not in (None, 1) else ""
             return f"{own['low']:g} to {own['high']:g}{steps}{' (log)' if own['log'] else ''}"
@@ -226,46 +208,6 @@ def _baseline(baseline: Baseline, metric: str) -> str:
     return text
 
 
-def threshold_rule(summary: Summary) -> str:
-    """Say which rows the delivered model calls positive."""
-    value, positive = summary.conclusions.selected.threshold or 0, f'"{summary.setup.data.positive}"'
-    of_scores = summary.assessment.thresholds_scores
-    if abs(value) >= NEVER or (value in (0, ABOVE_ONE) and not of_scores):
-        return f"{'no' if value > 0 else 'every'} row is called {positive}"
-    return (
-        f"a row is called {positive} from a {'raw score' if of_scores else 'probability'} of {number(value)}"
-    )
-
-
-def decides_by_cost(setup: Setup) -> bool:
-    """Return whether each row gets the class of least expected cost, as with more than two classes."""
-    return setup.settings.get("threshold") == "tune" and setup.data.positive is None
-
-
-def threshold(summary: Summary) -> str:
-    """Say when the delivered model calls a row positive, and what the outer folds chose."""
-    found, text = summary.conclusions, threshold_rule(summary)
-    folds = found.candidates[found.selected.candidate].folds
-    chosen = [fold.threshold for fold in folds if fold.threshold is not None and abs(fold.threshold) < NEVER]
-    if len(set(chosen)) > 1:
-        text += f"; the outer folds chose {number(min(chosen))} to {number(max(chosen))}"
-    return text
-
-
-def coefficients(found: Calibration) -> list[str]:
-    """Give those of the calibration slope and intercept that could be measured, each with its interval."""
-    return [
-        f"{name} {number(own.value)} ({number(own.low)} to {number(own.high)})" for name, own in found if own
-    ]
-
-
-def calibration(found: Calibration) -> str:
-    """Say how well the probabilities hold."""
-    if parts := coefficients(found):
-        return f"{', '.join(parts)}; ideal is a slope of 1 and an intercept of 0"
-    return "it cannot be measured"
-
-
 def answer(summary: Summary) -> list[tuple[str, str]]:
     """Return the result as labelled lines, the answer first."""
     found = summary.conclusions
@@ -276,12 +218,7 @@ def answer(summary: Summary) -> list[tuple[str, str]]:
     lines += [
         (score_name(found, m), with_interval(e)) for m, e in found.estimates.items() if m != found.metric
     ]
-    if found.selected.threshold is not None:
-        lines.append(("Threshold", threshold(summary)))
-    if decides_by_cost(summary.setup):
-        lines.append(("Decision", "each row gets the class of least expected cost"))
-    if found.calibration:
-        lines.append(("Calibration", calibration(found.calibration)))
+    lines += [line for section in sections(summary).values() for line in section.answer]
     if found.comparisons:
         lines.append(("Contenders", contenders(found.contenders)))
     if found.baseline:
@@ -357,7 +294,22 @@ def as_text(summary: Summary) -> str:
     parts = ["\n".join(filter(None, [columns(answer(summary)), meaning(summary), interval_sources(summary)]))]
     if len(found.candidates) > 1:
         parts.append("\n".join([columns(candidate_table(found)), *verdicts(found)]))
-    for rows, note in explanations.blocks(found, score_name(found)):
-        parts.append(f"{columns(rows)}\n{note}".rstrip())
+    for section in sections(summary).values():
+        parts += map(_table_as_text, section.tables)
+        if section.tables:
+            parts[-1] += f"\n{section.note}".rstrip()
     parts.append("\n".join(f"Warning ({warning.code}): {warning.message}" for warning in found.warnings))
     return printable("\n\n".join(filter(None, parts)))
+
+
+def _score_rows(table: ScoreTable, scores: list[Score]) -> list[list[str]]:
+    """Return the header, and then a row of text for each of these scores of the table."""
+    rows = [[table.column or table.label_heading, "Rows", table.score_heading, "95% interval", ""]]
+    for score in scores:
+        label = "(missing)" if score.label is None else str(score.label)
+        rows.append([label, f"{score.rows or 0:,}", number(score.value), interval(score), score.flag])
+    return rows if table.counts_rows else [[row[0], *row[2:]] for row in rows]
+
+
+def _table_as_text(table: ScoreTable) -> str:
+    return f"{columns(_score_rows(table, table.leading(MOST_LINES)))}\n{table.left_out(MOST_LINES)}".rstrip()

@@ -8,7 +8,7 @@ import heapq
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from mlsel_plugin.search.engine import Observer, Routine
@@ -30,13 +30,20 @@ class Pace:
     slots: int
     fit_seconds: dict[str, float]
     """A worker's time for one fit, by candidate."""
+    analysis_seconds: dict[str, float] = field(default_factory=dict)
+    """A worker's time for the analyses of one outer refit, by candidate."""
     job_seconds: float = 0.0005
     """The time that each score takes besides: to propose it, to log it, and in which workers are idle."""
 
     def seconds(self, name: str, trials: int) -> float:
         """Return the time for a candidate's searches and refits."""
         jobs = trials * sum(map(len, self.plan.folding.inner.values()))
-        return self.fits(name, trials) * self.fit_seconds[name] / self.slots + jobs * self.job_seconds
+        fitting = self.fits(name, trials) * self.fit_seconds[name]
+        return (fitting + self.analysing(name)) / self.slots + jobs * self.job_seconds
+
+    def analysing(self, name: str) -> float:
+        """Return the workers' time for the analyses of all of a candidate's outer refits."""
+        return self.analysis_seconds.get(name, 0) * len(self.plan.folding.outer)
 
     def fits(self, name: str, trials: int) -> int:
         """Return the number of fits for a candidate's searches and refits."""
@@ -107,7 +114,7 @@ class Budget:
 
     def _grant(self, left: float) -> Trials:
         pace, trials = self.pace, self.trials
-        refits = [pace.fits(name, 0) * pace.fit_seconds[name] for name in trials]
+        refits = [pace.fits(name, 0) * pace.fit_seconds[name] + pace.analysing(name) for name in trials]
         left -= max(sum(refits) / pace.slots, *pace.fit_seconds.values())
         most = {name: min(self.most[name], 2 * count + 2) for name, count in trials.items()}
         if left > LAST_STEP_SECONDS and (more := pace.afford(trials, most, left * STEP_SHARE)) != trials:

@@ -7,15 +7,15 @@ from dataclasses import replace
 from cachetools import LRUCache
 
 from mlsel_plugin.data.splitting.splits import FINAL, InnerSplitId
-from mlsel_plugin.search.deciding import decided
 from mlsel_plugin.search.engine import Executor, Observer
-from mlsel_plugin.search.plan.jobs import Job, Outcome
+from mlsel_plugin.search.plan.jobs import PREDICTIONS, Job, Outcome
 from mlsel_plugin.search.plan.plan import Plan
+from mlsel_plugin.search.postprocessing import decided
 
 MOST_BYTES, BYTES_OF_SCORES = 128 * 2**20, 2000
 # A candidate, a θ, and the split that stands for all with the same rows: in one study, a fit's content.
 Key = tuple[str, str, InnerSplitId]
-Earlier = Callable[[Job], Outcome | None]
+StoredFits = Callable[[Job], Outcome | None]
 
 
 class FitCache:
@@ -25,7 +25,7 @@ class FitCache:
     """
 
     def __init__(
-        self, plan: Plan, executor: Executor, observer: Observer, earlier: Earlier | None = None
+        self, plan: Plan, executor: Executor, observer: Observer, earlier: StoredFits | None = None
     ) -> None:
         self.plan, self.executor, self.observer, self.earlier = plan, executor, observer, earlier
         self.known: LRUCache[Key, Outcome] = LRUCache(MOST_BYTES, getsizeof=_size)
@@ -38,11 +38,12 @@ class FitCache:
         """Answer the jobs that are known, and queue a fit for the others unless an equal one is running."""
         fits = []
         for job in jobs:
-            if not job.again and (outcome := self.observer.recall(job)) is not None:
-                self.recalled.append((job, outcome))
-            elif self.earlier and (outcome := self.earlier(job)) is not None:
-                self.answered.append((job, outcome))
-            elif (key := self._key(job)) is None:
+            if self._answer_from(self.observer.recall, job, self.recalled):
+                continue
+            if self.earlier and self._answer_from(self.earlier, job, self.answered):
+                continue
+            key = self._key(job)
+            if key is None:
                 fits.append(job)
             elif key in self.known:
                 self._answer([job], key, replace(self.known[key], started=time.time()))
@@ -63,29 +64,43 @@ class FitCache:
         ended, self.recalled, self.answered = self.recalled + self.answered, [], []
         return ended
 
+    def _answer_from(self, stored: StoredFits, job: Job, answers: list[tuple[Job, Outcome]]) -> bool:
+        """Add the job's stored outcome to the answers if it has all that the job keeps, and say if it has."""
+        outcome = stored(job)
+        if outcome is None or not job.is_answered_by(outcome):
+            return False
+        answers.append((job, outcome))
+        return True
+
     def _key(self, job: Job) -> Key | None:
         """Return the content of a job that another search may have too."""
-        if not (shared := self.plan.shared_fits):
+        shared = self.plan.shared_fits
+        if not shared:
             return None
         if job.kind == "fit" and job.split is not None:
             return job.candidate, job.theta.key, shared.original[job.fold, job.split]
         if job.kind in ("refit", "oracle") and self.plan.refits_are_final_fits and isinstance(job.fold, int):
-            place = shared.original.get((FINAL, job.fold))  # the final search has only the first repeat
-            return place and (job.candidate, job.theta.key, place)
+            split = shared.original.get((FINAL, job.fold))  # the final search has only the first repeat
+            return split and (job.candidate, job.theta.key, split)
         return None
 
     def _start(self, job: Job, key: Key) -> Job:
         """Return the fit that answers a job. It is the same whichever search asks first."""
         assert self.plan.shared_fits
-        (fold, split), twin, keys = key[2], None, [key]
-        if job.common and (pair := self.plan.shared_fits.twins.get(key[2])):
-            both = [(job.candidate, job.theta.key, place) for place in pair]
+        own, twin, keys = key[2], None, [key]
+        pair = self.plan.shared_fits.twins.get(own)
+        if pair and job.is_data_independent:
+            both = [(job.candidate, job.theta.key, split) for split in pair]
             if not any(each in self.waiting for each in both):
-                (fold, split), twin, keys = *pair, both
-        kind = "replay" if fold == FINAL else "fit"  # an outer refit needs the predictions
-        fit = Job(kind, job.candidate, fold, split, job.trial, job.theta, twin=twin)  # type: ignore[arg-type]
+                own, twin = pair
+                keys = both
+        fold, split = own
+        # A fit of the final search may stand for an outer refit, which needs the predictions.
+        keep = frozenset([PREDICTIONS]) if fold == FINAL else self.plan.outputs_of("fit", fold)
+        fit = Job("fit", job.candidate, fold, split, job.trial, job.theta, keep, twin=twin)
         self.running[fit] = keys
-        self.waiting |= {each: [job] if each == key else [] for each in keys}
+        self.waiting |= {each: [] for each in keys}
+        self.waiting[key].append(job)
         return fit
 
     def _spread(self, keys: list[Key], outcome: Outcome) -> None:
@@ -94,17 +109,19 @@ class FitCache:
             self._answer(self.waiting.pop(key), key, own)
 
     def _answer(self, jobs: list[Job], key: Key, outcome: Outcome) -> None:
-        """Give each job its own copy of an outcome, with the predictions that its kind keeps."""
+        """Give each job its own copy of an outcome, with the outputs that it keeps."""
         for job in jobs:
-            keeps = job.kind == "refit" or (
-                job.kind == "fit" and job.fold in self.plan.prediction_sample.folds
+            own = replace(
+                outcome, outputs={name: outcome.outputs[name] for name in job.keep & set(outcome.outputs)}
             )
-            own = replace(outcome, responses=dict(outcome.responses) if keeps else {})
-            self.answered.append((job, decided(self.plan, job, own, job.decision) if job.decision else own))
+            if job.decision:
+                own = decided(self.plan, job, own, job.decision)
+            self.answered.append((job, own))
             outcome = replace(outcome, seconds=0)  # its time counts once
         if not outcome.lost and _size(outcome) <= MOST_BYTES:
             self.known[key] = outcome
 
 
 def _size(outcome: Outcome) -> int:
-    return BYTES_OF_SCORES + sum(values.nbytes for values in (outcome.responses | outcome.undecided).values())
+    parts = [*outcome.outputs.values(), outcome.raw_predictions]
+    return BYTES_OF_SCORES + sum(values.nbytes for arrays in parts for values in arrays.values())

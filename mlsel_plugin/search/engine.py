@@ -127,3 +127,12 @@ class _Driver:
 def drive(routine: Routine[T], executor: Executor) -> T:
     """Run the routine to its end, and return its result."""
     return _Driver(executor).run(routine)
+
+
+def run_jobs(jobs: Sequence[Job], executor: Executor) -> list[Outcome]:
+    """Run some jobs, and return their outcomes in the same order."""
+
+    def routine() -> Routine[list[Outcome]]:
+        return (yield jobs)
+
+    return drive(routine(), executor)

@@ -10,9 +10,9 @@ from mlsel_plugin.data.splitting.splits import FINAL, Fold
 from mlsel_plugin.data.text import shorten
 from mlsel_plugin.errors import Halted, StudyFailed
 from mlsel_plugin.search.budget import Budget
-from mlsel_plugin.search.cache import Earlier, FitCache
+from mlsel_plugin.search.cache import FitCache, StoredFits
 from mlsel_plugin.search.engine import Executor, Observer, Routine, drive
-from mlsel_plugin.search.plan.jobs import Evidence, Job, Outcome, Search, Trial
+from mlsel_plugin.search.plan.jobs import Evidence, Job, JobKind, Outcome, Search, Trial
 from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.search.searcher import Searcher, losses
 
@@ -23,7 +23,7 @@ def gather_evidence(
     plan: Plan,
     executor: Executor,
     observer: Observer | None = None,
-    earlier: Earlier | None = None,
+    earlier: StoredFits | None = None,
     budget: Budget | None = None,
 ) -> Evidence:
     """Run the study's routine, with the cache of fits in front of the executor."""
@@ -49,14 +49,15 @@ def study(plan: Plan, observer: Observer, budget: Budget | None = None) -> Routi
         winners = [delivered] * len(winners)
     else:
         delivered = winners[0] if len(folding.folds) == 1 else _final_winner(plan, searches, assessed)
-    if not (last := searches[delivered, folding.delivering]).chosen:
+    last = searches[delivered, folding.delivering]
+    if not last.chosen:
         raise StudyFailed(
             f'"{delivered}" was selected, but each trial of its last search failed: {last.error}'
         )
-    if last.refit and last.refit.reused:  # an earlier study has the scores, but not the model
-        (refit,) = yield [replace(_refit_job(plan, last, last.chosen), deliver=True, again=True)]
-        searches[delivered, folding.delivering] = replace(last, refit=refit)
-    baseline = yield [Job("baseline", fold=fold, split=split) for fold, split in folding.assessed]
+    baseline = yield [
+        Job("baseline", fold=fold, split=split, keep=plan.outputs_of("baseline", fold))
+        for fold, split in folding.assessed
+    ]
     permutations = yield [Job("permutation", trial=number) for number in range(plan.permutations)]
     return Evidence(searches, assessed, winners, favourites, delivered, baseline, permutations)
 
@@ -66,24 +67,24 @@ def mean_score(plan: Plan, outcomes: Iterable[Outcome]) -> float:
     return float(np.mean([outcome.held[plan.metric.name] for outcome in outcomes]))
 
 
-def _refit_job(plan: Plan, search: Search, trial: Trial) -> Job:
+def _refit_job(plan: Plan, kind: JobKind, search: Search, trial: Trial) -> Job:
     split = int(np.argmin(losses(plan, trial))) if plan.final == "best_fold" else None
+    keep = plan.outputs_of(kind, search.fold)
     return Job(
-        "refit", search.candidate, search.fold, split, trial.number, trial.theta, decision=trial.decision
+        kind, search.candidate, search.fold, split, trial.number, trial.theta, keep, decision=trial.decision
     )
 
 
 def _search_and_refit(plan: Plan, searcher: Searcher, observer: Observer) -> Routine[Search]:
     search = yield from searcher.finish()
     if search.chosen:
-        job = _refit_job(plan, search, search.chosen)
-        (refit,) = yield [replace(job, deliver=search.fold == plan.folding.delivering)]
+        (refit,) = yield [_refit_job(plan, "refit", search, search.chosen)]
         search = replace(search, refit=refit)
     if plan.oracle and search.fold != FINAL:
         trials = [
             trial for trial in search.trials if trial.status == "complete" and trial.duplicate_of is None
         ]
-        tested = yield [replace(_refit_job(plan, search, trial), kind="oracle") for trial in trials]
+        tested = yield [_refit_job(plan, "oracle", search, trial) for trial in trials]
         search = replace(search, oracle={trial.number: t for trial, t in zip(trials, tested, strict=True)})
     observer.search_ended(search)
     return search
@@ -128,8 +129,9 @@ def _assess(plan: Plan, searches: Searches, winners: list[str]) -> Routine[dict[
         else:
             chosen = own[0].chosen
             assert chosen is not None
+            keep = plan.outputs_of("replay", FINAL)
             outcomes = yield [
-                Job("replay", name, FINAL, k, chosen.number, chosen.theta, decision=chosen.decision)
+                Job("replay", name, FINAL, k, chosen.number, chosen.theta, keep, decision=chosen.decision)
                 for k in range(len(own))
             ]
         if not (error := next((outcome.error for outcome in outcomes if outcome.error), None)):

@@ -1,6 +1,7 @@
 """One search: Optuna proposes θ in rounds, and the inner splits score each."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,10 +13,10 @@ from optuna.trial import TrialState
 from mlsel_plugin.data.splitting.sharing import SHARED
 from mlsel_plugin.data.splitting.splits import Fold
 from mlsel_plugin.errors import Halted, one_line
-from mlsel_plugin.search.deciding import decide, decided, learn
 from mlsel_plugin.search.engine import Observer, Routine
 from mlsel_plugin.search.plan.jobs import Job, Outcome, Search, Status, Theta, Trial
 from mlsel_plugin.search.plan.plan import Plan, Recipe
+from mlsel_plugin.search.postprocessing import decide, decided, learn
 from mlsel_plugin.search.pruning import PrunerAdapter, SearchPruner
 from mlsel_plugin.search.rules import Contender, choose, complexity_of
 from mlsel_plugin.search.samplers import AskedStudy, make_sampler, missing_package
@@ -37,7 +38,7 @@ class Searcher:
         self.pruner = SearchPruner(plan.pruner, plan.metric.greater_is_better) if plan.pruner else None
         self.untold: list[optuna.Trial] = []  # of the round that is under way
         self.width = plan.batch
-        if self.recipe.sampler in ("grid", "random") and plan.pruner is None and not plan.decides:
+        if self.recipe.sampler in ("grid", "random") and plan.pruner is None and not plan.postprocessors:
             # These learn nothing from a round, so a wider one changes no θ and keeps more workers busy.
             # With a decision to learn, it would hold too many predictions at once.
             self.width = max(self.width, min(WIDEST_ROUND, 2000 // self.n_splits))
@@ -68,23 +69,33 @@ class Searcher:
         recipe = self.recipe
         yield from self.run_to(recipe.trials)
         self._end_round()
-        if self.best and self._lacks_predictions(self.best):
-            jobs = [replace(job, again=True) for job in self._jobs(self.best)]
-            again = self._decided(jobs, (yield jobs))
-            for fit, other in zip(self.best.fits, again, strict=True):
-                fit.responses.update(other.responses)
+        if self.best:
+            yield from self._restore_sample(self.best)
         is_walked = recipe.sampler == "grid" and len(self.trials) == recipe.space.size
         stopped = "space exhausted" if is_walked or self.study.exhausted else "trial budget"
         name = recipe.sampler if isinstance(recipe.sampler, str) else type(self.study.sampler).__name__
         del self.study
         return Search(self.candidate, self.fold, name, stopped, tuple(self.trials), self._choice(), self.best)
 
-    def _lacks_predictions(self, trial: Trial) -> bool:
-        """An earlier study has the inner predictions of its own best trial at most."""
-        has_some = self.fold in self.plan.prediction_sample.folds and not all(
-            each.scorer for each in self.plan.metrics
-        )
-        return has_some and any(fit.reused and not fit.responses for fit in trial.fits)
+    def first_jobs(self) -> Iterator[Job]:
+        """Yield the fits whose θ is known before any score. The searcher is of no use afterwards."""
+        known = max(self.recipe.data_independent_trials(self.plan.batch), self.plan.batch)
+        for _ in range(int(min(self.recipe.trials, known))):
+            _, trial = self._propose(self.study.ask())
+            if not trial.error:
+                yield from self._jobs(trial)
+
+    def _restore_sample(self, trial: Trial) -> Routine[None]:
+        """Make again the stored fits that lack their predictions: a study keeps only its best trial's."""
+        lacking = [
+            (replace(job, kind="replay", decision=trial.decision), fit)
+            for job, fit in zip(self._jobs(trial), trial.fits, strict=True)
+            if job.keep - fit.outputs.keys()
+        ]
+        if lacking:
+            replays = yield [job for job, _ in lacking]
+            for (_, fit), replay in zip(lacking, replays, strict=True):
+                fit.outputs.update(replay.outputs)
 
     def _add_to_round(self, count: int) -> Routine[None]:
         asked = [self._propose(self.study.ask()) for _ in range(count)]
@@ -146,7 +157,7 @@ class Searcher:
                 fits += yield [job]
                 if fits[-1].error:
                     break
-                if fits[-1].undecided:
+                if fits[-1].raw_predictions:
                     decision = learn(self.plan, list(zip(jobs, fits, strict=False)))
                     interim = decided(self.plan, job, fits[-1], decision).held.get(metric.name, math.nan)
                     fits[-1] = replace(fits[-1], interim=interim)
@@ -171,7 +182,7 @@ class Searcher:
 
     def _decided(self, jobs: list[Job], fits: list[Outcome]) -> list[Outcome]:
         """Return a trial's fits, scored with its calibration and threshold if it has yet to learn those."""
-        if any(fit.undecided for fit in fits):
+        if any(fit.raw_predictions for fit in fits):
             fits = decide(self.plan, list(zip(jobs, fits, strict=False)))
             self.observer.fits_decided(list(zip(jobs, fits, strict=False)))
         return fits
@@ -185,16 +196,17 @@ class Searcher:
         loser: Trial | None = trial
         if trial.status == "complete" and (self.best is None or rank(trial) < rank(self.best)):
             loser, self.best = self.best, trial
-        if loser and any(fit.responses for fit in loser.fits):
+        if loser and any(fit.outputs for fit in loser.fits):
             for fit in loser.fits:
-                fit.responses.clear()
+                fit.outputs.clear()
             self.observer.predictions_dropped(self._jobs(loser))
 
     def _jobs(self, trial: Trial) -> list[Job]:
-        common = trial.number < self.recipe.common_trials(self.plan.batch)
+        is_independent = trial.number < self.recipe.data_independent_trials(self.plan.batch)
+        keep = self.plan.outputs_of("fit", self.fold)
         return [
-            Job("fit", self.candidate, self.fold, k, trial.number, trial.theta, common=common)
-            for k in range(self.n_splits)
+            Job("fit", self.candidate, self.fold, split, trial.number, trial.theta, keep, is_independent)
+            for split in range(self.n_splits)
         ]
 
     def _value(self, trial: Trial) -> float | None:

@@ -27,3 +27,18 @@ def on_log_scale(mean: float, half_width: float) -> tuple[float, float]:
     """Return an interval of a positive mean that is symmetric about its logarithm."""
     factor = math.exp(half_width / mean)
     return mean / factor, mean * factor
+
+
+def bounded(interval: Interval, bounds: Interval, needs_width: bool = True) -> Interval:
+    """Return the interval within a metric's bounds. One of no width would claim certainty, so it is none."""
+    low, high = interval
+    if low is None or high is None:
+        return None, None
+    least, most = bounds
+    if least is not None:
+        low = max(low, least)
+    if most is not None:
+        high = min(high, most)
+    if needs_width and high - low <= 1e-12 * abs(high):
+        return None, None
+    return low, high

@@ -15,9 +15,8 @@ from mlsel_plugin.data.subgroups import Label
 from mlsel_plugin.stats.bootstrap import FEW_RESAMPLES, bootstrap_samples
 from mlsel_plugin.stats.comparisons import StudentT
 from mlsel_plugin.stats.folds import FEWEST_DRAWS
-from mlsel_plugin.stats.intervals import t_quantile, wilson
+from mlsel_plugin.stats.intervals import bounded, t_quantile, wilson
 from mlsel_plugin.stats.metrics.built_in import Metric
-from mlsel_plugin.stats.metrics.costs import highest_cost
 from mlsel_plugin.stats.metrics.held_out import HeldOut, HeldSplit
 from mlsel_plugin.stats.metrics.responses import Responses
 from mlsel_plugin.stats.rows import RowMethod
@@ -66,20 +65,39 @@ class SubgroupMethod:
 
         The independent units are the `groups`, or else runs of `time`, or else the rows.
         """
-        starts, ends = (np.searchsorted(self.sorted_rows, rows, side) for side in ("left", "right"))
-        rows, starts, times = rows[ends > starts], starts[ends > starts], (ends - starts)[ends > starts]
-        if not len(rows):
+        held = self._held_out(rows, groups, time)
+        if held is None:
             return None
-        own = np.repeat(np.arange(len(rows)), times)  # with repeats, a row is held out several times
-        places = self.order[starts[own] + np.arange(len(own)) - (times.cumsum() - times)[own]]
-        split = HeldSplit(own, self.held.truth.at(places), self.responses.at(places))
-        weight = float(split.truth.row_weights.sum() / self.total_weight)
-        sums = SubgroupSums(group=group, rows=len(rows), weight=weight)
-        if not (weight and math.isfinite(value := self._value(split))):
+        weight = float(held.truth.row_weights.sum() / self.total_weight)
+        sums = SubgroupSums(group=group, rows=int(held.rows.max()) + 1, weight=weight)
+        (value,) = held.scores[self.metric.name]
+        if not math.isfinite(value):
             return sums
-        held = HeldOut([split], _units(rows, groups, time), {self.metric.name: [value]})
         spread = self._from_rows(held, value) if self.metric.has_row_values else self._resampled(held, value)
         return sums.model_copy(update={"value": value} | spread)
+
+    def paired_variance(
+        self, other: "SubgroupMethod", rows: Rows, groups: Rows | None, time: Rows | None
+    ) -> float:
+        """Return the variance of this model's score minus another's, for a metric with row values."""
+        ours, theirs = self._held_out(rows, groups, time), other._held_out(rows, groups, time)
+        assert ours and theirs
+        return self.inflation * RowMethod(self.metric, of_fitted=True).of_pair(ours, theirs).variance
+
+    def _held_out(self, rows: Rows, groups: Rows | None, time: Rows | None) -> HeldOut | None:
+        """Return the predictions of these rows as those of one split."""
+        starts = np.searchsorted(self.sorted_rows, rows, "left")
+        times_held = np.searchsorted(self.sorted_rows, rows, "right") - starts  # more than once with repeats
+        is_held = times_held > 0
+        if not is_held.any():
+            return None
+        rows, starts, times_held = rows[is_held], starts[is_held], times_held[is_held]
+        own = np.repeat(np.arange(len(rows)), times_held)
+        repeat = np.arange(len(own)) - (times_held.cumsum() - times_held)[own]
+        places = self.order[starts[own] + repeat]
+        split = HeldSplit(own, self.held.truth.at(places), self.responses.at(places))
+        value = self._value(split) if split.truth.row_weights.any() else math.nan
+        return HeldOut([split], _units(rows, groups, time), {self.metric.name: [value]})
 
     def _value(self, split: HeldSplit) -> float:
         """A metric such as F1 or R² says nothing of rows that all have the same target."""
@@ -96,7 +114,7 @@ class SubgroupMethod:
         low, high = sums.model_copy(update=raised).interval([value], self.metric.scale, 0)
         if low is None or high is None:
             return {}
-        high = min(high, highest_cost(self.metric.source))
+        low, high = bounded((low, high), self.metric.bounds)
         return {"low": low, "high": high, "variance": raised["variance"], "degrees": sums.degrees}
 
     def _resampled(self, held: HeldOut, value: float) -> dict[str, float | None]:
@@ -112,7 +130,8 @@ class SubgroupMethod:
             rarest = np.unique(split.truth.y, return_counts=True)[1].min()
             low, high = wilson(value, min(units, rarest) if is_flat else value * (1 - value) / variance, q)
         low = max(low, 0.0) if self.metric.scale == "loss" else low
-        return {"low": low, "high": high, "variance": variance, "degrees": units - 1}
+        ends = dict(zip(("low", "high"), bounded((low, high), self.metric.bounds), strict=True))
+        return ends | {"variance": variance, "degrees": units - 1}
 
 
 def against_others(subgroups: Sequence[SubgroupSums]) -> dict[int, StudentT]:

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema
 
 from mlsel_plugin.config.files.studyfile import Origin
+from mlsel_plugin.record.formats.journals import FORMAT
 from mlsel_plugin.record.summary import Setup
 from mlsel_plugin.tracking.layout.place import RunLocation
 from mlsel_plugin.tracking.layout.runs import Run
 
-FORMAT = 2
 # Before Python 3.12, pydantic cannot check a TypedDict of the standard library.
 StoredRun = Annotated[Run, GetPydanticSchema(lambda _, handler: handler(dict[str, Any]))]
 
@@ -63,11 +63,6 @@ class Facts(BaseModel):
     def is_complete(self) -> bool:
         """Whether nothing is left to fit."""
         return self.ending is not None and self.undelivered is None
-
-    @property
-    def old_defaults(self) -> dict[str, str]:
-        """The settings whose default was another one when the study began."""
-        return {"preset": "thorough"} if self.format == 1 else {}
 
     def to_json(self) -> dict[str, Any]:
         """Return plain values for facts.json. A fact that is not known yet has no key."""

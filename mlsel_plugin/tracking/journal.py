@@ -1,6 +1,5 @@
 """A study's local journal: its finished fits, and the runs that wait to be uploaded to MLflow."""
 
-import io
 import json
 import os
 import pickle
@@ -14,21 +13,18 @@ from pathlib import Path
 from typing import Any, Self
 
 import filelock
-import numpy as np
 
-from mlsel_plugin.data.fingerprints import matches
 from mlsel_plugin.errors import Halted, MlselError
 from mlsel_plugin.models.decisions import Decision
-from mlsel_plugin.record.storage import check_format
-from mlsel_plugin.search.plan.jobs import Job, Outcome
-from mlsel_plugin.stats.metrics.responses import Array
-from mlsel_plugin.tracking.facts import FORMAT, Facts
+from mlsel_plugin.record.formats.journals import FORMAT, matches, unpacked_arrays, upgraded_facts
+from mlsel_plugin.record.formats.studies import check_format
+from mlsel_plugin.search.plan.jobs import MODEL, Job, Outcome
+from mlsel_plugin.tracking.facts import Facts
 from mlsel_plugin.tracking.layout.place import RunLocation
 from mlsel_plugin.tracking.layout.runs import CLOSED, Run
 from mlsel_plugin.tracking.state import home
 
 FACTS_FILE, DATABASE_FILE = "facts.json", "journal.db"
-ARRAYS = ("responses", "draws", "importance", "undecided")
 DROPPED_AT_ONCE = 200
 SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -97,7 +93,7 @@ class Journal:
         try:
             content = json.loads(self._facts_text)
             check_format(content["format"], f"The journal {self.folder}", FORMAT)
-            return Facts.model_validate(content)
+            return Facts.model_validate(upgraded_facts(content))
         except MlselError:
             raise
         except (ValueError, LookupError, TypeError) as error:
@@ -144,6 +140,8 @@ class Journal:
                 self._db = sqlite3.connect(self.folder / DATABASE_FILE, check_same_thread=False)
             try:
                 self._read_database()
+                if json.loads(self._facts_text)["format"] < FORMAT:
+                    self.note()  # an older mlsel could not read the outcomes that follow
                 yield self
             finally:
                 with self._db_lock:
@@ -159,23 +157,31 @@ class Journal:
         (self.folder / FACTS_FILE).unlink()
 
     def recall(self, job: Job) -> Outcome | None:
-        """Return a job's stored outcome. Models are not stored, so a fit that may deliver one has none."""
-        if not self._has_outcomes or (job.deliver and self._undelivered in (None, job.candidate)):
+        """Return a job's stored outcome. It has no model."""
+        if not self._has_outcomes:
             return None
-        for theta, outcome, packed in self._ask(
-            "SELECT theta, outcome, arrays FROM outcomes WHERE job = ?", job.key
-        ):
-            if not matches(theta, job.theta.key):
-                raise MlselError(
-                    f'The sampler now proposes another θ for trial {job.trial} of "{job.candidate}", so the '
-                    "study cannot go on. Use the same space, a seeded sampler and the same version of Optuna."
-                )
-            values = json.loads(outcome) | (_unpack(packed) if packed else {})
-            decision = values.pop("decision", None)
-            known = Outcome(**values, decision=decision and Decision(**decision))
-            # No sampler has learned from a refit, so one that was lost can be tried again.
-            return None if known.lost and job.kind == "refit" and self._undelivered is None else known
-        return None
+        rows = self._ask("SELECT theta, outcome, arrays FROM outcomes WHERE job = ?", job.key)
+        if not rows:
+            return None
+        theta, text, packed = rows[0]
+        if not matches(theta, job.theta.key):
+            raise MlselError(
+                f'The sampler now proposes another θ for trial {job.trial} of "{job.candidate}", so the '
+                "study cannot go on. Use the same space, a seeded sampler and the same version of Optuna."
+            )
+        values = json.loads(text)
+        if packed:
+            values |= unpacked_arrays(job.kind, packed)
+        if values.get("decision"):
+            values["decision"] = Decision(**values["decision"])
+        outcome = Outcome(**values)
+        return None if outcome.error and self._is_tried_again(job, outcome) else outcome
+
+    def _is_tried_again(self, job: Job, failed: Outcome) -> bool:
+        """No sampler has learned from a refit, so a failed one may be made again."""
+        if self._undelivered is not None:  # the estimate is logged, and only its model is missing
+            return job.candidate == self._undelivered and MODEL in job.keep
+        return job.kind == "refit" and (failed.lost or MODEL in job.keep)
 
     def keep(self, ended: Sequence[tuple[Job, Outcome]]) -> None:
         """Store the outcomes of finished jobs."""
@@ -273,19 +279,10 @@ class Journal:
 
 def _pack(outcome: Outcome) -> tuple[str, bytes | None]:
     values = vars(outcome).copy()
-    del values["model"], values["twin"]
-    arrays = {part: values.pop(part) for part in ARRAYS}
-    plain = json.dumps(values, default=vars)
-    return plain, pickle.dumps(arrays) if any(arrays.values()) else None
-
-
-def _unpack(packed: bytes) -> dict[str, dict[str, Array]]:
-    if packed.startswith(pickle.PROTO):
-        return dict(pickle.loads(packed))
-    arrays = dict(np.load(io.BytesIO(packed)))  # format 1
-    return {
-        part: {k.partition(":")[2]: v for k, v in arrays.items() if k.startswith(part)} for part in ARRAYS
-    }
+    del values["twin"]
+    outputs = {name: output for name, output in values.pop("outputs").items() if name != MODEL}
+    arrays = {"outputs": outputs, "raw_predictions": values.pop("raw_predictions")}
+    return json.dumps(values, default=vars), pickle.dumps(arrays) if any(arrays.values()) else None
 
 
 def _write_facts(file: Path, facts: Facts) -> bytes:

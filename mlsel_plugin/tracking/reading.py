@@ -14,7 +14,8 @@ from mlflow.entities import Run, ViewType
 from mlflow.exceptions import MlflowException
 
 from mlsel_plugin.errors import MlselError
-from mlsel_plugin.record.storage import SUMMARY_FILE, Record, check_format
+from mlsel_plugin.record.formats.studies import check_format
+from mlsel_plugin.record.storage import SUMMARY_FILE, Record
 from mlsel_plugin.tracking.layout.links import STUDIES
 from mlsel_plugin.tracking.layout.place import RunLocation, all_pages, link, of_study, search, url
 from mlsel_plugin.tracking.layout.runs import clean_key

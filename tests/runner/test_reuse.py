@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from mlsel_plugin.record.code_digests import code_of
 from optuna.distributions import FloatDistribution
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import make_scorer
@@ -17,7 +18,6 @@ from mlsel_plugin import Candidate, Holdout, KFoldCV, NestedCV
 from mlsel_plugin.api.runner.core import run_study
 from mlsel_plugin.config.describing import describe
 from mlsel_plugin.config.planning import study_of
-from mlsel_plugin.record.code_digests import code_of
 from mlsel_plugin.record.reuse import EarlierFits
 from mlsel_plugin.record.storage import Record
 from tests.commands import call_json

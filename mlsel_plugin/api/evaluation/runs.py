@@ -18,8 +18,9 @@ from mlflow.tracking.fluent import _get_experiment_id
 from mlsel_plugin.api.evaluation import wording
 from mlsel_plugin.api.evaluation.answer import Answer, ModelScore
 from mlsel_plugin.api.evaluation.wording import render
+from mlsel_plugin.data.text import metric_name
 from mlsel_plugin.errors import MlselError
-from mlsel_plugin.report.wording import metric_name, with_interval
+from mlsel_plugin.report.wording import with_interval
 from mlsel_plugin.tracking.layout import runs as layout
 from mlsel_plugin.tracking.layout.links import BY_NAME
 from mlsel_plugin.tracking.layout.markdown import markdown_text, table

@@ -6,11 +6,11 @@ from typing import Any
 from pydantic import computed_field
 
 from mlsel_plugin.api.evaluation.answer import Answer, Promotion, Score
-from mlsel_plugin.data.text import count, number
+from mlsel_plugin.data.text import count, metric_name, number
 from mlsel_plugin.errors import printable
 from mlsel_plugin.report.page import templates
 from mlsel_plugin.report.standings import Ruler
-from mlsel_plugin.report.wording import columns, interval, metric_name, verdict
+from mlsel_plugin.report.wording import columns, interval, verdict
 
 
 def heading(answer: Answer) -> str:

@@ -17,11 +17,12 @@ from mlsel_plugin.config.planning import Study
 from mlsel_plugin.data.splitting.splits import InnerSplitId
 from mlsel_plugin.data.text import duration
 from mlsel_plugin.errors import MlselError
+from mlsel_plugin.models.decisions import Decision
 from mlsel_plugin.search.budget import Budget, Pace
 from mlsel_plugin.search.execution import executors
 from mlsel_plugin.search.execution.executors import ClosableExecutor
 from mlsel_plugin.search.fitting.shortcuts import size_parameter
-from mlsel_plugin.search.plan.jobs import Job, Outcome, Theta
+from mlsel_plugin.search.plan.jobs import Job, Theta
 from mlsel_plugin.search.plan.plan import Plan, Recipe
 from mlsel_plugin.search.samplers import GridWalk, quiet_optuna
 from mlsel_plugin.search.stopping import interruptible, raise_if_stopped
@@ -46,20 +47,41 @@ def time_fits(plan: Plan, executor: ClosableExecutor, enough: float, limit: floa
     for wave in zip_longest(*samples):
         thetas = dict(filter(None, wave))
         jobs = [Job("fit", name, fold, split, 0, theta) for name, own in thetas.items() for theta in own]
-        executor.submit(jobs)
-        ended: list[tuple[Job, Outcome]] = []
-        while len(ended) < len(jobs) and (seconds or time.monotonic() - started < limit):
-            ended += executor.collect(wait=True)
-            raise_if_stopped()
+        ended = _seconds_of(jobs, executor, math.inf if seconds else limit)
         for name, own in thetas.items():
-            if len(times := [fit.seconds for job, fit in ended if job.candidate == name]) == len(own):
-                seconds[name].append(fmean(times))
+            own_times = [each for job, each in ended.items() if job.candidate == name]
+            if len(own_times) == len(own):
+                seconds[name].append(fmean(own_times))
         if len(ended) < len(jobs) or time.monotonic() - started > enough:
             break
     # A first fit also pays for imports and for the steps that later fits share.
     means = {name: fmean(seconds[name][1:] or seconds[name] or [limit]) for name in plan.recipes}
     slow = [name for name, own in zip(plan.recipes, samples, strict=True) if own and not seconds[name]]
-    return Pace(plan, executor.slots, means), slow
+    analysing = {}
+    if plan.analyses and not slow:
+        jobs = [_outer_refit(plan, own[0][0], own[0][1][0]) for own in samples if own]
+        times = _seconds_of(jobs, executor, limit)
+        slow = [job.candidate for job in jobs if job not in times]
+        analysing = {job.candidate: max(times.get(job, limit) - means[job.candidate], 0) for job in jobs}
+    return Pace(plan, executor.slots, means, analysing), slow
+
+
+def _seconds_of(jobs: list[Job], executor: ClosableExecutor, limit: float) -> dict[Job, float]:
+    """Run the jobs, and return the time of each that has ended within `limit` seconds."""
+    deadline, times = time.monotonic() + limit, dict[Job, float]()
+    executor.submit(jobs)
+    while len(times) < len(jobs) and time.monotonic() < deadline:
+        times |= {job: outcome.seconds for job, outcome in executor.collect(wait=True)}
+        raise_if_stopped()
+    return times
+
+
+def _outer_refit(plan: Plan, candidate: str, theta: Theta) -> Job:
+    """Return a refit that does nothing but the analyses."""
+    split = 0 if plan.final == "best_fold" else None
+    decision = Decision("proba", threshold=0.5) if plan.postprocessors else None
+    keep = frozenset(analysis.name for analysis in plan.analyses)
+    return Job("refit", candidate, 0, split, 0, theta, keep, decision=decision)
 
 
 def finishing_seconds(study: Study) -> float:

@@ -4,7 +4,6 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from mlsel_plugin.conclusions.conclude import concluded
-from mlsel_plugin.conclusions.measuring import measured
 from mlsel_plugin.config.describing import describe
 from mlsel_plugin.config.planning import Study
 from mlsel_plugin.record.making import raw_record
@@ -53,7 +52,9 @@ def run_study(
         )
     record = record_of(study, setup, evidence)
     if earlier:
-        record = replace(record, summary=record.summary.model_copy(update={"reuse": earlier.summary()}))
+        record = replace(
+            record, summary=record.summary.model_copy(update={"reuse": earlier.summary(evidence)})
+        )
     return Completed(record, evidence, study)
 
 
@@ -66,6 +67,8 @@ def make_fits(
 ) -> Evidence:
     """Make all of a study's fits, and close the executor."""
     with interruptible(), closing(executor or start_executor(study)) as running, quiet_optuna():
+        if earlier:
+            earlier.confirm(running)
         evidence = gather_evidence(study.plan, running, observer, earlier, budget)
         raise_if_stopped()
     return evidence
@@ -79,6 +82,4 @@ def start_executor(study: Study) -> ClosableExecutor:
 
 def record_of(study: Study, setup: Setup, evidence: Evidence) -> Record:
     """Turn the fits into the record, with its conclusions."""
-    return concluded(
-        measured(raw_record(study.name, study.plan, setup, study.findings, evidence), study.plan.metrics)
-    )
+    return concluded(raw_record(study.name, study.plan, setup, study.findings, evidence), study.plan.metrics)

@@ -56,7 +56,8 @@ class JournalObserver(Observer):
         return round((self.total - self.done) * self.fits_per_job)
 
     def recall(self, job: Job) -> Outcome | None:
-        if (outcome := self.journal.recall(job)) is not None:
+        outcome = self.journal.recall(job)
+        if outcome is not None and job.is_answered_by(outcome):
             self.total -= self._fits(job)  # so that the time left is judged from real fits alone
         return outcome
 

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import pickle
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from modulefinder import ModuleFinder
@@ -12,12 +13,15 @@ from typing import Any
 
 import cloudpickle
 
+from mlsel_plugin.config.describing import describe, differences, settings_in
+from mlsel_plugin.config.files.document import override
 from mlsel_plugin.config.files.studyfile import Origin
-from mlsel_plugin.config.planning import Study
+from mlsel_plugin.config.planning import Study, study_of
 from mlsel_plugin.config.settings import Mark, Settings
 from mlsel_plugin.data.splitting.protocols import PROTOCOLS
 from mlsel_plugin.errors import MlselError
-from mlsel_plugin.record.summary import Setup
+from mlsel_plugin.record.storage import Record
+from mlsel_plugin.record.summary import CandidateNote, Setup
 from mlsel_plugin.tracking.facts import Facts
 
 
@@ -45,7 +49,7 @@ def recalled_settings(facts: Facts) -> dict[str, Any]:
     if "protocol" in objects:
         kind, values = objects["protocol"]
         objects["protocol"] = PROTOCOLS[kind](**values)
-    return facts.old_defaults | facts.options | objects
+    return facts.options | objects
 
 
 def _pickled_objects(study: Study) -> dict[str, str]:
@@ -104,3 +108,44 @@ def check_modules(folder: Path, digests: dict[str, str]) -> None:
 
 def _digest(file: Path) -> str:
     return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def check_unchanged(record: Record, X: Any, y: Any, keywords: dict[str, Any]) -> None:
+    """Refuse to resume a finished study with other data or settings. What is left out is no change."""
+    before = record.setup
+    given = {name: value for name, value in keywords.items() if value is not None}
+    known = settings_in(before) | {"task": record.conclusions.task}
+    if given.keys() & {"trials", "sampler", "preset"} and "candidates" not in given:
+        given["candidates"] = None  # these are compared through the candidates that they give
+    if before.settings["time_budget"] is None and "trials" not in given and "candidates" in given:
+        named = given["candidates"] or {}
+        known["trials"] = {name: note.trials for name, note in before.candidates.items() if name in named}
+    now = describe(study_of(X, y, begun=before, **known | given))
+    if before.settings["time_budget"] is not None:  # it has chosen the trials and the samplers
+        now = now.model_copy(update={"candidates": _budgeted_as(now.candidates, before.candidates)})
+    changed = differences(before, now)
+    _refuse([words for name, words in changed.items() if name in (*given, "features", "target")])
+
+
+def check_no_overrides(record: Record, overrides: Iterable[str]) -> None:
+    """The same for the --set options of `mlsel resume`. One that the record cannot confirm is a change."""
+    known, given = record.setup.settings | {"metric": record.conclusions.metric}, override({}, overrides)
+    ignored = Settings.marked(Mark.HOW_IT_RUNS)
+    _refuse([name for name, value in given.items() if name not in ignored and known.get(name, ...) != value])
+
+
+def _budgeted_as(
+    notes: dict[str, CandidateNote], before: dict[str, CandidateNote]
+) -> dict[str, CandidateNote]:
+    return {
+        name: note.model_copy(update=before.get(name, note).model_dump(include={"trials", "sampler"}))
+        for name, note in notes.items()
+    }
+
+
+def _refuse(changed: list[str]) -> None:
+    if changed:
+        raise MlselError(
+            f"The study is finished, and this has changed: {'; '.join(changed)}. Resuming cannot change a "
+            "finished study: start a new one, and give it this one's id as reuse to keep the fits."
+        )

@@ -17,13 +17,17 @@ from mlsel_plugin.config.describing import describe, differences
 from mlsel_plugin.config.files.studyfile import Origin
 from mlsel_plugin.config.planning import Study
 from mlsel_plugin.data.splitting.splits import FINAL, Fold
+from mlsel_plugin.data.text import quoted
 from mlsel_plugin.errors import Halted, MlselError, StudyFailed, at, log_failure, without_secrets
-from mlsel_plugin.record.contents import changed_code
+from mlsel_plugin.record.contents import with_own_code
 from mlsel_plugin.record.reuse import EarlierFits
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.record.summary import Setup
 from mlsel_plugin.search.budget import Budget
 from mlsel_plugin.search.execution.executors import ClosableExecutor
+from mlsel_plugin.search.plan.plan import Plan
+from mlsel_plugin.search.rechecking import changed_fits, stored_examples
+from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.tracking.delivery.shipping import check_loggable, deliver
 from mlsel_plugin.tracking.facts import Ending
 from mlsel_plugin.tracking.journal import Journal
@@ -55,6 +59,7 @@ class Finished:
     params: dict[str, Any]
     model_uri: str | None
     uploaded: bool
+    metrics: list[Metric]
 
 
 def run_tracked(
@@ -82,7 +87,9 @@ def run_tracked(
         )
         with journal.held():
             is_new = journal.facts.place is None
-            if setup.contents != journal.facts.setup.contents:  # a later attempt must know of the mixture
+            if not is_new:
+                _refuse_stale_fits(study.plan, journal, executor)
+            if setup.contents is None:  # a later attempt must know of the mixture
                 journal.note(setup=journal.facts.setup.model_copy(update={"contents": None}))
             with explained(str(client.tracking_uri)):
                 if is_new:
@@ -113,19 +120,31 @@ def reconnect(journal: Journal, given: str | None) -> MlflowClient:
 def _resumed_setup(study: Study, before: Setup, listener: ProgressListener) -> Setup:
     """Return the setup of a resumed study. Refuse any change that could alter its result."""
     setup = describe(study)
-    if changed := differences(before, setup):
+    changed = differences(before, setup)
+    if changed:
         raise MlselError(
-            f"This has changed since the study began: {'; '.join(changed)}. Put it back, or start a new "
-            "study."
+            f"This has changed since the study began: {'; '.join(changed.values())}. Put it back, or start a "
+            "new study."
         )
-    if newer := [f"{name} {was}" for name, was in before.versions.items() if setup.versions.get(name) != was]:
+    newer = [f"{name} {was}" for name, was in before.versions.items() if setup.versions.get(name) != was]
+    if newer:
         listener.note(f"The study began with {', '.join(newer)}, and goes on with other versions.")
-    if edited := changed_code(before.contents, setup.contents):
-        listener.note(
-            f"The code of {', '.join(edited)} is not what the study began with. Its earlier fits are kept."
+    contents = setup.contents if before.contents and not newer else None
+    kept = {"settings": setup.settings | before.settings, "metrics": before.metrics, "contents": contents}
+    return setup.model_copy(update=kept)
+
+
+def _refuse_stale_fits(plan: Plan, journal: Journal, executor: ClosableExecutor) -> None:
+    """The user's own code may read what no digest shows, so make one of its stored fits again."""
+    examples = stored_examples(plan, journal.recall, with_own_code(plan))
+    changed = changed_fits(examples, executor)
+    random = changed_fits(changed, executor)  # a model that never repeats itself proves nothing
+    stale = [job.candidate for job in changed if job not in random]
+    if stale:
+        raise MlselError(
+            f"This has changed since the study began: a fit of {quoted(stale)} now comes out differently. "
+            "Put back its code and all that it reads, or start a new study."
         )
-    contents = before.contents if before.contents == setup.contents and not newer else None
-    return setup.model_copy(update={"settings": before.settings, "contents": contents})  # no newer settings
 
 
 def _open_run(
@@ -209,8 +228,8 @@ class _Attempt:
         )
         record = replace(done.record, summary=summary)
         journal.post(list(observer.tree.concluded(record.conclusions)))
-        if self.earlier:
-            self.listener.note(self.earlier.describe())
+        if summary.reuse:
+            self.listener.note(str(summary.reuse))
         if self.budget:
             self.listener.note(describe_budget(self.budget))
         self.listener.concluded(record)
@@ -226,7 +245,9 @@ class _Attempt:
         assert last.chosen is not None
         params = last.chosen.theta.values
         model = None if evidence.model is None else deliver(evidence.model, study.plan.data, summary)
-        return Finished(record, place.study, uri, address, model, params, model_uri, uploaded)
+        return Finished(
+            record, place.study, uri, address, model, params, model_uri, uploaded, study.plan.metrics
+        )
 
     def _announce(self, observer: JournalObserver) -> None:
         """Mark the study run as running, log its settings and time those requests, and set up its page."""
@@ -281,5 +302,5 @@ def earlier_fits(
         note(f"The study goes on with its own fits. {error}")
         return None
     if not earlier.names:
-        note(earlier.describe())  # before the fits, so that the user can stop and mend the cause
+        note(str(earlier.summary()))  # before the fits, so that the user can stop and mend the cause
     return earlier

@@ -1,6 +1,7 @@
 """Check that no split leaks, that every planned fit is there, and that the scores give each choice."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -90,3 +91,13 @@ def _check_winners(searches: Searches) -> Iterator[Problem]:
         winners = [min(means, key=lambda name: searches.loss(means[name]))] * len(winners)
     if winners != assessment.winners:
         yield Problem(STUDY_KEY, "The winners of the folds do not follow from the validation scores.")
+
+
+def check_analyses(record: Record) -> Iterator[Problem]:
+    """Yield a problem for each analysis whose table does not have the rows of the winner of each fold."""
+    winners = list(enumerate(record.summary.assessment.winners))
+    for name in record.summary.analyses:
+        table = record.frame(name)
+        sizes = Counter(() if table is None else zip(table["fold"], table["candidate"], strict=True))
+        if list(sizes) != winners:
+            yield Problem(STUDY_KEY, f"The table of {name} is missing, or is not that of the winners.")

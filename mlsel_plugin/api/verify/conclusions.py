@@ -1,16 +1,21 @@
 """Check the scores against the predictions, and draw the conclusions again."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
-from mlsel_plugin.api.verify.decisions import check_thresholds
 from mlsel_plugin.api.verify.problems import Problem, agree
-from mlsel_plugin.conclusions.conclude import conclude
-from mlsel_plugin.conclusions.measuring import logged_metric, measure
+from mlsel_plugin.conclusions.conclude import conclude, feature_results
+from mlsel_plugin.conclusions.diagnostics import CODES
+from mlsel_plugin.conclusions.measuring import measure
 from mlsel_plugin.data.text import shorten
-from mlsel_plugin.record.held_out import held_out_models
+from mlsel_plugin.features import asked_for
+from mlsel_plugin.record.conclusions import Conclusions
+from mlsel_plugin.record.formats.studies import follows_today, limits_of
+from mlsel_plugin.record.held_out import held_out_models, logged_metric
 from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.record.summary import BASELINE, PROCEDURE, model_key
@@ -24,46 +29,85 @@ Difference = tuple[Path, Any, Any]  # where, what is stored there, and what foll
 
 def check_conclusions(record: Record, skip: Callable[[str], None]) -> Iterator[Problem]:
     """Check the scores against the rows, the sums against both, and the conclusions against all three."""
-    searches, has_rows = Searches(record), record.table("predictions") is not None
+    summary, searches = record.summary, Searches(record)
+    models = held_out_models(record, searches)
     metrics = [logged_metric(record, note) for note in record.setup.metrics]
-    repeatable = [metric for metric in metrics if has_rows and metric.needs]
-    for metric in metrics:
-        if metric not in repeatable:
-            cause = "there are several targets" if metric.source else "it is a scorer of the user's own"
-            cause = cause if has_rows else "the record has no predictions"
-            skip(f"{metric.name} was not recomputed from predictions: {cause}.")
-    if has_rows and (problems := list(check_scores(record, held_out_models(record, searches), repeatable))):
+    repeatable = _repeatable(record, metrics, skip)
+    problems = (
+        list(check_scores(record, models, repeatable)) if record.table("predictions") is not None else []
+    )
+    if summary.sums:
+        lost = [metric.name for metric in metrics if metric.name not in summary.sums.metrics]
+        if lost:
+            problems.append(Problem(STUDY_KEY, f"In study.json, the sums of {', '.join(lost)} are missing."))
+    if problems:
         yield from problems
         return
-    if has_rows:
-        yield from check_thresholds(searches)
-    if record.summary.sums and (
-        lost := [m.name for m in metrics if m.name not in record.summary.sums.metrics]
-    ):
-        yield Problem(STUDY_KEY, f"In study.json, the sums of {', '.join(lost)} are missing.")
-        return
-    stored, due = record.summary.model_dump(), {"conclusions": conclude(record).model_dump()}
-    due["assessment"] = {"scores": searches.scores[PROCEDURE]} | _sizes(record)
-    if record.summary.sums and repeatable:
-        sums = measure(record, metrics).model_dump()
-        due["sums"] = sums if metrics[0] in repeatable else {}
-        due["sums"]["metrics"] = {metric.name: sums["metrics"][metric.name] for metric in repeatable}
-    if record.summary.format == 1:
-        skip("The study has format 1, which lacks what the baseline and some intervals and warnings rest on.")
-        for side in (stored, due):
-            side["conclusions"]["warnings"] = " ".join(
-                sorted(w["code"] for w in side["conclusions"]["warnings"])
+
+    features = asked_for(record.setup.settings)
+    for untruth in (each for feature in features for each in feature.verify(record)):
+        key = key_of(untruth.candidate, untruth.fold, untruth.trial) if untruth.candidate else STUDY_KEY
+        yield Problem(key, untruth.message)
+    stored = {feature.name: feature.result(record.conclusions) for feature in features}
+    again = [feature for feature in features if metrics[0] in repeatable or not feature.needs_rows]
+    for feature in features:
+        if feature not in again and stored[feature.name]:
+            skip(f"The result {feature.name} was not worked out again, as it needs the rows' scores.")
+    due = conclude(record, stored | feature_results(record, again, metrics, models))
+
+    assessment = summary.assessment.model_copy(update={"scores": searches.scores[PROCEDURE]} | _sizes(record))
+    found = [
+        *_differences(record.conclusions.model_copy(update=stored), due, ("conclusions",)),
+        *_differences(
+            _codes(record, record.conclusions), _codes(record, due), ("conclusions", "warning codes")
+        ),
+        *_differences(summary.assessment, assessment, ("assessment",)),
+    ]
+    if summary.sums and repeatable:
+        sums = measure(record, metrics, models)
+        for metric in repeatable:
+            place = "sums", "metrics", metric.name
+            found += _differences(summary.sums.metrics[metric.name], sums.metrics[metric.name], place)
+        if metrics[0] in repeatable:
+            found += _differences(
+                summary.sums, sums.model_copy(update={"metrics": summary.sums.metrics}), ("sums",)
             )
-    for path, logged, value in _differences(stored, due, ()):
-        if record.summary.format > 1 or not _is_unknown_in_format_1(path, value, due["conclusions"]):
-            key = (
-                key_of(str(path[2])) if path[:2] == ("conclusions", "candidates") and path[2:] else STUDY_KEY
-            )
-            yield Problem(
-                key,
-                f"In study.json, {'.'.join(map(str, path))} does not follow from the record: it is "
-                f"{_shown(logged)}, and should be {_shown(value)}.",
-            )
+    for path, logged, value in found:
+        if follows_today(summary.format, path, value):
+            yield _problem(path, logged, value)
+
+
+def _repeatable(record: Record, metrics: list[Metric], skip: Callable[[str], None]) -> list[Metric]:
+    """Return the metrics that the record's predictions give again, and say why the others do not."""
+    limits = limits_of(record.summary.format)
+    if limits:
+        skip(limits)
+    repeatable = []
+    for metric in metrics:
+        if record.table("predictions") is None:
+            cause = "the record has no predictions"
+        elif not metric.needs:
+            cause = "there are several targets" if metric.source else "it is a scorer of the user's own"
+        else:
+            repeatable.append(metric)
+            continue
+        skip(f"{metric.name} was not recomputed from predictions: {cause}.")
+    return repeatable
+
+
+def _codes(record: Record, found: Conclusions) -> str:
+    """Return the codes of the warnings that both the study's release and this one can give."""
+    known = {*(each.code for each in record.summary.findings), *(set(record.summary.checks) & set(CODES))}
+    return ", ".join(sorted({each.code for each in found.warnings} & known))
+
+
+def _problem(path: Path, logged: Any, due: Any) -> Problem:
+    is_of_candidate = path[:2] == ("conclusions", "candidates") and len(path) > 2
+    return Problem(
+        key_of(str(path[2])) if is_of_candidate else STUDY_KEY,
+        f"In study.json, {'.'.join(map(str, path))} does not follow from the record: it is "
+        f"{shorten(repr(logged), 200)}, and should be {shorten(repr(due), 200)}.",
+    )
 
 
 def _sizes(record: Record) -> dict[str, float]:
@@ -79,33 +123,24 @@ def _sizes(record: Record) -> dict[str, float]:
 
 
 def _differences(stored: Any, due: Any, path: Path) -> Iterator[Difference]:
-    """Walk the keys that `due` has."""
-    if isinstance(stored, dict) and isinstance(due, dict):
-        # These hold the user's names, so a key that is too many is an edit as well.
-        is_open = path[:1] == ("conclusions",)
-        for key in {**due, **stored} if is_open else due:
+    """Compare the fields that were stored: a later release may have more. Warnings count by their codes."""
+    if is_dataclass(stored) and not isinstance(stored, type):
+        stored, due = vars(stored), vars(due) if due else None
+    if isinstance(stored, BaseModel) and isinstance(due, BaseModel):
+        for key, value in stored:
+            if key in stored.model_fields_set and key != "warnings":
+                yield from _differences(value, getattr(due, key, None), (*path, key))
+    elif isinstance(stored, dict) and isinstance(due, dict):
+        for key in due | stored:
             yield from _differences(stored.get(key), due.get(key), (*path, key))
     elif isinstance(stored, list | tuple) and isinstance(due, list | tuple) and len(stored) == len(due):
-        for index, pair in enumerate(zip(stored, due, strict=True)):
-            yield from _differences(*pair, (*path, index))
-    elif isinstance(due, float) and isinstance(stored, float | None):
+        for index, (ours, theirs) in enumerate(zip(stored, due, strict=True)):
+            yield from _differences(ours, theirs, (*path, index))
+    elif isinstance(due, float | None) and isinstance(stored, float | None):
         if not agree(stored, due, TOLERANCE):
             yield path, stored, due
     elif stored != due:
         yield path, stored, due
-
-
-def _is_unknown_in_format_1(path: Path, value: Any, due: dict[str, Any]) -> bool:
-    if path[-1] in ("baseline", "low", "high"):
-        return value is None
-    lacks_tests = path[-1] in ("comparisons", "contenders") or path[-2] == "contenders"
-    return path[-1] == "pooled" or (lacks_tests and not due["comparisons"])
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, list) and all(isinstance(each, dict) and "code" in each for each in value):
-        value = [each["code"] for each in value]
-    return shorten(repr(value), 200)
 
 
 TOLERANCE = 1e-6  # some models answer in single precision, which the table widens

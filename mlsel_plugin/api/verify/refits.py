@@ -1,7 +1,7 @@
 """Check that a table is the study's data, and that a sample of the fits comes out the same again."""
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -11,25 +11,29 @@ import numpy as np
 import pandas as pd
 import sklearn
 
-from mlsel_plugin.api.verify.decisions import same_decision
 from mlsel_plugin.api.verify.problems import Problem, agree
-from mlsel_plugin.config.describing import positions_of
+from mlsel_plugin.config.describing import describe_baseline, positions_of
 from mlsel_plugin.config.files.schema import DataSection
 from mlsel_plugin.config.files.sources import read_inputs
 from mlsel_plugin.config.files.studyfile import Origin
+from mlsel_plugin.config.own_baseline import column_recipe
 from mlsel_plugin.config.settings import Settings, checked
 from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
 from mlsel_plugin.data.fingerprints import data_digests
+from mlsel_plugin.data.side_columns import with_subgroups
 from mlsel_plugin.data.splitting.protocols import NestedCV
+from mlsel_plugin.features import with_steps
 from mlsel_plugin.models.decisions import Decision
-from mlsel_plugin.record.decisions import read_decisions
+from mlsel_plugin.record.held_out import read_subgroups
+from mlsel_plugin.record.searches import read_decisions
 from mlsel_plugin.record.storage import Record
-from mlsel_plugin.search.deciding import decide
+from mlsel_plugin.search.engine import run_jobs
 from mlsel_plugin.search.execution.inline import Inline
 from mlsel_plugin.search.plan.estimators import EarlyStopping
-from mlsel_plugin.search.plan.jobs import Job, Outcome, Theta
+from mlsel_plugin.search.plan.jobs import Arrays, Job, Theta
 from mlsel_plugin.search.plan.plan import Plan, Recipe
 from mlsel_plugin.search.plan.spaces import Space
+from mlsel_plugin.search.postprocessing import decide
 from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.costs import COST, cost_source
 from mlsel_plugin.stats.metrics.scorers import make_metric
@@ -88,9 +92,6 @@ def check_fits(record: Record, data: Dataset, candidates: Path, fits: pd.DataFra
         )
     metric = make_metric(kept["metric"], record.conclusions.metric, data.y.ndim > 1)
     data = replace(data, positive=record.setup.data.positive)
-    importance = {}
-    if (table := record.frame("importance")) is not None:
-        importance = dict(list(table.groupby(["fold", "candidate"])["value"]))
     plan, decisions = _plan(record, data, metric, recipes), read_decisions(record)
     with closing(Inline(plan)) as worker:
         for fit in fits.itertuples():
@@ -99,30 +100,37 @@ def check_fits(record: Record, data: Dataset, candidates: Path, fits: pd.DataFra
                 job, due = Job("fit", fit.candidate, fit.fold, fit.split, fit.trial, theta), fit.validation
                 key = key_of(fit.candidate, fit.fold, fit.trial, fit.split)
             else:
-                job, due = Job("oracle", fit.candidate, fit.fold, None, fit.trial, theta), fit.test
-                job = job if (fit.fold, fit.candidate) not in importance else replace(job, kind="refit")
+                is_winner = record.summary.assessment.winners[fit.fold] == fit.candidate
+                keep = frozenset(each.name for each in plan.analyses if each.is_repeatable and is_winner)
+                job, due = Job("refit", fit.candidate, fit.fold, None, fit.trial, theta, keep), fit.test
                 key = key_of(fit.candidate, fit.fold)
-            if plan.decides:
+            if plan.postprocessors:
                 job = replace(job, decision=_learned_again(record, plan, worker, job))
                 stored = decisions.get((fit.candidate, str(fit.fold), fit.trial))
                 if stored and job.decision and not same_decision(stored, job.decision, DECISION_TOLERANCE):
                     yield Problem(key, "Fitted again its trial learns another calibration or threshold.")
-            outcome = _outcome(worker, job)
-            if not agree(score := outcome.held.get(metric.name), due, TOLERANCE):
+            (outcome,) = run_jobs([job], worker)
+            score = outcome.held.get(metric.name)
+            if not agree(score, due, TOLERANCE):
                 yield Problem(
                     key, f"Fitted again it gives {outcome.error or score}, but the record has {due}."
                 )
-            elif job.kind == "refit":
-                again, logged = outcome.importance["value"], importance[fit.fold, fit.candidate]
-                if not np.allclose(again, logged, TOLERANCE, TOLERANCE * abs(due), equal_nan=True):
-                    yield Problem(key, "Fitted again it gives its features another importance.")
+                continue
+            for name, columns in outcome.outputs.items():
+                if not _is_in_table(columns, record.frame(name), fit.fold, TOLERANCE * abs(due)):
+                    yield Problem(key, f"Fitted again it gives another {name}.")
 
 
-def _outcome(worker: Inline, job: Job) -> Outcome:
-    worker.submit([job])
-    while not (ended := worker.collect(wait=True)):
-        pass
-    return ended[0][1]
+def _is_in_table(columns: Arrays, table: pd.DataFrame, fold: int, tolerance: float) -> bool:
+    for name, values in columns.items():
+        again, logged = np.atleast_1d(values), np.array(table[name][table["fold"] == fold].tolist())
+        if again.shape != logged.shape:
+            return False
+        if again.dtype.kind != "f" and not np.array_equal(again, logged):
+            return False
+        if again.dtype.kind == "f" and not np.allclose(again, logged, TOLERANCE, tolerance, equal_nan=True):
+            return False
+    return True
 
 
 def _learned_again(record: Record, plan: Plan, worker: Inline, job: Job) -> Decision | None:
@@ -130,8 +138,8 @@ def _learned_again(record: Record, plan: Plan, worker: Inline, job: Job) -> Deci
     fits = record.fits
     is_own = (fits["candidate"] == job.candidate) & (fits["fold"] == job.fold) & (fits["trial"] == job.trial)
     splits = fits["split"][is_own & (fits["kind"] == "inner") & (fits["status"] == "complete")]
-    jobs = [replace(job, kind="fit", split=split) for split in splits]
-    return decide(plan, [(each, _outcome(worker, each)) for each in jobs])[0].decision
+    jobs = [replace(job, kind="fit", split=split, keep=frozenset()) for split in splits]
+    return decide(plan, list(zip(jobs, run_jobs(jobs, worker), strict=True)))[0].decision
 
 
 def _plan(record: Record, data: Dataset, metric: Metric, recipes: dict[str, Recipe]) -> Plan:
@@ -139,7 +147,7 @@ def _plan(record: Record, data: Dataset, metric: Metric, recipes: dict[str, Reci
     settings |= {"oracle": False, "permutations": 0, "shortcuts": False}
     costs = record.setup.settings.get("costs")
     protocol = NestedCV(gap=record.setup.protocol["gap"])  # the splits are drawn, so only its gap is read
-    return Plan(
+    plan = Plan(
         data,
         recipes,
         protocol,
@@ -150,3 +158,40 @@ def _plan(record: Record, data: Dataset, metric: Metric, recipes: dict[str, Reci
         sklearn_config=sklearn.get_config(),
         **settings,
     )
+    return with_steps(plan, record.setup.settings)
+
+
+def same_decision(a: Decision, b: Decision, tolerance: float) -> bool:
+    """Return whether two decisions agree. Isotonic curves may differ in knots that change nothing."""
+    if (a.source, a.costs, bool(a.lines), bool(a.knots)) != (b.source, b.costs, bool(b.lines), bool(b.knots)):
+        return False
+    values = [[*np.ravel(each.lines or []), each.threshold or 0] for each in (a, b)]
+    for (x, y), (other_x, other_y) in zip(a.knots or [], b.knots or [], strict=False):
+        values[0].append(np.mean(y))
+        values[1].append(np.mean(np.interp(x, other_x, other_y)))
+    return len(values[0]) == len(values[1]) and np.allclose(values[0], values[1], tolerance, tolerance)
+
+
+def check_side_columns(
+    record: Record, inputs: Inputs, data: Dataset, skip: Callable[[str], None]
+) -> Iterator[Problem]:
+    """Yield a problem for each such column that differs from the study's."""
+    note, table = record.setup.baseline, record.table("subgroups")
+    data = replace(data, positive=record.setup.data.positive)
+    if note and note.column in inputs.side:
+        recipe = column_recipe(note.column, inputs, data, record.folding)
+        if describe_baseline(recipe, data).fingerprint != note.fingerprint:
+            yield Problem(STUDY_KEY, f"The data is not the study's: its baseline, {note.name}, differs.")
+    elif note and note.column:
+        skip(f'The baseline was not checked against the data, which has no column "{note.column}".')
+    for name in record.setup.data.subgroups:
+        if table is None or name not in inputs.side:
+            skip(f'The subgroups by "{name}" were not checked against the data: one side lacks the column.')
+            continue
+        checked = with_subgroups(data, inputs, [name])
+        due = checked.partitions[checked.subgroups[0]]
+        logged = np.full(len(data), None)
+        for group, rows in read_subgroups(table, name):
+            logged[rows] = str(group)
+        if (logged != np.array(list(map(str, due.labels)))[due.codes]).any():
+            yield Problem(STUDY_KEY, f'The data is not the study\'s: the subgroups by "{name}" differ.')

@@ -7,11 +7,10 @@ from pathlib import Path
 from mlflow.entities import ViewType
 from sklearn.exceptions import InconsistentVersionWarning
 
-from mlsel_plugin.api.verify.choices import check_choices, check_splits
+from mlsel_plugin.api.verify.choices import check_analyses, check_choices, check_splits
 from mlsel_plugin.api.verify.conclusions import check_conclusions
-from mlsel_plugin.api.verify.explanations import check_importance, check_side_columns
 from mlsel_plugin.api.verify.problems import Problem
-from mlsel_plugin.api.verify.refits import check_data, check_fits, read_data, sample_fits
+from mlsel_plugin.api.verify.refits import check_data, check_fits, check_side_columns, read_data, sample_fits
 from mlsel_plugin.api.verify.runs import check_runs, with_run_ids
 from mlsel_plugin.config.files.studyfile import Origin
 from mlsel_plugin.data.dataset import Dataset
@@ -44,7 +43,7 @@ def verify(study: LoggedStudy, source: Origin | None, sample: int) -> Verdict:
             Problem(STUDY_KEY, f"The table of {name} is missing.", verdict.run_id) for name in lost
         ]
         return verdict
-    problems = [*check_splits(record), *check_choices(record), *check_importance(record)]
+    problems = [*check_splits(record), *check_choices(record), *check_analyses(record)]
     if not problems:  # else the tables are no ground for conclusions
         problems += check_conclusions(record, verdict.skipped.append)
     problems += check_runs(record, runs)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from mlsel_plugin.config.settings import Checked, DataOptions, Options, Text, Whole
+from mlsel_plugin.config.settings import Checked, DataOptions, FeatureOptions, Options, Text, Whole
 from mlsel_plugin.data.files.options import ReadOptions
 
 
@@ -118,6 +118,8 @@ class CandidateSection(Checked):
     """The columns that this candidate uses. By default all of the study's features."""
     drop: Names | None = None
     """Columns that this candidate does not use."""
+    version: Text | None = None
+    """Change it with your own code in the model. `reuse` takes its fits only under the same version."""
 
 
 class BaselineSection(Checked):
@@ -141,7 +143,7 @@ class BaselineSection(Checked):
         return {"model": given} if isinstance(given, str) and "." in given else given
 
 
-class StudyFile(Options):
+class StudyFile(FeatureOptions, Options):
     """An mlsel study."""
 
     data: DataSection

@@ -14,12 +14,12 @@ from mlsel_plugin.config.files.objects import Builder
 from mlsel_plugin.config.files.schema import BaselineSection, CandidateSection, ProtocolSection, StudyFile
 from mlsel_plugin.config.files.sources import SKLEARN, read_inputs
 from mlsel_plugin.config.planning import Study, prepare
-from mlsel_plugin.config.settings import DataOptions, Mark, Options, Settings, checked
+from mlsel_plugin.config.settings import DataOptions, FeatureOptions, Mark, Options, Settings, checked
 from mlsel_plugin.data.dataset import Inputs
 from mlsel_plugin.data.files.tables import SUFFIXES
 from mlsel_plugin.data.splitting.protocols import PROTOCOLS, Protocol
-from mlsel_plugin.data.splitting.sharing import SHARED
 from mlsel_plugin.errors import MlselError, at, suggest, under
+from mlsel_plugin.record.summary import Setup
 
 STUDY_SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -64,10 +64,10 @@ class Origin:
         return checked(StudyFile, override(document, self.overrides))
 
 
-def load_study(origin: Origin) -> Study:
-    """Read a study file and its table, and plan the study."""
+def load_study(origin: Origin, begun: Setup | None = None) -> Study:
+    """Read a study file and its table, and plan the study. A resumed one has `begun` already."""
     with origin.place():
-        return prepare(*_load_inputs(origin))
+        return prepare(*_load_inputs(origin), begun)
 
 
 def _load_inputs(origin: Origin) -> tuple[Inputs, Settings]:
@@ -82,20 +82,12 @@ def _load_inputs(origin: Origin) -> tuple[Inputs, Settings]:
 
 def _settings(file: StudyFile, builder: Builder) -> Settings:
     """Return the file's settings, with each object built from its description."""
-    values = {name: getattr(file, name) for name in Options.model_fields}
+    values = {name: getattr(file, name) for name in Options.model_fields | FeatureOptions.model_fields}
     values |= {name: getattr(file.data, name) for name in DataOptions.model_fields}
-    if file.candidates is None and file.preset == "quick" and _can_share_folds(file.protocol):
-        values["protocol"] = file.protocol.model_copy(update={"inner": SHARED})
     for name in sorted(Settings.marked(Mark.OBJECT)):
         if values[name] is not None:
             values[name] = _build(name, values[name], builder)
     return Settings.model_construct(**values)
-
-
-def _can_share_folds(section: ProtocolSection) -> bool:
-    """Return whether the file leaves the inner loop open, and has three or more outer folds."""
-    has_folds = section.outer is None or (isinstance(section.outer, int) and section.outer > 2)
-    return section.kind == "nested" and section.inner is None and has_folds
 
 
 def _build(key: str, given: object, builder: Builder) -> object:
@@ -126,7 +118,9 @@ def _baseline(section: BaselineSection, builder: Builder) -> Candidate | dict[st
 
 def _candidate(key: str, section: CandidateSection, builder: Builder) -> Candidate:
     with under(key):
-        return replace(builder.candidate(section), features=section.features, drop=section.drop)
+        return replace(
+            builder.candidate(section), features=section.features, drop=section.drop, version=section.version
+        )
 
 
 def _seeded(sampler: Callable[..., BaseSampler], seed: int) -> BaseSampler:

@@ -90,4 +90,4 @@ def pack_outcome(outcome: Outcome) -> bytes:
         return pack(outcome, by_name=True)
     except Exception as error:
         reason = f"The fitted model cannot be pickled ({one_line(error)})."
-        return pack(replace(outcome, model=None, error=reason), by_name=True)
+        return pack(replace(outcome, outputs={}, error=reason), by_name=True)

@@ -7,10 +7,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from mlsel_plugin.search.plan.plan import Plan
-from mlsel_plugin.stats.metrics.responses import Array, Responses, Truth, gives
-from mlsel_plugin.stats.metrics.thresholds import label_metric
-
-MOST_CLASSES_TRIED = 100
+from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.constants import best_label, best_number
+from mlsel_plugin.stats.metrics.held_out import ModelOnRows
+from mlsel_plugin.stats.metrics.responses import Array, Truth, gives
+from mlsel_plugin.stats.metrics.scorers import label_metric
 
 
 class _Constant(DummyClassifier):  # type: ignore[misc]
@@ -20,38 +21,46 @@ class _Constant(DummyClassifier):  # type: ignore[misc]
         return np.full(len(self.predict_proba(X)), self.constant[0])
 
 
+class _BestNumber(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Predicts the number that scores best on its training rows."""
+
+    def __init__(self, metric: Metric) -> None:
+        self.metric = metric
+
+    def fit(self, X: Any, y: Array, sample_weight: Array | None = None) -> Self:
+        truth = Truth(np.asarray(y), sample_weight)
+
+        def score(number: float) -> float:
+            self.number_ = number
+            return ModelOnRows.of(self, lambda: X, truth).score_or_nan(self.metric)
+
+        self.number_ = best_number(self.metric, truth, score if self.metric.scorer else None)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        return np.full(X.shape[0] if hasattr(X, "shape") else len(X), self.number_)
+
+
 def baseline_of(plan: Plan) -> Any:
-    """Return the unfitted baseline that suits the task and the metric."""
-    data = plan.data
+    """Return the unfitted constant model that suits the task and the metric."""
+    data, metric = plan.data, plan.metric
     if data.task == "regression":
-        return DummyRegressor(strategy="median" if plan.metric.name == "mae" else "mean")
+        if metric.best_constant or data.y.ndim > 1:
+            return DummyRegressor(strategy=metric.best_constant or "mean")
+        return _BestNumber(metric)
     if data.classes is None:
         return DummyClassifier()
-    return _Constant(constant=[_best_constant(plan)])
+    truth = Truth(data.y, data.weights, data.classes, data.positive)
+    return _Constant(constant=[best_label(label_metric(plan.metrics), truth)])
 
 
 def baseline_decides(plan: Plan) -> bool:
-    """Return whether the user's baseline gets the study's calibration and threshold. Labels get neither."""
-    if not (plan.decides and plan.baseline):
+    """Return whether the study's postprocessors follow the user's baseline. None follows one of labels."""
+    if not (plan.postprocessors and plan.baseline):
         return False
-    model, data = plan.baseline.model, plan.data
-    takes_scores = plan.baseline.column is None and (
-        plan.calibrate is not None or (plan.threshold == "tune" and data.is_binary)
-    )
-    return gives(model, "proba", data.classes) or (takes_scores and gives(model, "score", data.classes))
-
-
-def _best_constant(plan: Plan) -> object:
-    """Return the class that scores best as the answer for all rows. Ties go to the commonest."""
-    data, metric = plan.data, label_metric(plan.metrics)
-    assert data.classes is not None and data.codes is not None
-    labels = data.classes[np.argsort(-np.bincount(data.codes, data.weights), kind="stable")]
-    if metric is None:
-        return labels[0]
-    truth = Truth(data.y, data.weights, data.classes, data.positive)
-    answers = (Responses({"prediction": np.full(len(data), label)}) for label in labels[:MOST_CLASSES_TRIED])
-    losses = np.nan_to_num([metric.loss(metric.or_nan(truth, each)) for each in answers], nan=np.inf)
-    return labels[np.isclose(losses, losses.min(), rtol=1e-9, atol=0).argmax()]
+    model, classes = plan.baseline.model, plan.data.classes
+    takes_scores = plan.baseline.column is None and plan.postprocessors[0].takes_scores
+    return gives(model, "proba", classes) or (takes_scores and gives(model, "score", classes))
 
 
 class _Copy(BaseEstimator):  # type: ignore[misc]

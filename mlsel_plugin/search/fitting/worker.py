@@ -8,13 +8,13 @@ import numpy as np
 from mlsel_plugin.data.splitting.protocols import draw
 from mlsel_plugin.data.splitting.splits import FINAL
 from mlsel_plugin.errors import MlselError, one_line
-from mlsel_plugin.search.deciding import learn
 from mlsel_plugin.search.engine import Serial
 from mlsel_plugin.search.fitting.baseline import baseline_decides
 from mlsel_plugin.search.fitting.conditions import Conditions
 from mlsel_plugin.search.fitting.fitter import Fitter
 from mlsel_plugin.search.plan.jobs import Job, Outcome
 from mlsel_plugin.search.plan.plan import Plan
+from mlsel_plugin.search.postprocessing import learn
 from mlsel_plugin.search.procedure import gather_evidence, mean_score
 from mlsel_plugin.search.samplers import quiet_optuna
 from mlsel_plugin.stats.metrics.costs import COST
@@ -37,7 +37,10 @@ class Worker:
 
     def _decided_baseline(self, job: Job) -> Outcome:
         """The user's baseline with a calibration and a threshold of its own, learned as a candidate's are."""
-        jobs = [replace(job, kind="fit", split=k) for k in range(len(self.plan.folding.inner[job.fold]))]
+        jobs = [
+            replace(job, kind="fit", split=k, keep=frozenset())
+            for k in range(len(self.plan.folding.inner[job.fold]))
+        ]
         fits = [(each, self.fitter.run(each)) for each in jobs]
         if not (sound := [(each, fit) for each, fit in fits if not fit.error]):
             return fits[0][1]
@@ -59,7 +62,7 @@ class Worker:
                 folding=folding,
                 metrics=[plan.metric, *(each for each in plan.metrics[1:] if each.name == COST)],
                 oracle=False,
-                importance=False,
+                analyses=(),
                 baseline=None,
                 permutations=0,
             )

@@ -13,6 +13,14 @@ from mlsel_plugin.data.splitting.splits import FINAL, Fold, InnerSplitId
 from mlsel_plugin.models.decisions import Decision
 
 Status = Literal["complete", "failed", "pruned"]
+JobKind = Literal["fit", "replay", "refit", "oracle", "baseline", "permutation"]
+Arrays = dict[str, NDArray[Any]]
+
+# What a job may keep besides its scores. An analysis is kept under its own name.
+PREDICTIONS = "predictions"  # the responses to the held-out rows: prediction, proba and score
+SAMPLE = "sample"  # the responses to a sample of those rows
+DRAWS = "draws"  # bootstrap scores of the scorers that need the model itself
+MODEL = "model"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,25 +51,34 @@ class Theta:
 class Job:
     """Work for a worker.
 
-    A "fit" scores θ on an inner split, and a "replay" also keeps the predictions. A "refit" builds the
-    fold's model and tests it, and an "oracle" does that for its scores alone.
+    A "fit" scores θ on an inner split, and a "replay" does that again for its predictions. A "refit" builds
+    the fold's model and tests it, and an "oracle" does that for its scores alone.
     """
 
-    kind: Literal["fit", "replay", "refit", "oracle", "baseline", "permutation"]
+    kind: JobKind
     candidate: str = ""
     fold: Fold = FINAL
     split: int | None = None
     trial: int = 0
     theta: Theta = field(default_factory=lambda: Theta({}, {}))
-    deliver: bool = False
-    common: bool = False  # θ depends on no data, so every search of the candidate proposes it
-    twin: InnerSplitId | None = None  # a split with the same training rows, on which to score the model too
-    decision: Decision | None = None  # the calibration and threshold that follow the model
-    again: bool = False  # a stored outcome will not do, as it lacks the predictions or the model
+    keep: frozenset[str] = frozenset()
+    """The outputs that the worker returns."""
+    is_data_independent: bool = False
+    """Whether θ depends on no score, so that every search of the candidate proposes it."""
+    twin: InnerSplitId | None = None
+    """A split with the same training rows, on which to score the model too."""
+    decision: Decision | None = None
+    """What the trial's postprocessors learned. It follows the model."""
 
     @property
     def key(self) -> str:
         return f"{self.kind}/{self.fold}/{self.trial}/{self.split}/{self.candidate}"
+
+    def is_answered_by(self, outcome: "Outcome") -> bool:
+        """Return whether a stored outcome has all that this job keeps."""
+        if outcome.error or self.kind == "fit":  # only the best trial needs its sample, and asks for it again
+            return True
+        return self.keep <= outcome.outputs.keys()
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,14 +95,12 @@ class Outcome:
     traceback: str | None = None
     unconverged: bool = False
     lost: bool = False  # it timed out, or its worker died twice
-    responses: dict[str, NDArray[Any]] = field(default_factory=dict)  # prediction, proba and score
-    draws: dict[str, NDArray[Any]] = field(default_factory=dict)  # a scorer's bootstrap scores
-    importance: dict[str, NDArray[Any]] = field(default_factory=dict)  # of each feature, after an outer refit
-    undecided: dict[str, NDArray[Any]] = field(default_factory=dict)
+    outputs: dict[str, Any] = field(default_factory=dict)
+    """One for each name that the job keeps."""
+    raw_predictions: Arrays = field(default_factory=dict)
     """In place of scores, until the trial has learned its decision: responses such as "held proba"."""
     decision: Decision | None = None  # with which it was then scored
     interim: float | None = None  # for a pruner, its score under the decision that the fits so far gave
-    model: Any = None
     twin: "Outcome | None" = None
     reused: bool = False  # an earlier study made this fit
 
@@ -149,7 +164,7 @@ class Evidence:
         """The delivered model. Only the refits of the last fold keep theirs."""
         refit = [search.refit for search in self.searches.values() if search.candidate == self.delivered][-1]
         assert refit is not None
-        return refit.model
+        return refit.outputs.get(MODEL)
 
     @property
     def procedure(self) -> list[Outcome]:

@@ -1,10 +1,11 @@
 """Hold a checked study: all that the search and its workers need, and nothing about tracking."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -17,11 +18,14 @@ from mlsel_plugin.data.libraries import without_deprecated_parameters
 from mlsel_plugin.data.splitting.protocols import Protocol
 from mlsel_plugin.data.splitting.sharing import SharedFits
 from mlsel_plugin.data.splitting.splits import FINAL, Fold, Folding
+from mlsel_plugin.models.decisions import Decision
 from mlsel_plugin.search.plan.estimators import EarlyStopping, configured
-from mlsel_plugin.search.plan.jobs import Job
+from mlsel_plugin.search.plan.jobs import DRAWS, MODEL, PREDICTIONS, SAMPLE, Arrays, Job, JobKind
 from mlsel_plugin.search.plan.spaces import Space
 from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.costs import Costs
+from mlsel_plugin.stats.metrics.held_out import ModelOnRows
+from mlsel_plugin.stats.metrics.responses import Responses, Truth
 
 MOST_FOLDS, MOST_INNER_SPLITS = 5, 30
 MOST_VALUES, FEWEST_ROWS = 20_000, 2000
@@ -75,8 +79,9 @@ class Recipe:
     most_trials: int | None = None  # under a time budget, which raises `trials` up to this
     features: tuple[int, ...] | None = None  # the positions of its own columns, if it does not use them all
     column: pd.Series | None = None  # a baseline's predictions, which it gets in place of the features
+    version: str | None = None  # of the user's own code in it
 
-    def common_trials(self, batch: int) -> float:
+    def data_independent_trials(self, batch: int) -> float:
         """Return up to which trial θ depends on no data."""
         if self.sampler in ("grid", "random"):
             return math.inf
@@ -87,6 +92,36 @@ class Recipe:
         if self.is_default:
             values = without_deprecated_parameters(self.model, values)
         return configured(self.model, values, seed, threads)
+
+
+class Postprocessor(ABC):
+    """A step after the model, which each trial learns from its own inner predictions."""
+
+    @property
+    @abstractmethod
+    def takes_scores(self) -> bool:
+        """Whether it can follow a model that gives scores but no probabilities."""
+
+    gives_probabilities: ClassVar[bool] = False
+
+    @abstractmethod
+    def fit(self, truth: Truth, responses: Responses, earlier: Decision | None) -> Decision:
+        """Return the decision of the earlier postprocessors, with what these held-out rows add to it."""
+
+
+class Analysis(ABC):
+    """Measures each outer refit on its test rows. It chooses nothing.
+
+    What it measures of each fold's winner is stored as the record's table `name`.
+    """
+
+    name: ClassVar[str]
+    is_repeatable: ClassVar[bool] = True
+    """False if it measures something, such as a time, that `verify` would not get again."""
+
+    @abstractmethod
+    def measure(self, plan: "Plan", job: Job, tested: ModelOnRows) -> Arrays:
+        """Return the columns of a table. They must hold no row's values."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,21 +143,15 @@ class Plan:
     threads: int
     shortcuts: bool
     sklearn_config: dict[str, Any]
-    threshold: float | str | None = None
-    calibrate: str | None = None
+    postprocessors: tuple[Postprocessor, ...] = ()
+    analyses: tuple[Analysis, ...] = ()
     costs: Costs | None = None
-    importance: bool = False
     baseline: Recipe | None = None  # the user's own
 
     @property
     def metric(self) -> Metric:
         """The metric that selects the model."""
         return self.metrics[0]
-
-    @property
-    def decides(self) -> bool:
-        """Whether a calibration or a threshold follows each model."""
-        return self.threshold is not None or self.calibrate is not None
 
     @property
     def selects_by_test(self) -> bool:
@@ -142,7 +171,7 @@ class Plan:
     @property
     def refits_are_final_fits(self) -> bool:
         """Whether a fit of the final search can stand for an outer refit with the same θ."""
-        return self.protocol.shares_folds and self.final == "refit" and not self.importance
+        return self.protocol.shares_folds and self.final == "refit" and not self.analyses
 
     @property
     def n_tasks(self) -> int:
@@ -162,17 +191,46 @@ class Plan:
 
     def fits_of(self, recipe: Recipe) -> int:
         """Return the number of fits that one candidate needs, at most."""
-        inner, refits = sum(map(len, self.folding.inner.values())), len(self.folding.inner)
+        inner = sum(map(len, self.folding.inner.values()))
+        outer = sum(self.fits_in_refit(fold) for fold in range(len(self.folding.outer)))
+        final = self.fits_in_refit(FINAL) if FINAL in self.folding.inner else 0
+        tested_trials = recipe.trials if self.oracle else 0
         if not self.shared_fits:
-            return recipe.trials * inner + refits
-        common = int(min(recipe.trials, recipe.common_trials(self.batch)))
-        if common == recipe.trials and self.refits_are_final_fits:
-            refits -= len(self.folding.inner[FINAL])
-        return common * self.shared_fits.n_fits + (recipe.trials - common) * inner + refits
+            return recipe.trials * inner + (1 + tested_trials) * outer + final
+
+        common = int(min(recipe.trials, recipe.data_independent_trials(self.batch)))
+        searching = common * self.shared_fits.n_fits + (recipe.trials - common) * inner
+        testing = (1 + tested_trials) * outer
+        if self.refits_are_final_fits:  # the final search has made those of the common θ
+            tested_in_final = min(tested_trials, common)
+            if common == recipe.trials or self.oracle:
+                tested_in_final += 1
+            testing -= tested_in_final * len(self.folding.inner[FINAL])
+        return searching + testing + final
+
+    def fits_in_refit(self, fold: Fold) -> int:
+        """Return how many fits make the model of one fold."""
+        return len(self.folding.inner[fold]) if self.final == "average" else 1
 
     def fits_in(self, job: Job) -> int:
         """Return how many fits a job makes."""
         if job.kind == "permutation":
             return self.n_fits
-        averaged = job.kind in ("refit", "oracle") and self.final == "average"
-        return len(self.folding.inner[job.fold]) if averaged else 1
+        return self.fits_in_refit(job.fold) if job.kind in ("refit", "oracle") else 1
+
+    def outputs_of(self, kind: JobKind, fold: Fold) -> frozenset[str]:
+        """Return what a job of this kind keeps in this fold."""
+        scorers = [metric for metric in self.metrics if metric.scorer]
+        if kind == "fit":
+            is_sampled = fold in self.prediction_sample.folds and len(scorers) < len(self.metrics)
+            return frozenset([SAMPLE] if is_sampled else [])
+        keep = set()
+        if kind in ("replay", "baseline") or (kind == "refit" and fold != FINAL):
+            keep.add(PREDICTIONS)
+            if scorers and len(self.folding.assessed_splits) == 1:
+                keep.add(DRAWS)
+        if kind == "refit" and fold != FINAL:
+            keep.update(analysis.name for analysis in self.analyses)
+        if kind == "refit" and fold == self.folding.delivering:
+            keep.add(MODEL)
+        return frozenset(keep)

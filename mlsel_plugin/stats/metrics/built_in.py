@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from mlsel_plugin.stats.metrics.ratios import Ratios
 from mlsel_plugin.stats.metrics.responses import Array, Responses, Truth, ranking
 
 Scale = Literal["loss", "proportion", "r2", "other"]
+Bounds = tuple[float | None, float | None]
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,15 @@ class Metric:
     needs_classes: bool = False  # it is undefined unless every class is there
     worst: float = 1  # about what a bad mistake adds to a loss of classes
     source: str | None = None  # the name that makes it again, with no code of the user's
+    identity: str = ""  # equal for two metrics that are the same, arguments and all
+    bounds: Bounds = (None, None)  # the least and the greatest value that it can have
+    binary_bounds: Bounds | None = None  # where those are closer with two classes
+    best_constant: Literal["mean", "median"] | None = None  # of a numeric target; if None, it is searched for
+    of_counts: Callable[[Array, Array, Array, Array], Array] | None = None  # `whole`, from tn, fp, fn and tp
+    needs_positive: bool = False  # it changes with the class that is called positive
+    objective: tuple[str, float] | None = (
+        None  # the loss that suits it: ("tweedie", power) or ("quantile", q)
+    )
 
     def __call__(self, truth: Truth, responses: Responses) -> float:
         if self.whole is not None:
@@ -49,6 +59,17 @@ class Metric:
     def has_row_values(self) -> bool:
         """Whether the share of each row in the score is known."""
         return self.by_row is not None or self.as_ratios is not None
+
+    def bounds_for(self, classes: Array | None) -> Bounds:
+        """Return the least and the greatest value for a target with these classes."""
+        is_binary = classes is not None and len(classes) == 2
+        return self.binary_bounds if is_binary and self.binary_bounds else self.bounds
+
+    def with_whole_rows(self) -> "Metric":
+        """Return the same metric, as one that is known only for all rows together."""
+        if not self.has_row_values:
+            return self
+        return replace(self, whole=self, by_row=None, as_ratios=None)
 
     def is_defined(self, truth: Truth) -> bool:
         """Return whether the metric has a meaning on these rows."""
@@ -75,6 +96,21 @@ class Metric:
     def loss(self, value: float) -> float:
         """Return the value with the sign that makes less better."""
         return -value if self.greater_is_better else value
+
+    def error(self, value: float) -> float | None:
+        """Return how far a score is from a perfect one, if the scale tells that."""
+        if self.scale == "other":
+            return None
+        return 1 - value if self.greater_is_better else value
+
+    def skill(self, value: float | None, baseline: float | None) -> float | None:
+        """Return the share of the baseline's error that a model with this score removes."""
+        if value is None or baseline is None:
+            return None
+        error, baseline_error = self.error(value), self.error(baseline)
+        if error is None or baseline_error is None or baseline_error <= 0:
+            return None
+        return 1 - error / baseline_error
 
 
 def _errors(truth: Truth, responses: Responses) -> Array:
@@ -142,26 +178,49 @@ def _f1(truth: Truth, responses: Responses) -> Any:
     return f1_score(truth.y, responses["prediction"], sample_weight=truth.weights, zero_division=0, **kind)
 
 
-_R, _C = "regression", "classification"
-BUILT_IN = {
-    metric.name: metric
-    for metric in (
-        Metric("mse", False, "loss", _R, by_row=_squared_errors),
-        Metric("rmse", False, "loss", _R, by_row=_squared_errors, root=True, needs_rows=True),
-        Metric("mae", False, "loss", _R, by_row=_absolute_errors),
-        Metric("r2", True, "r2", _R, whole=_r2, as_ratios=ratios.r2, needs_rows=True),
-        Metric("accuracy", True, "proportion", _C, by_row=_hits),
-        Metric("error_rate", False, "proportion", _C, by_row=_misses),
-        Metric(
-            "balanced_accuracy", True, "proportion", _C,
-            whole=_balanced_accuracy, as_ratios=ratios.balanced_accuracy, needs_rows=True,
-        ),
-        Metric("log_loss", False, "loss", _C, ("proba",), by_row=_log_losses),
-        Metric("brier", False, "loss", _C, ("proba",), by_row=_brier_losses),
-        Metric(
-            "roc_auc", True, "proportion", _C, ("score", "proba"),
-            whole=_roc_auc, as_ratios=ratios.roc_auc, needs_rows=True, needs_classes=True,
-        ),
-        Metric("f1", True, "proportion", _C, whole=_f1, as_ratios=ratios.f1, needs_rows=True),
-    )
-}  # fmt: skip
+def _f1_of_counts(tn: Array, fp: Array, fn: Array, tp: Array) -> Array:
+    return np.asarray(2 * tp / np.where(tp > 0, 2 * tp + fp + fn, 1))
+
+
+def _balanced_accuracy_of_counts(tn: Array, fp: Array, fn: Array, tp: Array) -> Array:
+    recalls = [hits / (hits + misses) for hits, misses in ((tn, fp), (tp, fn)) if (hits + misses).any()]
+    return np.asarray(np.mean(recalls, axis=0))
+
+
+def _error(name: str, **traits: Any) -> Metric:
+    return Metric(name, False, "loss", "regression", bounds=(0, None), **traits)
+
+
+def _share(name: str, greater_is_better: bool = True, **traits: Any) -> Metric:
+    return Metric(name, greater_is_better, "proportion", "classification", bounds=(0, 1), **traits)
+
+
+def _probability_loss(name: str, **traits: Any) -> Metric:
+    return Metric(name, False, "loss", "classification", needs=("proba",), **traits)
+
+
+_METRICS = [
+    _error("mse", by_row=_squared_errors, best_constant="mean"),
+    _error("rmse", by_row=_squared_errors, root=True, needs_rows=True, best_constant="mean"),
+    _error("mae", by_row=_absolute_errors, best_constant="median"),
+    Metric(
+        "r2", True, "r2", "regression",
+        whole=_r2, as_ratios=ratios.r2, needs_rows=True, bounds=(None, 1), best_constant="mean",
+    ),
+    _share("accuracy", by_row=_hits),
+    _share("error_rate", greater_is_better=False, by_row=_misses),
+    _share(
+        "balanced_accuracy", whole=_balanced_accuracy, as_ratios=ratios.balanced_accuracy,
+        of_counts=_balanced_accuracy_of_counts, needs_rows=True,
+    ),
+    _probability_loss("log_loss", by_row=_log_losses, bounds=(0, None)),
+    _probability_loss("brier", by_row=_brier_losses, bounds=(0, 2), binary_bounds=(0, 1)),
+    _share(
+        "roc_auc", needs=("score", "proba"), whole=_roc_auc, as_ratios=ratios.roc_auc,
+        needs_rows=True, needs_classes=True,
+    ),
+    _share(
+        "f1", whole=_f1, as_ratios=ratios.f1, of_counts=_f1_of_counts, needs_rows=True, needs_positive=True
+    ),
+]  # fmt: skip
+BUILT_IN = {metric.name: replace(metric, identity=metric.name) for metric in _METRICS}

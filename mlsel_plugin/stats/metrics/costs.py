@@ -51,12 +51,16 @@ def cost_metric(source: str) -> Metric:
     """Return the metric for a text that `cost_source` gave."""
     costs: Costs = json.loads(source.removeprefix(COST))
     worst = max(cost for row in costs.values() for cost in row.values())
-    return Metric(COST, False, "loss", "classification", by_row=_RowCosts(costs), worst=worst)
-
-
-def highest_cost(source: str | None) -> float:
-    """Return the most that a row can cost under the metric with this source. Any other has no such limit."""
-    return cost_metric(source).worst if source and source.startswith(f"{COST} {{") else math.inf
+    return Metric(
+        COST,
+        False,
+        "loss",
+        "classification",
+        by_row=_RowCosts(costs),
+        worst=worst,
+        bounds=(0, worst),
+        identity=source,
+    )
 
 
 def cost_matrix(costs: Costs, classes: Array) -> list[list[float]]:

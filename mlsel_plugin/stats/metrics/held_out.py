@@ -1,13 +1,16 @@
 """One model's predictions of held-out rows: all that an interval or a paired test needs."""
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from mlsel_plugin.data.dataset import Rows
+from mlsel_plugin.data.dataset import Features, Rows, take
 from mlsel_plugin.stats.metrics.built_in import Metric
-from mlsel_plugin.stats.metrics.responses import Floats, Responses, Truth
+from mlsel_plugin.stats.metrics.responses import Floats, ModelResponses, Responses, Truth
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +73,22 @@ class HeldOut:
         """The units that are held out at least once."""
         return np.flatnonzero(np.bincount(self.units))
 
+    @property
+    def has_binary_probabilities(self) -> bool:
+        """Whether there are two classes, and every split has their probabilities."""
+        return (
+            bool(self.splits)
+            and self.truth.positive is not None
+            and all(s.responses.has("proba") for s in self.splits)
+        )
+
+    def only(self, splits: Sequence[int]) -> "HeldOut":
+        """Return the same model on some of its splits."""
+        scores = {metric: [own[split] for split in splits] for metric, own in self.scores.items()}
+        return replace(
+            self, splits=[self.splits[split] for split in splits] if self.splits else [], scores=scores
+        )
+
     def sum_by_unit(self, values: Floats) -> Floats:
         """Add up one value for each of `rows`, within each of `held_units`."""
         sums: Floats = np.bincount(self.units, values)[self.held_units].astype(float)
@@ -94,3 +113,36 @@ class HeldOut:
             kinds = ["proba"]
         known = {kind: np.concatenate([split.responses[kind] for split in self.splits]) for kind in kinds}
         return Responses(known)
+
+
+@dataclass(frozen=True)
+class ModelOnRows:
+    """A fitted model and some rows to score it on. A shortcut gives only responses, and no model."""
+
+    truth: Truth
+    responses: Responses
+    model: Any = None
+    features: Callable[[], Features] = lambda: None
+    """Returns the rows as the model takes them."""
+
+    @classmethod
+    def of(cls, model: Any, features: Callable[[], Features], truth: Truth) -> Self:
+        """Return the model on these rows. It predicts them once, when a score first needs that."""
+        return cls(truth, ModelResponses(model, features, truth), model, features)
+
+    def score(self, metric: Metric, sample: Rows | None = None) -> float:
+        """Return the score on all the rows, or on those at some positions."""
+        if sample is None:
+            if metric.scorer:
+                return metric.of_model(self.model, self.features(), self.truth)
+            return metric(self.truth, self.responses)
+        if metric.scorer:
+            return metric.of_model(self.model, take(self.features(), sample), self.truth.at(sample))
+        return metric(self.truth.at(sample), self.responses.at(sample))
+
+    def score_or_nan(self, metric: Metric, sample: Rows | None = None) -> float:
+        """Return the score, or NaN where there is none: a score that chooses nothing must not fail a fit."""
+        try:
+            return self.score(metric, sample) if metric.is_defined(self.truth) else math.nan
+        except Exception:
+            return math.nan

@@ -40,6 +40,11 @@ class Truth:
         """The weights, which are all 1 if none were given."""
         return np.ones(len(self.y)) if self.weights is None else self.weights
 
+    @property
+    def positive_column(self) -> int | None:
+        """The position of the positive one of two classes."""
+        return None if self.positive is None else int(self.column_of(self.positive))
+
     def mean(self, values: Array) -> float:
         """Return the weighted mean of one value for each row."""
         if self.weights is None:
@@ -88,14 +93,22 @@ class ModelResponses(Responses):
     def _ask(self, kind: str) -> Array:
         truth = self.truth
         if kind == "proba":
-            return np.asarray(aligned_proba(self.model, self.features(), truth.classes))
-        values = np.asarray(getattr(self.model, METHODS[kind])(self.features()))
+            values = np.asarray(aligned_proba(self.model, self.features(), truth.classes))
+        else:
+            values = np.asarray(getattr(self.model, METHODS[kind])(self.features()))
+        if values.ndim and len(values) != len(truth.y) and values.size != truth.y.size:
+            raise ValueError(
+                f"{len(truth.y):,} rows gave {len(values):,} predictions. A step must not drop or add rows "
+                "when it predicts."
+            )
+        if kind == "proba":
+            return values
         if kind == "prediction":
             return (values.astype(str) if truth.y.dtype.kind == "U" else values).reshape(truth.y.shape)
         assert truth.classes is not None
         if len(truth.classes) == 2:
             scores = values.reshape(len(truth.y))
-            return scores if truth.column_of(truth.positive) else -scores
+            return scores if truth.positive_column else -scores
         return values.reshape(len(truth.y), len(truth.classes))
 
 

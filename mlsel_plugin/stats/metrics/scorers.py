@@ -1,14 +1,16 @@
 """Make a metric of a name, or of a scikit-learn scorer."""
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from sklearn.metrics import get_scorer, get_scorer_names, make_scorer, zero_one_loss
 from sklearn.metrics._scorer import _Scorer
 
+from mlsel_plugin.data.fingerprints import fingerprint
 from mlsel_plugin.errors import MlselError, suggest
-from mlsel_plugin.stats.metrics.built_in import BUILT_IN, Metric, Scale
+from mlsel_plugin.stats.metrics.built_in import BUILT_IN, Metric
 from mlsel_plugin.stats.metrics.costs import COST, cost_metric
 from mlsel_plugin.stats.metrics.responses import METHODS, Responses, Truth, ranking
 
@@ -21,7 +23,43 @@ SCORER_NAMES = {
 }
 _OWN_NAMES = {theirs: ours for ours, theirs in SCORER_NAMES.items()}
 _KINDS = {method: kind for kind, method in METHODS.items()}
-_PROPORTIONS = ("precision", "recall", "f1", "jaccard", "roc_auc", "average_precision", "top_k_accuracy")
+_SHARE: dict[str, Any] = {"scale": "proportion", "bounds": (0, 1)}
+_MEAN_ERROR: dict[str, Any] = {"needs_rows": False}
+# What is known of scikit-learn's functions, beyond what a scorer tells.
+_TRAITS: dict[str, dict[str, Any]] = {
+    "accuracy_score": _SHARE,
+    "average_precision_score": _SHARE | {"needs_classes": True},
+    "balanced_accuracy_score": _SHARE,
+    "f1_score": _SHARE,
+    "fbeta_score": _SHARE,
+    "jaccard_score": _SHARE,
+    "precision_score": _SHARE,
+    "recall_score": _SHARE,
+    "roc_auc_score": _SHARE | {"needs_classes": True},
+    "top_k_accuracy_score": _SHARE | {"needs_rows": False},
+    "brier_score_loss": {"bounds": (0, 2), "binary_bounds": (0, 1), "needs_positive": False},
+    "cohen_kappa_score": {"bounds": (-1, 1)},
+    "matthews_corrcoef": {"bounds": (-1, 1)},
+    "d2_absolute_error_score": {"bounds": (None, 1), "best_constant": "median"},
+    "d2_brier_score": {"bounds": (None, 1), "needs_positive": False},
+    "explained_variance_score": {"bounds": (None, 1), "best_constant": "mean"},
+    "r2_score": {"bounds": (None, 1), "best_constant": "mean"},
+    "mean_absolute_error": _MEAN_ERROR | {"best_constant": "median"},
+    "mean_absolute_percentage_error": _MEAN_ERROR,
+    "mean_gamma_deviance": _MEAN_ERROR | {"best_constant": "mean", "objective": ("tweedie", 2)},
+    "mean_poisson_deviance": _MEAN_ERROR | {"best_constant": "mean", "objective": ("tweedie", 1)},
+    "mean_squared_error": _MEAN_ERROR | {"best_constant": "mean"},
+    "mean_squared_log_error": _MEAN_ERROR,
+    "mean_tweedie_deviance": _MEAN_ERROR | {"best_constant": "mean"},
+}
+# For the functions whose argument says which loss suits them: that loss, the argument, and its default.
+_OBJECTIVES = {
+    "mean_tweedie_deviance": ("tweedie", "power", 0),
+    "d2_tweedie_score": ("tweedie", "power", 0),
+    "mean_pinball_loss": ("quantile", "alpha", 0.5),
+    "d2_pinball_score": ("quantile", "alpha", 0.5),
+}
+_LASTING_TRAITS = ("task", "bounds", "binary_bounds", "best_constant", "objective", "needs_positive")
 
 
 def make_metric(given: Any, name: str | None = None, several_targets: bool = False) -> Metric:
@@ -32,7 +70,14 @@ def make_metric(given: Any, name: str | None = None, several_targets: bool = Fal
 
 def identity_of(source: str) -> str:
     """Return a text that is equal for two names of one metric. Other costs make another metric."""
-    return source if (name := make_metric(source).name) == COST else name
+    return make_metric(source).identity
+
+
+def label_metric(metrics: Sequence[Metric]) -> Metric | None:
+    """Return the metric that decisions serve: the one that chooses if it is of labels, or else the cost."""
+    if metrics[0].needs == ("prediction",):
+        return metrics[0]
+    return next((metric for metric in metrics if metric.name == COST and metric.by_row), None)
 
 
 def takes_weights(metric: Metric) -> bool:
@@ -71,16 +116,27 @@ def _named(name: str, several_targets: bool) -> Metric:
     if name not in get_scorer_names():
         raise MlselError(f'There is no metric "{name}". {suggest(name, [*BUILT_IN, *get_scorer_names()])}')
     scorer = get_scorer(name)
-    is_loss, module = name.startswith("neg_"), scorer._score_func.__module__
-    scale: Scale = "loss" if is_loss else "proportion" if name.startswith(_PROPORTIONS) else "other"
-    return replace(
-        _of_scorer(scorer, several_targets),
-        name=name.removeprefix("neg_"),
-        scale=scale,
-        task="regression" if module.endswith("_regression") else "classification",
-        needs_rows=not (name.startswith("neg_mean") or name == "top_k_accuracy"),
-        needs_classes=name.startswith(("roc_auc", "average_precision")) and not several_targets,
-    )
+    traits: dict[str, Any] = {"scale": "loss" if scorer._sign < 0 else "other", "needs_rows": True}
+    traits |= _traits_of(scorer)
+    if several_targets:
+        traits["needs_classes"] = False
+    own_name = name.removeprefix("neg_")
+    return replace(_of_scorer(scorer, several_targets), name=own_name, identity=own_name, **traits)
+
+
+def _traits_of(scorer: Any) -> dict[str, Any]:
+    """Return what is known of a scorer that was made of one of scikit-learn's own functions."""
+    function = getattr(scorer, "_score_func", None)
+    module = getattr(function, "__module__", None) or ""
+    if function is None or not module.startswith("sklearn.metrics."):
+        return {}
+    traits: dict[str, Any] = {"task": "regression" if module.endswith("_regression") else "classification"}
+    if function.__name__.endswith(("_error", "_loss", "_deviance")):
+        traits["bounds"] = (0, None)
+    if function.__name__ in _OBJECTIVES:
+        loss, argument, default = _OBJECTIVES[function.__name__]
+        traits["objective"] = loss, scorer._kwargs.get(argument, default)
+    return traits | _TRAITS.get(function.__name__, {})
 
 
 def _of_scorer(scorer: Any, several_targets: bool) -> Metric:
@@ -90,21 +146,46 @@ def _of_scorer(scorer: Any, several_targets: bool) -> Metric:
         raise MlselError(
             f"{scorer.__name__} is not a scorer. Give sklearn.metrics.make_scorer({scorer.__name__})."
         )
-    name = getattr(getattr(scorer, "_score_func", scorer), "__name__", "score").strip("<>")
-    name = "score" if name == "lambda" else f"custom_{name}" if name in BUILT_IN else name
-    greater_is_better = getattr(scorer, "_sign", 1) > 0
-    if type(scorer) is not _Scorer or several_targets:
-        return Metric(name, greater_is_better, "other", needs=(), scorer=scorer)
+    function = getattr(scorer, "_score_func", scorer)
+    name = getattr(function, "__name__", "score").strip("<>")
+    identity = (
+        f"{name} {fingerprint([getattr(scorer, '_kwargs', None), getattr(function, 'keywords', None)])}"
+    )
+    if name == "lambda":
+        name = "score"
+    elif name in BUILT_IN:
+        name = f"custom_{name}"
+    metric = Metric(
+        name, getattr(scorer, "_sign", 1) > 0, "other", needs=(), scorer=scorer, identity=identity
+    )
+    if type(scorer) is _Scorer and not several_targets:
+        metric = _of_responses(metric, scorer)
+    # These hold whatever the scorer's sign and arguments.
+    traits = {key: value for key, value in _traits_of(scorer).items() if key in _LASTING_TRAITS}
+    return replace(metric, **traits)
+
+
+def _of_responses(metric: Metric, scorer: Any) -> Metric:
+    """Return the metric in a form that needs only the model's responses, if its scorer allows that."""
     methods = scorer._response_method
-    needs = tuple(_KINDS.get(method, "") for method in ([methods] if isinstance(methods, str) else methods))
-    if "" in needs:
-        return Metric(name, greater_is_better, "other", needs=(), scorer=scorer)
-    defaults = inspect.signature(scorer._score_func).parameters
-    options, label = scorer._kwargs, getattr(defaults.get("pos_label"), "default", None)
-    if label not in (None, 1, inspect.Parameter.empty):  # the function's own label, not the usual stand-in
-        options = {"pos_label": label} | options
-    scored = _Scored(scorer._score_func, options, needs, "pos_label" in defaults)
-    return Metric(name, greater_is_better, "other", needs=needs, whole=scored)
+    if isinstance(methods, str):
+        methods = [methods]
+    if not all(method in _KINDS for method in methods):
+        return metric
+    needs = tuple(_KINDS[method] for method in methods)
+    parameters, options = inspect.signature(scorer._score_func).parameters, scorer._kwargs
+    takes_label = "pos_label" in parameters
+    own_label = parameters["pos_label"].default if takes_label else None
+    if own_label not in (None, 1, inspect.Parameter.empty):  # the function's own, not the usual stand-in
+        options = {"pos_label": own_label} | options
+    is_one_sided = options.get("average", "binary") == "binary"
+    return replace(
+        metric,
+        scorer=None,
+        needs=needs,
+        whole=_Scored(scorer._score_func, options, needs, takes_label),
+        needs_positive=takes_label and "pos_label" not in options and is_one_sided,
+    )
 
 
 @dataclass(frozen=True, eq=False)

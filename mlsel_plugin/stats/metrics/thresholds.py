@@ -1,28 +1,19 @@
 """Score a metric of labels at many thresholds, and find the best one."""
 
-from collections.abc import Sequence
+import math
 
 import numpy as np
 
-from mlsel_plugin.stats.metrics.built_in import BUILT_IN, Metric
-from mlsel_plugin.stats.metrics.costs import COST
+from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.responses import Floats, Responses, Truth
 
 ABOVE_ONE, NEVER = float(np.nextafter(1, 2)), 1e300  # no probability, and no score, reaches these
 TRIED_AT_ONCE = 17  # thresholds, for a metric that has to be called for each
 
 
-def label_metric(metrics: Sequence[Metric]) -> Metric | None:
-    """Return the metric that decisions serve: the one that chooses if it is of labels, or else the cost."""
-    if metrics[0].needs == ("prediction",):
-        return metrics[0]
-    return next((metric for metric in metrics if metric.name == COST and metric.by_row), None)
-
-
 def has_counted_form(metric: Metric) -> bool:
     """Return whether the metric can be scored at all thresholds at once."""
-    counted = BUILT_IN["f1"].whole, BUILT_IN["balanced_accuracy"].whole
-    return metric.by_row is not None or metric.whole in counted
+    return metric.by_row is not None or metric.of_counts is not None
 
 
 def scores_at(metric: Metric, truth: Truth, values: Floats, thresholds: Floats) -> Floats:
@@ -43,25 +34,27 @@ def scores_at(metric: Metric, truth: Truth, values: Floats, thresholds: Floats) 
         cells = Truth(labels[[0, 0, 1, 1]], None, truth.classes, truth.positive)
         each = metric.by_row(cells, Responses({"prediction": labels[[0, 1, 0, 1]]})).astype(float)
         return np.asarray(each @ np.array([tn, fp, fn, tp]) / (negatives + positives))
-    if metric.whole is BUILT_IN["f1"].whole:
-        return np.asarray(2 * tp / np.where(tp > 0, 2 * tp + fp + fn, 1))
-    return np.asarray(
-        np.mean([hits / total for hits, total in ((tn, negatives), (tp, positives)) if total], axis=0)
-    )
+    assert metric.of_counts is not None
+    return metric.of_counts(tn, fp, fn, tp)
 
 
-def best_threshold(metric: Metric, truth: Truth, values: Floats, are_probabilities: bool) -> float:
-    """Return the best threshold, halfway between two values. Of equally good ones, it is the middle one."""
+def best_threshold(metric: Metric, truth: Truth, values: Floats, are_probabilities: bool) -> float | None:
+    """Return the best threshold, halfway between two values, or None if all of them score the same.
+
+    Of several that are equally good, it is the middle one.
+    """
     distinct = np.unique(values[truth.row_weights > 0])
-    ends = (0, ABOVE_ONE) if are_probabilities else (-NEVER, NEVER)  # all rows positive, and none
+    every_row, no_row = (0, ABOVE_ONE) if are_probabilities else (-NEVER, NEVER)
     halfway = np.maximum((distinct[:-1] + distinct[1:]) / 2, np.nextafter(distinct[:-1], np.inf))
-    cuts = np.concatenate([ends[:1], halfway, ends[1:]])
+    cuts = everywhere = np.concatenate([[every_row], halfway, [no_row]])
     while True:
-        step = 1 if has_counted_form(metric) else -(-len(cuts) // TRIED_AT_ONCE)
+        step = 1 if has_counted_form(metric) else math.ceil(len(cuts) / TRIED_AT_ONCE)
         tried = np.unique(np.append(np.arange(0, len(cuts), step), len(cuts) - 1))
         scores = scores_at(metric, truth, values, cuts[tried])
         losses = np.nan_to_num(-scores if metric.greater_is_better else scores, nan=np.inf)
         ties = tried[np.isclose(losses, losses.min(), rtol=1e-12, atol=0)]
+        if cuts is everywhere and len(ties) == len(tried):
+            return None
         best = ties[len(ties) // 2]
         if step == 1:
             return float(cuts[best])

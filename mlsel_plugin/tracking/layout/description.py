@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 
 from mlsel_plugin.data.splitting.splits import Fold
-from mlsel_plugin.data.text import assignments, count, number
+from mlsel_plugin.data.text import assignments, count, metric_name, number
 from mlsel_plugin.record.conclusions import CandidateResult, Conclusions
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.report import wording
@@ -120,7 +120,7 @@ def describe_candidate(links: Links, name: str, own: CandidateResult | None = No
     first = anchors(targets | _study_tables(links))
     if own is None:
         return first
-    metric = markdown_text(wording.metric_name(links.plan.metric.name))
+    metric = markdown_text(metric_name(links.plan.metric.name))
     folds = {fold.fold: (fold.params, fold.test, fold.validation) for fold in own.folds}
     folds.setdefault(links.plan.folding.delivering, (own.params, None, own.validation))
     rows = [
@@ -159,7 +159,7 @@ def describe_fold(links: Links, candidate: str, fold: Fold, search: Search | Non
         return trial is not search.chosen, not is_complete, loss
 
     rows = [_trial_row(links, search, trial) for trial in sorted(search.trials, key=rank)[:MOST_ROWS]]
-    name = markdown_text(wording.metric_name(metric.name))
+    name = markdown_text(metric_name(metric.name))
     return paragraphs(
         f"{first}  \n{count(len(search.trials), 'trial')}: the chosen one, and then the best first.",
         table(["Trial", f"Validation {name}", "Training", "θ"], rows) + _remark_if_cut(len(search.trials)),

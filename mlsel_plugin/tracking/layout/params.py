@@ -37,8 +37,8 @@ def study_params(study: Study, setup: Setup) -> dict[str, str]:
     values = protocol | setup.settings | _given(data | search) | setup.data.roles
     params = clean_params(values, "mlsel.") | clean_params(_given(setup.digests), "mlsel.digest.")
     for name, note in setup.candidates.items():
-        code = setup.contents and setup.contents.candidates[name].code
-        own = _candidate(note, plan.recipes[name]) | ({"code": code.digest[:SHORT_DIGEST]} if code else {})
+        code = setup.contents and setup.contents.candidates[name].digest
+        own = _candidate(note, plan.recipes[name]) | ({"code": code[:SHORT_DIGEST]} if code else {})
         params |= clean_params(own, _prefix(name))
     if setup.baseline and plan.baseline:
         own = {"name": setup.baseline.name, "digest": setup.baseline.fingerprint[:SHORT_DIGEST]}
@@ -91,6 +91,8 @@ def _space(space: Any) -> str:
 def _dimension(dimension: list[Any] | dict[str, Any]) -> str:
     if isinstance(dimension, list):
         return str(dimension)
+    if "distribution" in dimension:
+        return str(dimension["distribution"])
     step = f", step {dimension['step']}" if dimension["step"] else ""
     return f"{dimension['low']} to {dimension['high']}{step}{' (log)' if dimension['log'] else ''}"
 

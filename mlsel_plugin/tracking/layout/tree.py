@@ -9,8 +9,9 @@ from typing import Any
 
 from mlsel_plugin.config.planning import Study
 from mlsel_plugin.data.splitting.splits import Fold, held_group
-from mlsel_plugin.data.text import assignments, number
+from mlsel_plugin.data.text import assignments, metric_name, number
 from mlsel_plugin.errors import redact_error
+from mlsel_plugin.features import results
 from mlsel_plugin.record.conclusions import CandidateResult, Conclusions, Estimate
 from mlsel_plugin.report import wording
 from mlsel_plugin.search.plan.jobs import Outcome, Search, Trial
@@ -216,8 +217,8 @@ def study_metrics(found: Conclusions) -> dict[str, float | None]:
     if found.baseline:
         scores |= {f"baseline_{metric}": found.baseline.estimate.value, "skill": found.baseline.skill}
     scores["threshold"] = found.selected.threshold
-    if found.calibration:
-        scores |= {f"calibration_{name}": each.value for name, each in found.calibration if each}
+    for feature, result in results(found):
+        scores |= feature.run_metrics(result)
     if found.optimism:
         scores[f"optimism_{metric}"] = found.optimism.gap
     if found.oracle:
@@ -237,7 +238,7 @@ def study_tags(found: Conclusions) -> dict[str, str | None]:
 
 def result_line(found: Conclusions) -> str:
     """Return the estimate in few enough words for a tag, which is on the first screen of the study's page."""
-    estimate, name = found.estimate, wording.metric_name(found.metric)
+    estimate, name = found.estimate, metric_name(found.metric)
     value = number(estimate.pooled if estimate.value is None else estimate.value)
     text = f"{name} {value}" if found.tested else f"validation {name} {value}"
     text += "" if estimate.low is None else f" ({wording.interval(estimate)})"

@@ -2,14 +2,13 @@
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
-from scipy.special import expit, log_expit, logit
+from scipy.special import expit, log_expit
 
 from mlsel_plugin.data.dataset import Rows
 from mlsel_plugin.stats.intervals import t_quantile
 from mlsel_plugin.stats.metrics.responses import Floats
 
 MOST_STEPS = 50
-LEAST_PROBABILITY = 1e-4  # a probability of 0 or 1 has no logit
 STEEPEST = 100
 
 
@@ -34,21 +33,10 @@ def platt_line(values: Floats, is_positive: Floats, weights: Floats) -> list[flo
     return [float(slope / scale), float(intercept - slope * centre / scale)]
 
 
-def slope_and_intercept(
-    proba: Floats, is_positive: Floats, weights: Floats, units: Rows
-) -> tuple[Coefficient | None, Coefficient | None]:
-    """Return the calibration slope, which is ideally 1, and the intercept at a slope of 1, ideally 0."""
-    logits, ones = logit(proba.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)), np.ones(len(proba))
-    return (
-        _first_coefficient(np.column_stack([logits, ones]), is_positive, weights, units, 0),
-        _first_coefficient(ones[:, None], is_positive, weights, units, logits),
-    )
-
-
-def _first_coefficient(
+def first_coefficient(
     design: Floats, targets: Floats, weights: Floats, units: Rows, offset: Floats | float
 ) -> Coefficient | None:
-    """Its interval allows for weights and groups. Where the classes are apart, there is no coefficient."""
+    """Return the first coefficient, unless the classes are apart. Its interval allows for groups."""
     coefficients = _logistic(design, targets, weights, offset)
     fitted = expit(design @ coefficients + offset)
     information = design.T @ (design * (weights * fitted * (1 - fitted))[:, None])

@@ -1,0 +1,132 @@
+"""Calibration: each trial learns one from its inner predictions, and the held-out rows test it."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from scipy.special import logit
+from sklearn.isotonic import IsotonicRegression
+
+from mlsel_plugin.data.text import number
+from mlsel_plugin.errors import MlselError
+from mlsel_plugin.features.feature import Feature, HeldRows, Options, Section, Values
+from mlsel_plugin.models.decisions import Decision
+from mlsel_plugin.record.conclusions import Part
+from mlsel_plugin.record.storage import RawRecord
+from mlsel_plugin.record.summary import Summary
+from mlsel_plugin.search.plan.plan import Plan, Postprocessor
+from mlsel_plugin.stats.logistic import Coefficient, first_coefficient, platt_line
+from mlsel_plugin.stats.metrics.responses import Responses, Truth, ranking
+
+LEAST_PROBABILITY = 1e-4  # a probability of 0 or 1 has no logit
+CURVES = {"sigmoid": "a sigmoid", "isotonic": "isotonic regression"}
+
+
+class CalibrationOptions(Options):
+    calibrate: Literal["sigmoid", "isotonic"] | None = None
+    """Let each search learn a calibration of the probabilities: "sigmoid" or "isotonic"."""
+
+
+class Calibration(Part):
+    """How well the held-out probabilities hold. Ideally the slope is 1 and the intercept 0.
+
+    A slope below 1 means that they are too extreme, and an intercept above 0 that they are too low.
+    """
+
+    slope: Coefficient | None
+    intercept: Coefficient | None
+
+
+@dataclass(frozen=True)
+class Calibrator(Postprocessor):
+    """Fits a curve for each class, or of two classes for the positive one."""
+
+    curve: str
+    sources: tuple[str, str]  # it reads the first of these responses that the model gives
+
+    gives_probabilities = True
+
+    @property
+    def takes_scores(self) -> bool:
+        return True
+
+    def fit(self, truth: Truth, responses: Responses, earlier: Decision | None) -> Decision:
+        assert truth.classes is not None
+        decision = Decision(next(filter(responses.has, self.sources)))
+        columns = decision.columns(responses[decision.source], truth.positive_column).T
+        labels = truth.classes if truth.positive is None else [truth.positive]
+        pairs = [
+            (column, (truth.y == label).astype(float)) for column, label in zip(columns, labels, strict=True)
+        ]
+        if self.curve == "sigmoid":
+            return replace(decision, lines=[platt_line(*pair, truth.row_weights) for pair in pairs])
+        curves = [IsotonicRegression().fit(*pair, truth.weights) for pair in pairs]
+        knots = [[curve.X_thresholds_.tolist(), curve.y_thresholds_.tolist()] for curve in curves]
+        return replace(decision, knots=knots)
+
+
+class CalibrationFeature(Feature[Calibration | None]):
+    """It is measured wherever probabilities lead to decisions, whether or not they were calibrated."""
+
+    name = "calibration"
+    result_type = Calibration
+    options = CalibrationOptions
+    needs_rows = True
+
+    def is_on(self, settings: Values) -> bool:
+        return any(settings.get(name) is not None for name in ("calibrate", "costs", "threshold"))
+
+    def check(self, plan: Plan, settings: Values) -> None:
+        if settings["calibrate"] and plan.data.classes is None:
+            raise MlselError("calibrate: It is for classification with one target. Remove it.")
+
+    def step(self, plan: Plan, settings: Values) -> Calibrator | None:
+        if not settings["calibrate"]:
+            return None
+        # It reads scores where there are some, as scikit-learn's does. An average of models has none.
+        return Calibrator(
+            settings["calibrate"], ("proba", "score") if plan.final == "average" else ("score", "proba")
+        )
+
+    def learns(self, settings: Values) -> bool:
+        return bool(settings["calibrate"])
+
+    def summarize(self, record: RawRecord, rows: HeldRows) -> Calibration | None:
+        held = rows.procedure
+        was_fitted_to_these_rows = record.setup.settings["calibrate"] and not record.folding.outer
+        if not held.has_binary_probabilities or was_fitted_to_these_rows:
+            return None
+        proba = np.concatenate([ranking(split.truth, split.responses, ("proba",)) for split in held.splits])
+        logits = logit(proba.astype(float).clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY))
+        ones = np.ones(len(logits))
+        observed = (held.truth.y == held.truth.positive).astype(float), held.truth.row_weights, held.units
+        return Calibration(
+            slope=first_coefficient(np.column_stack([logits, ones]), *observed, offset=0),
+            intercept=first_coefficient(ones[:, None], *observed, offset=logits),
+        )
+
+    def describe(self, result: Calibration | None, summary: Summary) -> Section:
+        section, curve = Section("Calibration"), summary.setup.settings["calibrate"]
+        if curve:
+            section.methods.append(
+                f"Probabilities were calibrated by {CURVES[curve]}, fitted to each trial's pooled validation "
+                "predictions."
+            )
+        if result is None:
+            return section
+        parts = [
+            f"{name} {number(own.value)} ({number(own.low)} to {number(own.high)})"
+            for name, own in result
+            if own
+        ]
+        if parts:
+            section.answer.append(
+                ("Calibration", f"{', '.join(parts)}; ideal is a slope of 1 and an intercept of 0")
+            )
+            section.methods.append(f"The held-out probabilities had a calibration {' and '.join(parts)}.")
+        else:
+            section.answer.append(("Calibration", "it cannot be measured"))
+        return section
+
+    def run_metrics(self, result: Calibration | None) -> dict[str, float]:
+        return {f"calibration_{name}": own.value for name, own in result or () if own}

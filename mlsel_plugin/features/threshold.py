@@ -1,0 +1,248 @@
+"""The threshold from which a row is called positive: fixed, or learned by each trial."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from mlsel_plugin.data.leaks import Finding
+from mlsel_plugin.data.text import listed, metric_name, number
+from mlsel_plugin.errors import MlselError, at
+from mlsel_plugin.features.feature import Curve, Feature, HeldRows, Line, Options, Section, Untruth, Values
+from mlsel_plugin.models.decisions import Decision
+from mlsel_plugin.record.conclusions import Part
+from mlsel_plugin.record.held_out import read_splits
+from mlsel_plugin.record.searches import Searches, fold_of, read_decisions
+from mlsel_plugin.record.storage import RawRecord, Record
+from mlsel_plugin.record.summary import Summary
+from mlsel_plugin.search.plan.plan import Plan, Postprocessor
+from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.costs import COST, Costs, cost_matrix
+from mlsel_plugin.stats.metrics.held_out import HeldSplit
+from mlsel_plugin.stats.metrics.responses import Responses, Truth, ranking
+from mlsel_plugin.stats.metrics.scorers import label_metric
+from mlsel_plugin.stats.metrics.thresholds import (
+    ABOVE_ONE,
+    NEVER,
+    best_threshold,
+    has_counted_form,
+    scores_at,
+)
+
+TUNE = "tune"
+THRESHOLDS = np.arange(101) / 100
+
+
+def _tune_or_probability(value: object) -> object:
+    is_probability = isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= 1
+    if not (is_probability or value == TUNE):
+        raise ValueError('Give "tune", or a probability from 0 to 1')
+    return value
+
+
+class ThresholdOptions(Options):
+    threshold: Annotated[Literal["tune"] | float, BeforeValidator(_tune_or_probability)] | None = None
+    """The probability from which a row is called positive. With "tune", each search learns it."""
+
+
+class ThresholdCurve(Part):
+    """A metric's held-out value at each threshold. Choosing one from it would flatter that value."""
+
+    metric: str
+    thresholds: list[float]
+    values: list[float]
+
+
+@dataclass(frozen=True)
+class Thresholder(Postprocessor):
+    """Gives each row a class: by a threshold or, among more than two classes, by least expected cost."""
+
+    threshold: float | str
+    is_binary: bool
+    metric: Metric | None = field(repr=False)
+    costs: Costs | None = field(repr=False)
+
+    @property
+    def takes_scores(self) -> bool:
+        return self.threshold == TUNE and self.is_binary
+
+    def fit(self, truth: Truth, responses: Responses, earlier: Decision | None) -> Decision:
+        decision = earlier or Decision("proba" if responses.has("proba") else "score")
+        if self.threshold != TUNE:
+            return replace(decision, threshold=float(self.threshold))
+        if truth.positive_column is None:
+            assert self.costs is not None and truth.classes is not None
+            return replace(decision, costs=cost_matrix(self.costs, truth.classes))
+        assert self.metric is not None
+        values = decision.compared(responses[decision.source], truth.positive_column)
+        are_probabilities = decision.calibrates or decision.source == "proba"
+        best = best_threshold(self.metric, truth, values, are_probabilities)
+        if best is None:
+            return replace(decision, threshold=0.5 if are_probabilities else 0.0, is_tied=True)
+        return replace(decision, threshold=best)
+
+
+class ThresholdFeature(Feature[ThresholdCurve | None]):
+    """Its curve is drawn wherever probabilities lead to decisions, with or without a threshold."""
+
+    name = "threshold_curve"
+    result_type = ThresholdCurve
+    options = ThresholdOptions
+    warning_codes = ("tied_thresholds",)
+    needs_rows = True
+
+    def is_on(self, settings: Values) -> bool:
+        return any(settings.get(name) is not None for name in ("calibrate", "costs", "threshold"))
+
+    def check(self, plan: Plan, settings: Values) -> None:
+        if settings["threshold"] is not None:
+            with at("threshold"):
+                _check(plan, is_tuned=settings["threshold"] == TUNE)
+
+    def step(self, plan: Plan, settings: Values) -> Thresholder | None:
+        if settings["threshold"] is None:
+            return None
+        return Thresholder(settings["threshold"], plan.data.is_binary, label_metric(plan.metrics), plan.costs)
+
+    def learns(self, settings: Values) -> bool:
+        return bool(settings["threshold"] == TUNE)
+
+    def summarize(self, record: RawRecord, rows: HeldRows) -> ThresholdCurve | None:
+        counted = list(filter(has_counted_form, rows.metrics))
+        metric = label_metric(counted) if counted else None
+        if metric is None or not rows.procedure.has_binary_probabilities:
+            return None
+        curves = []
+        for split in rows.procedure.splits:
+            proba = ranking(split.truth, split.responses, ("proba",)).astype(float)
+            curves.append(scores_at(metric, split.truth, proba, THRESHOLDS))
+        values = np.mean(curves, axis=0).tolist()
+        return ThresholdCurve(metric=metric.name, thresholds=THRESHOLDS.tolist(), values=values)
+
+    def describe(self, result: ThresholdCurve | None, summary: Summary) -> Section:
+        section = Section("The decision", methods=list(_methods(summary)))
+        if summary.conclusions.selected.threshold is not None:
+            section.answer.append(("Threshold", _rule(summary) + _of_outer_folds(summary)))
+        if _decides_by_cost(summary):
+            section.answer.append(("Decision", "each row gets the class of least expected cost"))
+        if result:
+            section.charts.append(_chart(result, summary))
+        if summary.assessment.thresholds_tie:
+            message = (
+                "Every threshold scores the same on the validation rows, so none was learned, and "
+                f"{_rule(summary)}. Tune it for a metric that it changes, such as a cost."
+            )
+            section.warnings.append(Finding("tied_thresholds", message))
+        return section
+
+    def verify(self, record: Record) -> Iterator[Untruth]:
+        """Each predicted label must follow from the decision of its fold's chosen trial."""
+        setting, searches = record.setup.settings["threshold"], Searches(record)
+        if setting is None:
+            return
+        for (name, fold, trial), decision in read_decisions(record).items():  # a later study may reuse these
+            trials = searches[name, fold_of(fold)].trials
+            if [each["threshold"] for each in trials if each["trial"] == trial] != [decision.threshold]:
+                yield Untruth("The table of decisions has another threshold.", name, fold, trial)
+        for (candidate, fold, _), split in read_splits(record, "predictions").items():
+            threshold = searches[str(candidate), fold_of(fold)].chosen.get("threshold")
+            if split.truth.positive is None:
+                if not _has_least_cost(split, record.setup.settings["costs"]):
+                    yield Untruth("The predictions are not those of least expected cost.", candidate, fold)
+            elif threshold is None or setting not in (TUNE, threshold) or not _follows(split, threshold):
+                yield Untruth(
+                    f"The predictions do not follow from the threshold {threshold}.", candidate, fold
+                )
+
+
+def _check(plan: Plan, is_tuned: bool) -> None:
+    classes, metric = plan.data.classes, label_metric(plan.metrics)
+    if classes is None:
+        raise MlselError("It is for classification with one target. Remove it.")
+    is_tuned_for_cost = is_tuned and plan.costs and metric and metric.name == COST
+    if not plan.data.is_binary and not is_tuned_for_cost:
+        raise MlselError(
+            f"It parts two classes, and this target has {len(classes)}. Remove it. Or set it "
+            'to "tune" and choose by costs: each row then gets the class of least expected cost.'
+        )
+    if is_tuned and metric is None:
+        raise MlselError(
+            f'"{plan.metric.name}" does not depend on a threshold, so there is nothing to tune it for. '
+            'Give costs, or choose by a metric of labels such as "f1".'
+        )
+
+
+def _decides_by_cost(summary: Summary) -> bool:
+    return summary.setup.settings["threshold"] == TUNE and summary.setup.data.positive is None
+
+
+def _rule(summary: Summary) -> str:
+    """Say which rows the delivered model calls positive."""
+    value, positive = summary.conclusions.selected.threshold or 0, f'"{summary.setup.data.positive}"'
+    of_scores = summary.assessment.thresholds_scores
+    if abs(value) >= NEVER or (value in (0, ABOVE_ONE) and not of_scores):
+        return f"{'no' if value > 0 else 'every'} row is called {positive}"
+    return (
+        f"a row is called {positive} from a {'raw score' if of_scores else 'probability'} of {number(value)}"
+    )
+
+
+def _of_outer_folds(summary: Summary) -> str:
+    folds = summary.conclusions.candidates[summary.conclusions.selected.candidate].folds
+    chosen = {fold.threshold for fold in folds if fold.threshold is not None and abs(fold.threshold) < NEVER}
+    return (
+        f"; the outer folds chose {number(min(chosen))} to {number(max(chosen))}" if len(chosen) > 1 else ""
+    )
+
+
+def _chart(curve: ThresholdCurve, summary: Summary) -> Curve:
+    found, metric, lines = summary.conclusions, metric_name(curve.metric), []
+    threshold = found.selected.threshold
+    if threshold is not None and not summary.assessment.thresholds_scores:
+        lines.append(Line("the delivered threshold", x=min(max(threshold, 0), 1)))
+    if found.baseline and found.baseline.estimate.value is not None and curve.metric == found.metric:
+        lines.append(Line("the baseline", y=found.baseline.estimate.value))
+    note = "Do not pick a threshold here: the same rows would choose it and judge it."
+    if threshold is None:
+        note += " To learn one in each search, set threshold to tune."
+    x_label = f'"{summary.setup.data.positive}" from this probability on'
+    return Curve(
+        "Each threshold", curve.thresholds, curve.values, x_label, metric, f"held-out {metric}", lines, note
+    )
+
+
+def _methods(summary: Summary) -> Iterator[str]:
+    settings, positive = summary.setup.settings, f'"{summary.setup.data.positive}"'
+    if settings["costs"]:
+        charged = [
+            f'{cost:g} for a true "{true}" called "{predicted}"'
+            for true, row in settings["costs"].items()
+            for predicted, cost in row.items()
+            if cost
+        ]
+        yield f"The cost was {listed(charged)}."
+    if _decides_by_cost(summary):
+        yield "Each row was given the class of least expected cost."
+    elif settings["threshold"] == TUNE:
+        yield (
+            f"The threshold for calling a row {positive} was tuned on each trial's pooled validation "
+            "predictions."
+        )
+        yield f"With the delivered threshold, {_rule(summary)}."
+    elif settings["threshold"] is not None:
+        yield f"A row was called {positive} at a probability of {settings['threshold']:g} or more."
+
+
+def _follows(split: HeldSplit, threshold: float) -> bool:
+    values = ranking(split.truth, split.responses, ("proba", "score")).astype(float)
+    return np.array_equal(split.responses["prediction"] == split.truth.positive, values >= threshold)
+
+
+def _has_least_cost(split: HeldSplit, costs: Costs) -> bool:
+    assert split.truth.classes is not None
+    expected = split.responses["proba"] @ np.array(cost_matrix(costs, split.truth.classes))
+    given = expected[np.arange(len(expected)), split.truth.column_of(split.responses["prediction"])]
+    return np.allclose(given, expected.min(axis=1), rtol=1e-6, atol=0)

@@ -1,0 +1,67 @@
+"""The constant prediction that scores best under a metric: what a model has to beat."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.responses import Array, Responses, Truth
+
+MOST_CLASSES_TRIED = 100
+MOST_ROWS = 20_000
+POINTS, ROUNDS = 21, 3
+
+
+def best_constant(metric: Metric, truth: Truth) -> Responses:
+    """Return the responses, the same for each row, that score best on these rows."""
+    size = len(truth.y)
+    if truth.classes is None:
+        return Responses({"prediction": np.full(size, best_number(metric, truth))})
+    totals = np.bincount(truth.column_of(truth.y), truth.weights, len(truth.classes))
+    return Responses({
+        "prediction": np.full(size, best_label(metric, truth)),
+        "proba": np.tile(totals / totals.sum(), (size, 1)),
+    })  # fmt: skip
+
+
+def best_label(metric: Metric | None, truth: Truth) -> object:
+    """Return the class that scores best as the answer for all rows. Ties go to the commonest."""
+    assert truth.classes is not None
+    totals = np.bincount(truth.column_of(truth.y), truth.weights, len(truth.classes))
+    labels = truth.classes[np.argsort(-totals, kind="stable")][:MOST_CLASSES_TRIED]
+    if metric is None or metric.needs != ("prediction",):
+        return labels[0]
+    scores = [metric.or_nan(truth, Responses({"prediction": np.full(len(truth.y), each)})) for each in labels]
+    return labels[_first_best(metric, scores)]
+
+
+def best_number(metric: Metric, truth: Truth, score: Callable[[float], float] | None = None) -> float:
+    """Return the number that scores best as the answer for all rows. Ties go to the mean.
+
+    `score` gives the score of a number, for a metric that needs more than the predictions.
+    """
+    if metric.best_constant == "mean":
+        return truth.mean(truth.y)
+    if metric.best_constant == "median":
+        return float(np.quantile(truth.y, 0.5, weights=truth.row_weights, method="inverted_cdf"))
+    sample = truth.at(np.random.default_rng(0).permutation(len(truth.y))[:MOST_ROWS])
+
+    def score_on_sample(number: float) -> float:
+        return metric.or_nan(sample, Responses({"prediction": np.full(len(sample.y), number)}))
+
+    def best_of(numbers: Array) -> int:
+        return _first_best(metric, list(map(score or score_on_sample, numbers)))
+
+    # First among the target's quantiles, and then ever more finely around the best.
+    numbers = np.unique(np.quantile(sample.y, np.linspace(0, 1, POINTS)))
+    finalists = [truth.mean(truth.y)]
+    for _ in range(ROUNDS):
+        best = best_of(numbers)
+        finalists.append(numbers[best])
+        numbers = np.linspace(numbers[max(best - 1, 0)], numbers[min(best + 1, len(numbers) - 1)], POINTS)
+    return float(finalists[best_of(np.array(finalists))])
+
+
+def _first_best(metric: Metric, scores: list[float]) -> int:
+    losses = np.nan_to_num([metric.loss(score) for score in scores], nan=np.inf)
+    return int(np.isclose(losses, losses.min(), rtol=1e-9, atol=0).argmax())
