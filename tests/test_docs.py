@@ -50,6 +50,7 @@ def parse_command(program, name=None, *arguments):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_examples_run(page, uri):
     for table in ROOT.glob("projects/*/*.csv"):
         shutil.copy(table, ".")

@@ -28,6 +28,7 @@ def run(*keys, file="study.yaml"):
     return call_json("run", file, *(part for key in keys for part in ("--set", key)))["run_id"]
 
 
+@pytest.mark.slow
 def test_the_summary_starts_with_the_answer_and_pipes_get_no_bar():
     out, err = finish(launch("run", "study.yaml"))
     assert re.match(
@@ -37,6 +38,7 @@ def test_the_summary_starts_with_the_answer_and_pipes_get_no_bar():
     assert Path("mlflow.db").exists()
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_json_is_alone_on_stdout(uri):
     ours, theirs = pty.openpty()
     noisy = "candidates={svr: {model: sklearn.svm.SVR, params: {verbose: true}}}"
@@ -71,6 +73,7 @@ def test_a_study_that_fails_exits_1(uri):
     )
 
 
+@pytest.mark.slow
 def test_a_dry_run_shows_the_plan_and_logs_nothing():
     plan = call_json("run", "table.csv", "--target", "y", "--dry-run")
     assert (plan["task"], plan["metric"], plan["fits"]) == ("regression", "rmse", (9 + 2 + 8) * 15 + 3)
@@ -81,6 +84,7 @@ def test_a_dry_run_shows_the_plan_and_logs_nothing():
     assert not Path("mlflow.db").exists()
 
 
+@pytest.mark.slow
 def test_a_messy_table_from_init_to_predictions(uri):
     table, y = messy_table()
     table.assign(id=range(120), y=pd.cut(y, [-9, 3, 99], labels=["low", "=high"])).to_csv(

@@ -30,6 +30,7 @@ ODD_NAMES = ["größe (m²)", "a,b", "1+1", "prediction", "7", "x__y", 'a "b"']
 
 @pytest.mark.parametrize("preprocess", ["auto", "none"])
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_all_ways_agree_on_every_type_of_column(seed, preprocess):
     random = np.random.default_rng(seed)
     kinds = random.permutation(list(TYPES))

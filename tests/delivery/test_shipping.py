@@ -54,6 +54,7 @@ def without_mlsel(tmp_path):
     return settings
 
 
+@pytest.mark.slow
 def test_it_is_served_without_mlsel_on_raw_rows(uri, without_mlsel):
     labels = np.where(Y > 4, "dear", "cheap")
     result = deliver(TABLE, labels, Candidate(RandomForestClassifier(5), preprocess="auto"), final="average")
@@ -79,6 +80,7 @@ def test_it_is_served_without_mlsel_on_raw_rows(uri, without_mlsel):
     )
 
 
+@pytest.mark.slow
 def test_every_kind_of_model_loads_without_mlsel_or_the_users_module(uri, without_mlsel):
     X, y = linear_data()
     texts = list(TABLE["note"])
@@ -139,6 +141,7 @@ def test_reading_a_study_runs_no_logged_code(client):
         loaded.model.predict([[0, 0, 0]])
 
 
+@pytest.mark.slow
 def test_a_live_and_a_loaded_model_are_pickled_for_a_process_without_mlsel(uri, without_mlsel):
     result = deliver(TABLE, Y, Candidate(Moody(), preprocess="auto"))
     for name, model in {"live": result.model, "loaded": mlsel.load(result.run_id).model}.items():

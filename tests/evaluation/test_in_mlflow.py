@@ -21,6 +21,7 @@ def holder(client, name="prices"):
     return str(client.get_registered_model(name).aliases.get("champion"))
 
 
+@pytest.mark.slow
 def test_a_challenger_is_registered_promoted_and_logged(client):
     weak, good = two_studies()
     promote = "--promote", "prices@champion"

@@ -34,6 +34,7 @@ MIXED = {
 
 
 @pytest.mark.parametrize("more", [{"permutations": 2, "oracle": True}, {"pruner": "median"}], ids=str)
+@pytest.mark.slow
 def test_the_number_of_workers_changes_nothing(more):
     assert numbers_of(record_of(X, Y, n_jobs=3, **MIXED, **more)) == numbers_of(
         record_of(X, Y, **MIXED, **more)
@@ -42,6 +43,7 @@ def test_the_number_of_workers_changes_nothing(more):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("has_thread", [False, True], ids=["forked", "spawned"])
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard(has_thread, tmp_path):
     (tmp_path / "script.py").write_text(f"""
 import sys, threading
@@ -65,6 +67,7 @@ print(numbers_of(a) == numbers_of(b))
     ]
 
 
+@pytest.mark.slow
 def test_a_fit_whose_worker_dies_once_is_made_again(tmp_path):
     def run(mood, n_jobs):
         return record_of(X, Y, candidates={"m": Moody(mood=mood, diary=str(tmp_path))}, n_jobs=n_jobs)
@@ -75,6 +78,7 @@ def test_a_fit_whose_worker_dies_once_is_made_again(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("mood", "error"), [("die", "died twice"), ("hang", "fit_timeout")])
+@pytest.mark.slow
 def test_a_deadly_or_overdue_fit_fails_its_trial_alone(mood, error):
     candidates = {"m": Candidate(Moody(rows=54), {"mood": [mood, "fine"]})}
     record = record_of(X, Y, candidates=candidates, protocol=KFoldCV(3), n_jobs=2, fit_timeout=3)
@@ -130,6 +134,7 @@ def test_a_scheduler_cannot_stop_a_fit():
 
 
 @pytest.mark.fork
+@pytest.mark.slow
 def test_a_fork_is_ruled_out_by_polars_at_work_but_not_by_its_import():
     script = """
 import polars, numpy

@@ -24,7 +24,7 @@ from tests.estimators import Moody
 from tests.layout.pages import PHONE, Visitor, edges
 from tests.servers import HOST, end, free_port, team_server
 
-pytestmark = pytest.mark.browser
+pytestmark = pytest.mark.slow
 
 X, Y = (part[:120] for part in load_diabetes(return_X_y=True, as_frame=True))
 ARABIC, HEBREW, ODD = "شجرة", "רכס", "<b>svr</b> [x](y) 'a'"

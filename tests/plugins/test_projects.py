@@ -21,6 +21,8 @@ from tests.commands import ROOT, call_json, environment_without_mlsel, write_stu
 from tests.support import codes
 from tests.trees import tree_of
 
+pytestmark = pytest.mark.slow
+
 MLFLOW_RUN = [sys.executable, "-m", "mlflow", "run"]
 GIT = ["git", "-c", "user.name=ada", "-c", "user.email=ada@example.org"]
 PACKAGE = (

@@ -22,7 +22,7 @@ from tests.servers import HOST, Proxy, free_port, team_server
 from tests.support import linear_data
 from tests.trees import answer_of, runs_of, tree_of
 
-pytestmark = pytest.mark.servers
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from mlsel_plugin.data.text import number
 from mlsel_plugin.report.page import render
 from tests.support import record_of
 
-pytestmark = pytest.mark.browser
+pytestmark = pytest.mark.slow
 
 SCREENS = {"desk": (1280, 800), "pane": (720, 600), "phone": (360, 740), "print": (688, 1016)}
 LONG = (

@@ -21,7 +21,7 @@ from tests.servers import Proxy, wait_until
 from tests.support import linear_data, numbers_of
 from tests.trees import answer_of, tree_of
 
-pytestmark = pytest.mark.servers
+pytestmark = pytest.mark.slow
 
 SLOW = (Path(__file__).parents[1] / "slow.yaml").read_text()
 FITS = 3 * (6 * 2 + 1)

@@ -66,6 +66,7 @@ def test_a_failed_last_fit_keeps_the_estimate_and_resuming_repeats_that_fit_alon
     assert not list(Journal.all())
 
 
+@pytest.mark.slow
 def test_a_lost_refit_in_an_outer_fold_stops_the_study_and_is_tried_again(client):
     candidates, settings = {"a/b": Fatal()}, QUICK | {"protocol": mlsel.NestedCV(3, 2), "n_jobs": 2}
     unbroken = mlsel.run(X, Y, candidates=candidates, **settings | {"n_jobs": 1})
@@ -79,6 +80,7 @@ def test_a_lost_refit_in_an_outer_fold_stops_the_study_and_is_tried_again(client
     assert tree_of(client, resumed.run_id) == tree_of(client, unbroken.run_id)
 
 
+@pytest.mark.slow
 def test_the_exit_status_says_that_there_is_no_model(uri):
     write_study(SMALL.replace("sklearn.linear_model.Ridge", f"{__name__}.Fragile"))
     Path("broken").touch()

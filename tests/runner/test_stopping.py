@@ -79,6 +79,7 @@ def test_the_programs_own_handler_decides_and_is_put_back():
         assert signal.signal(signal.SIGTERM, before) is leave
 
 
+@pytest.mark.slow
 def test_a_study_finishes_when_nobody_reads_its_output(uri):
     write_study(SMALL.replace("sklearn.linear_model.Ridge", f"{__name__}.Chatty") + "log_model: false")
     reading, writing = os.pipe()

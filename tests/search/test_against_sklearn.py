@@ -117,6 +117,7 @@ def test_each_fold_matches_a_nested_grid_search(case):
     assert [*(fold.params for fold in folds), found.selected.params] == chosen
 
 
+@pytest.mark.slow
 def test_iris_gives_the_published_flat_and_nested_scores():
     X, y = load_iris(return_X_y=True)
     candidates, gaps = {"svc": Candidate(SVC(), {"C": [1, 10, 100], "gamma": [0.01, 0.1]})}, []

@@ -288,6 +288,7 @@ def test_decided_fits_give_a_fresh_study_whatever_the_final_model(step):
         assert bool(record.summary.reuse.fits) == ("threshold" in step or "average" not in (before, now))
 
 
+@pytest.mark.slow
 def test_a_resumed_study_delivers_a_model_that_decides_on_every_way_to_a_prediction(uri, monkeypatch):
     table = pd.DataFrame(X, columns=list("abc")).assign(status=Y)
     table.to_csv("table.csv", index=False)

@@ -76,6 +76,7 @@ def test_test_rows_change_nothing_that_their_split_chose(settings):
     assert list(before["params"][before["fold"] == 1]) != list(after["params"][after["fold"] == 1])
 
 
+@pytest.mark.slow
 def test_the_result_depends_on_neither_the_workers_nor_the_cache(monkeypatch):
     candidates = {"m": Candidate("ridge_polynomial", trials=14), "r": Candidate(Ridge(), {"alpha": ALPHAS})}
     settings = {"candidates": candidates, "protocol": NestedCV(3, "shared"), "oracle": True}

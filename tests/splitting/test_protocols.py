@@ -151,6 +151,7 @@ def test_the_one_standard_error_rule_runs_inside_every_fold():
         assert fold.params["alpha"] == within[within].index.max() > scores.mean().idxmin()
 
 
+@pytest.mark.slow
 def test_on_noise_the_estimate_is_at_chance_while_validation_flatters():
     model = make_pipeline(SelectKBest(), KNeighborsClassifier())
     space = {"selectkbest__k": [1, 3, 10, 30, 100], "kneighborsclassifier__n_neighbors": [1, 3, 5]}
