@@ -11,10 +11,11 @@ from sklearn.utils.validation import has_fit_parameter
 
 from mlsel_plugin.config.feature_sets import in_use
 from mlsel_plugin.config.recipes import tags_of
+from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.files.typed_columns import check_finite
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.data.splitting.splits import held_group
-from mlsel_plugin.data.text import count
+from mlsel_plugin.data.text import count, listed
 from mlsel_plugin.errors import MlselError, at, under
 from mlsel_plugin.search.plan.estimators import configured, last_step, library
 from mlsel_plugin.search.plan.plan import Plan, Recipe
@@ -56,7 +57,7 @@ def check_plan(plan: Plan, examples: dict[str, list[Any]]) -> None:
                 raise MlselError('The rule "one_se" needs to know which θ is simpler. Give it a complexity.')
     _check_baseline(plan)
     folding, data = plan.folding, plan.data
-    if plan.rule == "one_se" and min(map(len, folding.inner.values())) < 2:
+    if plan.rule == "one_se" and len(folding.inner[folding.delivering]) < 2:
         raise MlselError('rule: "one_se" needs at least two inner splits for a standard error. Use folds.')
     if plan.oracle and not folding.outer:
         raise MlselError(
@@ -66,6 +67,24 @@ def check_plan(plan: Plan, examples: dict[str, list[Any]]) -> None:
         raise MlselError("permutations: Rows in time order cannot be shuffled for a test. Set it to 0.")
     if data.weights is not None and not all(data.weights[split.held].any() for _, _, split in folding):
         raise MlselError("sample_weight: All held-out rows of a split weigh 0. Remove the rows of weight 0.")
+
+
+def check_positive(plan: Plan, settings: Settings) -> None:
+    """Ask which class is positive, if that changes the result and the labels do not say it."""
+    data = plan.data
+    if data.classes is None or not data.positive_is_assumed or data.positive == 1:  # as in scikit-learn
+        return
+    reasons = [f'"{metric.name}"' for metric in plan.metrics if metric.needs_positive]
+    if plan.costs and "fp" in settings.costs:
+        reasons.append("fp and fn")
+    if settings.recorded()["threshold"] is not None:
+        reasons.append("the threshold")
+    if reasons:
+        choices = " or ".join(f'"{label}"' for label in data.classes.tolist())
+        raise MlselError(
+            f"positive: Which class is the positive one? It matters for {listed(reasons)}. Set positive "
+            f"(data.positive in a study file, pos_label in a scorer) to {choices}."
+        )
 
 
 def rare_classes(plan: Plan) -> Iterator[Finding]:

@@ -8,7 +8,14 @@ import optuna
 import sklearn
 
 from mlsel_plugin.config.candidates import Candidate
-from mlsel_plugin.config.checks import check_plan, example_models, idle_weights, rare_classes, task_of
+from mlsel_plugin.config.checks import (
+    check_plan,
+    check_positive,
+    example_models,
+    idle_weights,
+    rare_classes,
+    task_of,
+)
 from mlsel_plugin.config.feature_sets import feature_positions, in_use, unused_columns
 from mlsel_plugin.config.own_baseline import baseline_recipe
 from mlsel_plugin.config.presets import preset_candidates
@@ -72,7 +79,7 @@ def prepare(inputs: Inputs, settings: Settings, begun: Setup | None = None) -> S
             "time_budget: Each permutation repeats the whole search, so give trials in its place."
         )
     assumptions = []
-    if settings.task is None and settings.candidates is None:
+    if settings.task is None and settings.candidates is None and not _task_of_metric(settings):
         assumptions.append(f"task {data.task}, from the target's values")
     if settings.metric is None:
         assumptions.append(f"metric {plan.metric.name}")
@@ -108,14 +115,17 @@ def prepare(inputs: Inputs, settings: Settings, begun: Setup | None = None) -> S
 def _plan(inputs: Inputs, settings: Settings, begun: Setup | None) -> Plan:
     candidates = _candidates(settings.candidates)
     data = make_dataset(
-        inputs, settings.task or _task(candidates), settings.positive, settings.drop_missing_target
+        inputs,
+        settings.task or _task(candidates) or _task_of_metric(settings),
+        settings.positive,
+        settings.drop_missing_target,
     )
     data = with_subgroups(data, inputs, settings.subgroups)
     _check_sampler(settings.sampler)
     recipes, examples, checked_sets = {}, {}, set()
     trials = settings.trials if isinstance(settings.trials, int) else None
     trials = trials or (MOST_BUDGETED_TRIALS if settings.time_budget else None)
-    candidates = with_named_trials(candidates or preset_candidates(settings.preset, data, trials), settings)
+    candidates = with_named_trials(candidates or _default_candidates(settings, data, trials, begun), settings)
     for name, candidate in candidates.items():
         with under(f"candidates.{name}"):
             columns = feature_positions(candidate, data, is_pairwise=False)
@@ -154,6 +164,8 @@ def _plan(inputs: Inputs, settings: Settings, begun: Setup | None) -> Plan:
     plan = with_steps(plan, settings.recorded() | {"costs": costs})
     _check_fits(plan.n_fits * passes, settings)
     check_plan(plan, examples)
+    if begun is None:
+        check_positive(plan, settings)
     return plan
 
 
@@ -183,6 +195,29 @@ def _task(candidates: dict[str, Candidate]) -> str | None:
         with under(f"candidates.{name}"):
             tasks.append(task_of(estimator_of(candidate)))
     return next(filter(None, tasks), None)
+
+
+def _asked_metric(settings: Settings) -> Metric | None:
+    """Return the metric that chooses, if the user named one that needs no costs."""
+    if settings.metric is None or (isinstance(settings.metric, str) and settings.metric == COST):
+        return None
+    with at("metric"):
+        return make_metric(settings.metric)
+
+
+def _task_of_metric(settings: Settings) -> str | None:
+    metric = _asked_metric(settings)
+    return "regression" if metric and metric.task == "regression" else None
+
+
+def _default_candidates(
+    settings: Settings, data: Dataset, trials: int | None, begun: Setup | None
+) -> dict[str, Candidate]:
+    metric = _asked_metric(settings)
+    suits_metric = begun is None or begun.preset_version > 1
+    return preset_candidates(
+        settings.preset, data, trials, metric.objective if metric and suits_metric else None
+    )
 
 
 def _check_sampler(sampler: Any) -> None:

@@ -1,10 +1,13 @@
 """The candidates of a study that names none: a linear model, a forest and gradient boosting."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from optuna.distributions import FloatDistribution, IntDistribution
 from sklearn import ensemble, linear_model
+from sklearn.base import BaseEstimator
 
 from mlsel_plugin.config.candidates import Candidate, Portfolio
 from mlsel_plugin.data.dataset import Dataset
@@ -12,11 +15,57 @@ from mlsel_plugin.models.boosting import BoostingClassifier, BoostingRegressor
 
 # From so many rows on: the most rounds of boosting, and its learning rate.
 SCHEDULES = {0: (150, 0.2), 300: (200, 0.15), 1500: (300, 0.12), 10_000: (400, 0.12)}
+MOST_ROWS_FOR_QUANTILE_REGRESSION = 3000  # its linear programme is slow
 
 
-def preset_candidates(preset: str, data: Dataset, trials: int | None) -> dict[str, Candidate]:
-    """Return the candidates of the preset "quick" or "thorough"."""
-    return _quick(data) if preset == "quick" else _thorough(data, trials)
+def preset_candidates(
+    preset: str, data: Dataset, trials: int | None, objective: tuple[str, float] | None = None
+) -> dict[str, Candidate]:
+    """Return the candidates of the preset "quick" or "thorough". With an `objective`, they fit that loss."""
+    candidates = _quick(data) if preset == "quick" else _thorough(data, trials)
+    if objective is None or not _can_boost(data):
+        return candidates
+    loss, argument = objective
+    if loss == "quantile":
+        return candidates | _for_quantile(data, argument)
+    return candidates | _for_tweedie(data, argument) if argument >= 1 else candidates
+
+
+def _for_tweedie(data: Dataset, power: float) -> dict[str, Candidate]:
+    """The deviance has no value at a prediction of 0 or less, which none of these makes."""
+    linear = linear_model.TweedieRegressor(power=power, link="log", max_iter=1000)
+    forest = ensemble.RandomForestRegressor(30, criterion="poisson", max_features=0.5)
+    return {
+        "linear": _penalised(linear),
+        "forest": Candidate(
+            forest, {"min_samples_leaf": [10, 40]}, complexity=["-min_samples_leaf"], preprocess="auto"
+        ),
+        "boosting": _boosting_with(data, loss="gamma" if power >= 2 else "poisson"),
+    }
+
+
+def _for_quantile(data: Dataset, quantile: float) -> dict[str, Candidate]:
+    candidates: dict[str, Candidate] = {"boosting": _boosting_with(data, loss="quantile", quantile=quantile)}
+    if len(data) <= MOST_ROWS_FOR_QUANTILE_REGRESSION:
+        candidates["linear"] = _penalised(
+            linear_model.QuantileRegressor(quantile=quantile), (0.0, 0.003, 0.03)
+        )
+    return candidates
+
+
+def _penalised(
+    model: BaseEstimator, strengths: Sequence[float] = (0.01, 0.1, 1.0, 0.001, 10.0, 0.0001)
+) -> Portfolio:
+    """These models weigh their penalty against the mean loss, so the unit of the weights does not matter."""
+    wider = {"alpha": FloatDistribution(1e-6, 100, log=True)}
+    return Portfolio(model, {"alpha": list(strengths)}, complexity=["-alpha"], preprocess="auto", wider=wider)
+
+
+def _boosting_with(data: Dataset, **loss: object) -> Portfolio:
+    usual = _quick_boosting(data)
+    assert isinstance(usual.space, dict)
+    model = ensemble.HistGradientBoostingRegressor(early_stopping=False, **loss)
+    return replace(usual, model=model, space=usual.space | {"min_samples_leaf": [20]})
 
 
 def _can_boost(data: Dataset) -> bool:

@@ -195,6 +195,8 @@ class Setup(Part):
     inner_repeats: int
     assumptions: list[str]
     versions: dict[str, str]
+    preset_version: int = 2
+    """Which edition of the presets the study began with. A resumed study keeps it."""
     baseline: BaselineNote | None = None
     contents: Contents | None = None
     """None if it is not known that one code made all the fits. They are then never reused."""

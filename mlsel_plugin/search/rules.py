@@ -27,8 +27,10 @@ class Contender:
 def choose(contenders: Sequence[Contender], rule: str, repeats: int) -> int | None:
     """The chosen trial's number. Ties go to the earliest."""
     best = min(contenders, key=lambda contender: contender.loss, default=None)
-    if best is None or rule == "best":
-        return None if best is None else best.number
+    if best is None:
+        return None
+    if rule == "best" or len(best.losses) < 2:  # the earliest folds in time have one inner split
+        return best.number
     bound = best.loss + np.std(best.losses, ddof=1) / math.sqrt(len(best.losses) / repeats)
     return min((c for c in contenders if c.loss <= bound), key=lambda c: (*c.complexity, c.loss)).number
 

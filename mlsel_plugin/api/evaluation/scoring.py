@@ -52,9 +52,7 @@ def _assessor(metric: Metric, held: dict[str, HeldOut], rows: LabelledRows) -> A
         metric, next(iter(held.values())), "auto", rows.is_in_time_order, SEED, of_fitted=True
     )
     sums = measure_metric(metric, method, scored, combinations(scored, 2))
-    note = MetricNote(
-        name=metric.name, greater_is_better=metric.greater_is_better, scale=metric.scale, source=metric.source
-    )
+    note = MetricNote.of(metric, rows.truth.classes)
     return Assessor(note, scores, sums, held_share=0, units=rows.units, approximate=rows.is_in_time_order)
 
 

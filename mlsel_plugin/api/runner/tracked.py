@@ -130,8 +130,8 @@ def _resumed_setup(study: Study, before: Setup, listener: ProgressListener) -> S
     if newer:
         listener.note(f"The study began with {', '.join(newer)}, and goes on with other versions.")
     contents = setup.contents if before.contents and not newer else None
-    kept = {"settings": setup.settings | before.settings, "metrics": before.metrics, "contents": contents}
-    return setup.model_copy(update=kept)
+    kept = {"metrics": before.metrics, "preset_version": before.preset_version, "contents": contents}
+    return setup.model_copy(update=kept | {"settings": setup.settings | before.settings})
 
 
 def _refuse_stale_fits(plan: Plan, journal: Journal, executor: ClosableExecutor) -> None:

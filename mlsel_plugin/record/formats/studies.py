@@ -63,6 +63,7 @@ def upgraded_setup(setup: Content) -> Content:
         "settings": SETTINGS_AFTER_FORMAT_1 | setup["settings"],
         "metrics": [_metric(note) for note in setup["metrics"]],
         "contents": None,
+        "preset_version": 1,
     }
 
 
