@@ -18,6 +18,7 @@ from mlsel_plugin.config.checks import (
 )
 from mlsel_plugin.config.feature_sets import feature_positions, in_use, unused_columns
 from mlsel_plugin.config.own_baseline import baseline_recipe
+from mlsel_plugin.config.parts import check_parts, frozen_parts
 from mlsel_plugin.config.presets import preset_candidates
 from mlsel_plugin.config.recipes import (
     MOST_BUDGETED_TRIALS,
@@ -25,9 +26,9 @@ from mlsel_plugin.config.recipes import (
     estimator_of,
     make_recipe,
     with_named_trials,
+    with_own_steps_first,
 )
 from mlsel_plugin.config.settings import Settings, checked
-from mlsel_plugin.config.warnings import fitted_candidates, words_like_gaps, wrapped_candidates
 from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
 from mlsel_plugin.data.files.typed_columns import check_typed_column
 from mlsel_plugin.data.leaks import Finding, find_leaks, misaligned
@@ -95,9 +96,7 @@ def prepare(inputs: Inputs, settings: Settings, begun: Setup | None = None) -> S
         *find_leaks(in_use(plan), unused_columns(inputs, plan), splits),
         *rare_classes(plan),
         *idle_weights(plan),
-        *fitted_candidates(plan, settings.candidates),
-        *wrapped_candidates(plan),
-        *words_like_gaps(plan),
+        *frozen_parts(plan, is_resumed=begun is not None),
     ]
     if data.dropped:
         findings.append(
@@ -166,6 +165,9 @@ def _plan(inputs: Inputs, settings: Settings, begun: Setup | None) -> Plan:
     check_plan(plan, examples)
     if begun is None:
         check_positive(plan, settings)
+        check_parts(plan, names_positive=settings.positive is not None)
+    if begun is None or begun.preset_version > 1:
+        plan = with_own_steps_first(plan)
     return plan
 
 

@@ -1,5 +1,6 @@
 """Fill in a candidate's defaults, and refuse what could not be fitted."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import replace
 from difflib import get_close_matches
@@ -15,15 +16,17 @@ from mlsel_plugin.config.candidates import Candidate, Portfolio
 from mlsel_plugin.config.feature_sets import feature_positions
 from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.dataset import Dataset
-from mlsel_plugin.errors import MlselError, at, one_line, suggest
+from mlsel_plugin.errors import MlselError, at, one_line, suggest, under
 from mlsel_plugin.models.families import BasisRegressor
 from mlsel_plugin.models.preprocessing import encoded_width
+from mlsel_plugin.search.fitting.preprocessing import after_own_steps
 from mlsel_plugin.search.plan.estimators import EarlyStopping, last_step, library
-from mlsel_plugin.search.plan.plan import Recipe
-from mlsel_plugin.search.plan.spaces import Choices, Space
+from mlsel_plugin.search.plan.plan import Plan, Recipe
+from mlsel_plugin.search.plan.spaces import FORMS, Choices, Space
 from mlsel_plugin.search.rules import are_numbers, is_size
 
 DEFAULT_TRIALS, MOST_BUDGETED_TRIALS = 30, 1000
+NEAR_MISS = 0.88  # a name that is so like a parameter's is a slip, and no alias
 SAMPLERS = ("auto", "tpe", "random", "grid")
 TREE_MODULES = (
     "sklearn.tree",
@@ -107,19 +110,47 @@ def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Reci
     )
 
 
+def with_own_steps_first(plan: Plan) -> Plan:
+    """Return the plan in which automatic preprocessing follows the user's own steps."""
+
+    def placed(key: str, recipe: Recipe) -> Recipe:
+        if not recipe.preprocess:
+            return recipe
+        table = plan.data.only(recipe.features).frame
+        with under(key):
+            return replace(recipe, model=after_own_steps(recipe.model, recipe.space, table, _style))
+
+    recipes = {name: placed(f"candidates.{name}", recipe) for name, recipe in plan.recipes.items()}
+    return replace(plan, recipes=recipes, baseline=plan.baseline and placed("baseline", plan.baseline))
+
+
 def check_names(model: Any, values: Mapping[str, Any]) -> None:
-    """A step that θ swaps brings its own parameters, so the shallow names come first."""
+    """Refuse a parameter that the model does not have."""
     model = clone(model)
+    # A step that θ swaps brings its own parameters, so the shallow names come first.
     for name in sorted(values, key=lambda name: name.count("__")):
-        known = model.get_params()
-        if name not in known:
-            owner = known.get(name.rpartition("__")[0], model)
-            # These take their libraries' many aliases as well, so only a near miss is surely a slip.
-            takes_any = library(owner) in ("xgboost", "lightgbm")
-            own_name = name.rpartition("__")[2]
-            if not takes_any or get_close_matches(own_name, owner.get_params(), cutoff=0.88):
-                raise MlselError(f'{type(owner).__name__} has no parameter "{name}". {suggest(name, known)}')
+        if name not in model.get_params():
+            _check_unlisted(model, name)
         model.set_params(**{name: clone(values[name], safe=False)})
+
+
+def _check_unlisted(model: Any, name: str) -> None:
+    """Some models list only the parameters that were set. Others take aliases, or any name at all."""
+    listed = model.get_params()
+    owner, prefix = model, ""
+    for path in sorted(listed, key=len):
+        if name.startswith(f"{path}__") and hasattr(listed[path], "set_params"):
+            owner, prefix = listed[path], f"{path}__"
+    own_name = name.removeprefix(prefix)
+    arguments = inspect.signature(type(owner)).parameters
+    if own_name in arguments:
+        return
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in arguments.values())
+    takes_any = takes_any or library(owner) in ("xgboost", "lightgbm")
+    if takes_any and not get_close_matches(own_name, owner.get_params(), cutoff=NEAR_MISS):
+        return
+    known = [*listed, *(prefix + argument for argument in arguments)]
+    raise MlselError(f'{type(owner).__name__} has no parameter "{name}". {suggest(name, known)}')
 
 
 def _family(model: str | Family) -> Family:
@@ -135,7 +166,7 @@ def _searched_names(model: Any, space: Space) -> set[str]:
     except MlselError:
         raise
     except Exception as error:
-        raise MlselError(f"It gives no usable parameters ({one_line(error)}). Mend it.") from None
+        raise MlselError(f"It gives no usable parameters ({one_line(error)}). {FORMS}") from None
     return names
 
 

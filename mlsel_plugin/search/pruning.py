@@ -9,12 +9,52 @@ from collections.abc import Container
 
 import numpy as np
 import optuna
-from optuna.pruners import BasePruner, WilcoxonPruner
+from optuna.pruners import BasePruner, NopPruner, WilcoxonPruner
 from optuna.samplers import RandomSampler
 from optuna.storages import InMemoryStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from mlsel_plugin.search.samplers import STUDY_NAME, direction
+from mlsel_plugin.data.text import count
+from mlsel_plugin.errors import MlselError
+from mlsel_plugin.search.samplers import STUDY_NAME, direction, quiet_optuna
+
+MOST_QUESTIONS = 5000  # after so many, `check_pruner` gives the pruner the benefit of the doubt
+
+
+def check_pruner(pruner: BasePruner, n_splits: int, trials: int, batch: int) -> None:
+    """Refuse one of Optuna's pruners that would stop no trial, however bad, before its last inner split.
+
+    A pruner of the user's own is not judged, as it may go by θ or by the clock.
+    """
+    is_optunas = type(pruner).prune.__module__.startswith("optuna.")
+    if not is_optunas or isinstance(pruner, NopPruner):
+        return
+    with quiet_optuna():
+        if any(_may_prune(pruner, maximize, n_splits, trials, batch) for maximize in (False, True)):
+            return
+    raise MlselError(
+        f"pruner: This {type(pruner).__name__} can never stop a trial, with {count(n_splits, 'inner split')} "
+        f"and {count(trials, 'trial')} in rounds of {batch}. Remove it, let it start sooner, or use more "
+        "inner folds or trials."
+    )
+
+
+def _may_prune(pruner: BasePruner, maximize: bool, n_splits: int, trials: int, batch: int) -> bool:
+    """Run a made-up search in which each trial is far worse than the last, and worsens with each split."""
+    search = SearchPruner(pruner, maximize)
+    worse = -1e15 if maximize else 1e15
+    for number in range(trials):
+        if number % batch == 0:
+            search.end_round()
+        trial, scores = search.start_trial(), []
+        for split in range(1, n_splits + 1):
+            scores.append(worse * (number + 1) * (1 + 1e-8 * split))
+            if trial.should_prune(scores) and split < n_splits:
+                return True
+            if number * n_splits + split > MOST_QUESTIONS:
+                return True
+        trial.end(TrialState.COMPLETE, float(np.mean(scores)))
+    return False
 
 
 class SearchPruner:

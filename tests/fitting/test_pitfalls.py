@@ -78,7 +78,7 @@ def test_a_class_with_one_row_keeps_its_column():
 
 
 @pytest.mark.parametrize("model", [LogisticRegression(), SVC()], ids=str)
-@pytest.mark.parametrize("positive", [None, "benign"])
+@pytest.mark.parametrize("positive", ["malignant", "benign"])
 def test_the_positive_class(model, positive):
     record = record_of(
         X,
@@ -89,9 +89,9 @@ def test_the_positive_class(model, positive):
         metrics=["roc_auc"],
         positive=positive,
     )
-    found, rows, label = record.conclusions.estimates, record.predictions, positive or "malignant"
-    assert found["f1"].value == pytest.approx(f1_score(rows["y"], rows["prediction"], pos_label=label))
-    assert found["roc_auc"].value == pytest.approx(roc_auc_score(rows["y"] == label, rows["score"]))
+    found, rows = record.conclusions.estimates, record.predictions
+    assert found["f1"].value == pytest.approx(f1_score(rows["y"], rows["prediction"], pos_label=positive))
+    assert found["roc_auc"].value == pytest.approx(roc_auc_score(rows["y"] == positive, rows["score"]))
     assert found["roc_auc"].value > 0.8
 
 
@@ -267,7 +267,9 @@ def test_a_scorer_keeps_the_positive_label_that_its_function_names():
         return f1_score(y, prediction, pos_label=pos_label)
 
     settings = {"candidates": {"m": LogisticRegression()}, "metrics": ["f1"]}
-    by_default = conclusions_of(X, LABELS, metric=make_scorer(own), **settings).estimates
+    by_default = conclusions_of(
+        X, LABELS, metric=make_scorer(own), positive="malignant", **settings
+    ).estimates
     declared = conclusions_of(X, LABELS, positive="benign", **settings).estimates
     assert by_default["own"].value == declared["f1"].value != by_default["f1"].value
 

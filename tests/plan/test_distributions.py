@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import optuna
@@ -13,6 +14,7 @@ from sklearn.linear_model import Ridge
 from mlsel_plugin import Candidate, Holdout, MlselError
 from mlsel_plugin.config.files.objects import Builder
 from mlsel_plugin.config.files.schema import CandidateSection
+from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.data.fingerprints import fingerprint
 from mlsel_plugin.search.plan.spaces import Space
 from mlsel_plugin.search.samplers import quiet_optuna
@@ -102,3 +104,28 @@ def test_a_study_file_names_one_by_its_class(tmp_path):
 def test_one_that_gives_no_number_is_refused(given, words):
     with pytest.raises(MlselError, match=f"^x: .*{words}"):
         Space.of({"x": given})
+
+
+def objective(trial):
+    return trial.suggest_float("alpha", 0, 1)
+
+
+def alphas(trial):
+    return {"alpha": trial.suggest_float("alpha", 0, 1)}
+
+
+GRID = {"alpha": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    "space", [objective, lambda trial: (1.0, 2.0), lambda trial, X, y: 0, optuna.create_study()]
+)
+def test_an_objective_or_a_study_is_told_what_a_space_is(space):
+    with pytest.raises(MlselError, match=r"candidates\.m\.space: .*A space is a dict"):
+        study_of(*linear_data(), candidates={"m": Candidate(Ridge(), space)})
+
+
+@pytest.mark.parametrize("name", ["alphas", "GRID"])
+def test_a_study_file_imports_a_space(name):
+    section = CandidateSection(model="sklearn.linear_model.Ridge", space={"import": f"{__name__}.{name}"})
+    assert Builder(Path()).candidate(section).space is globals()[name]

@@ -8,8 +8,8 @@ from optuna.distributions import FloatDistribution
 from optuna.trial import FrozenTrial, TrialState
 from sklearn.linear_model import Ridge
 
-from mlsel_plugin import Candidate, KFoldCV
-from mlsel_plugin.search.pruning import SearchPruner
+from mlsel_plugin import Candidate, KFoldCV, MlselError
+from mlsel_plugin.search.pruning import SearchPruner, check_pruner
 from mlsel_plugin.search.samplers import STUDY_NAME, quiet_optuna
 from tests.support import linear_data, record_of
 
@@ -86,3 +86,30 @@ def test_earlier_trials_are_not_copied_for_each_new_one(monkeypatch):
     with quiet_optuna():
         splits_scored(pruners.MedianPruner(), SCORES, batch=4)
     assert 0 < len(copies) <= 3 * len(SCORES)
+
+
+# A pruner, then the splits and trials with which it cannot fire, and the nearest with which it can.
+LIMITS = {
+    "wilcoxon": (pruners.WilcoxonPruner, (4, 12), (5, 12)),
+    "warm-up": (lambda: pruners.MedianPruner(3, 10), (11, 12), (12, 12)),
+    "start-up": (lambda: pruners.MedianPruner(5), (3, 8), (3, 9)),
+    "one round": (lambda: pruners.MedianPruner(1), (3, 4), (3, 5)),
+    "one split": (lambda: pruners.ThresholdPruner(lower=0.5), (1, 4), (2, 1)),
+    "halving": (lambda: pruners.SuccessiveHalvingPruner(min_resource=3), (4, 12), (5, 12)),
+    "hyperband": (lambda: pruners.HyperbandPruner(3, 9), (4, 30), (5, 30)),
+    "patience": (lambda: pruners.PatientPruner(None, patience=2), (4, 4), (5, 4)),
+}
+
+
+@pytest.mark.parametrize("case", LIMITS)
+def test_a_pruner_is_refused_just_where_it_can_never_fire(case):
+    with quiet_optuna():
+        make, never, enough = LIMITS[case]
+        check_pruner(make(), *enough, batch=4)
+        with pytest.raises(MlselError, match="can never stop a trial"):
+            check_pruner(make(), *never, batch=4)
+
+
+def test_a_pruner_that_is_meant_to_do_nothing_is_let_through():
+    record = record_of(X, Y, candidates=WIDE, protocol=KFoldCV(2), trials=2, pruner=pruners.NopPruner())
+    assert set(record.trials["status"]) == {"complete"}

@@ -35,7 +35,11 @@ PARAMETERS = {
     "seed": "random_state",
     "n_jobs": "n_jobs",
 }
-PLACES = {r"protocol\.outer": "outer_cv", r"candidates\.\w+\.space": "space"}
+PLACES = {
+    r"protocol\.outer": "outer_cv",
+    r"candidates\.\w+\.space": "space",
+    r"candidates\.\w+\.fit_params": "fit",
+}
 DEFAULT_FOLDS = 5
 # These ignore the order of the rows, and may give too many splits to be nested in themselves.
 MANY_SPLITS = (
@@ -52,6 +56,29 @@ MANY_SPLITS = (
 
 class WrongType(StudyFailed, TypeError):
     """A study that failed because the estimator raised a TypeError."""
+
+
+class Records:
+    """A structured y, such as the (event, time) of survival analysis, behind a study's plain target.
+
+    That target is the last numeric field. Records that tie in it are set apart in the last digits, so that
+    each number stands for one record.
+    """
+
+    def __init__(self, y: np.ndarray) -> None:
+        fields = [name for name in y.dtype.names or () if y.dtype[name].kind in "iuf"]
+        if not fields or not np.isfinite(y[fields[-1]]).all():
+            raise MlselError("y: A structured target needs a last numeric field without gaps. Add one.")
+        order = np.argsort(y[fields[-1]], kind="stable")
+        self.records = y[order]
+        self.numbers = self.records[fields[-1]].astype(float)
+        for row in range(1, len(y)):
+            self.numbers[row] = max(self.numbers[row], np.nextafter(self.numbers[row - 1], np.inf))
+        self.target = self.numbers[np.argsort(order)]
+
+    def __call__(self, target: Column) -> Column:
+        """Return the records that some values of the target stand for."""
+        return self.records[np.searchsorted(self.numbers, target)]
 
 
 def checked_data(X: Features, y: Column, is_classifier: bool) -> tuple[Features, Column]:

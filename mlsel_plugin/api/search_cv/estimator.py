@@ -1,6 +1,7 @@
 """The estimator itself."""
 
 import copy
+import inspect
 import warnings
 from collections.abc import Mapping
 from functools import partial
@@ -18,7 +19,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 
 from mlsel_plugin.api.calls import run
 from mlsel_plugin.api.result import Result
-from mlsel_plugin.api.search_cv.arguments import PARAMETERS, checked_data, in_own_words, protocol_of
+from mlsel_plugin.api.search_cv.arguments import PARAMETERS, Records, checked_data, in_own_words, protocol_of
 from mlsel_plugin.api.search_cv.draws import RandomizedSearch, draw_points
 from mlsel_plugin.api.search_cv.scoring import LastSearch, Scoring, negated
 from mlsel_plugin.config.candidates import Candidate
@@ -27,6 +28,7 @@ from mlsel_plugin.data.dataset import Column, Features
 from mlsel_plugin.data.splitting.schemes import Folds, whole_number
 from mlsel_plugin.errors import MlselError, StudyFailed, at
 from mlsel_plugin.models.delivered import detach
+from mlsel_plugin.search.fitting.stages import TARGET
 from mlsel_plugin.search.plan.estimators import last_step
 from mlsel_plugin.search.plan.spaces import Space
 from mlsel_plugin.search.searcher import WIDEST_ROUND
@@ -153,6 +155,11 @@ class NestedSearchCV(BaseSearchCV):  # type: ignore[misc]
         scoring = Scoring.of(self.scoring, self.refit, self.estimator, space)
         X, y = checked_data(X, y, is_classifier(self.estimator))
         roles, fit_params = self._routed(params)
+        records = Records(y) if isinstance(y, np.ndarray) and y.dtype.names else None
+        if records:
+            y, fit_params[TARGET], settings["task"] = records.target, records, "regression"
+        weighted = None if roles["sample_weight"] is None else self._weighted_keys()
+        scoring = scoring.adapted(weighted, records)
         has_groups = roles["groups"] is not None
         protocol = protocol_of(self.cv, self.outer_cv, y, is_classifier(self.estimator), has_groups)
         if isinstance(protocol.outer, TimeSeriesSplit) and isinstance(protocol.inner, TimeSeriesSplit):
@@ -217,12 +224,15 @@ class NestedSearchCV(BaseSearchCV):  # type: ignore[misc]
                 "scoring: A scorer can be given only the sample_weight that the estimator is fitted with. "
                 "Remove its other requests."
             )
-        if weights is not None and get_config()["enable_metadata_routing"]:
-            scorers = getattr(self._get_scorers()[0], "_scorers", {}).values()
-            if len({str(get_routing_for_object(scorer)) for scorer in scorers}) > 1:
-                raise MlselError("scoring: A study weighs all its scores alike. Give each the same request.")
         groups = routed.splitter.split.get("groups")
         return {"groups": groups, "sample_weight": weights}, for_fit
+
+    def _weighted_keys(self) -> list[str] | None:
+        """Return the keys of those of several scorers to which scikit-learn gives the weights."""
+        scorers = getattr(self._get_scorers()[0], "_scorers", None)
+        if scorers is None:
+            return None
+        return [key for key, scorer in scorers.items() if _takes_weights(scorer)]
 
     def _report_failures(self, result: Result) -> None:
         errors = result.fits["error"].dropna()
@@ -256,6 +266,12 @@ class NestedSearchCV(BaseSearchCV):  # type: ignore[misc]
         is_loss = not result._record.conclusions.greater_is_better
         self.estimate_ = negated(result.estimate) if is_loss else result.estimate
         self.result_ = result
+
+
+def _takes_weights(scorer: Any) -> bool:
+    if get_config()["enable_metadata_routing"]:
+        return bool(get_routing_for_object(scorer).consumes("score", ["sample_weight"]))
+    return "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
 
 
 def _seed(random_state: int | np.random.RandomState | None) -> int:

@@ -1,21 +1,25 @@
 """Turn `scoring` into a study's metrics, and give the last search back in scikit-learn's terms."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import check_scoring
+from sklearn.metrics import check_scoring, get_scorer
 from sklearn.neighbors import KNeighborsClassifier
 
 from mlsel_plugin.api.result import Result
-from mlsel_plugin.errors import MlselError
+from mlsel_plugin.api.search_cv.arguments import Records
+from mlsel_plugin.data.dataset import Column, Features
+from mlsel_plugin.errors import MlselError, at
 from mlsel_plugin.record.conclusions import Estimate
 from mlsel_plugin.search.plan.estimators import last_step
 from mlsel_plugin.search.plan.spaces import Space
 from mlsel_plugin.search.samplers import quiet_optuna
+from mlsel_plugin.stats.metrics.scorers import make_metric
 
 SINGLE = "score"  # scikit-learn's key for the only scorer
 # A metric that is known by name gets its interval from the rows.
@@ -24,6 +28,23 @@ KNOWN_METHODS = {
     KNeighborsClassifier.score: "accuracy",
     RegressorMixin.score: "r2",
 }
+
+
+class AdaptedScorer:
+    """Gives a scorer what scikit-learn's search would, where a study has more weights or a plainer y."""
+
+    def __init__(self, scorer: Any, ignores_weights: bool, records: Records | None) -> None:
+        self.scorer, self.ignores_weights, self.records = scorer, ignores_weights, records
+        # A study reads a scorer's name and direction from these.
+        self.__name__ = getattr(getattr(scorer, "_score_func", scorer), "__name__", SINGLE)
+        self._sign = getattr(scorer, "_sign", 1)
+
+    def __call__(self, model: BaseEstimator, X: Features, y: Column, sample_weight: Column = None) -> float:
+        if self.records:
+            y = self.records(y)
+        if sample_weight is None or self.ignores_weights:
+            return float(self.scorer(model, X, y))
+        return float(self.scorer(model, X, y, sample_weight=sample_weight))
 
 
 @dataclass(frozen=True)
@@ -55,15 +76,33 @@ class Scoring:
             )
         return cls(scorers, refit)
 
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """The study's name for each key. There a loss is positive, and the chooser has its metric's name."""
+        with at("scoring"):
+            names = {self.chooser: make_metric(self.scorers[self.chooser]).name}
+        for key in self.scorers:
+            if key != self.chooser:
+                name = key.removeprefix("neg_") or SINGLE
+                while name in names.values():
+                    name += "_"
+                names[key] = name
+        return names
+
     @property
     def settings(self) -> dict[str, Any]:
         """The settings `metric` and `metrics`."""
-        others = {self.name(key, ""): each for key, each in self.scorers.items() if key != self.chooser}
+        others = {self.names[key]: each for key, each in self.scorers.items() if key != self.chooser}
         return {"metric": self.scorers[self.chooser], "metrics": others}
 
-    def name(self, key: str, choosing_metric: str) -> str:
-        """Return a scorer's name in the study, where a loss is positive."""
-        return choosing_metric if key == self.chooser else key.removeprefix("neg_")
+    def adapted(self, weighted: Container[str] | None, records: Records | None) -> Self:
+        """Return the scorers for a study with a structured y, or with weights that are only for some keys."""
+        scorers = dict(self.scorers)
+        for key, scorer in self.scorers.items():
+            ignores_weights = weighted is not None and key not in weighted
+            if ignores_weights or records:
+                scorers[key] = AdaptedScorer(get_scorer(scorer), ignores_weights, records)
+        return replace(self, scorers=scorers)
 
 
 def negated(estimate: Estimate) -> Estimate:
@@ -119,7 +158,7 @@ class LastSearch:
         inner = self.fits[self.fits["kind"] == "inner"].to_dict("records")
         fits = {(fit["trial"], fit["split"]): fit for fit in inner}
         signs = {note.name: 1 if note.greater_is_better else -1 for note in self.record.setup.metrics}
-        names = {key: scoring.name(key, self.result.metric) for key in scoring.scorers}
+        names = {key: scoring.names[key] for key in scoring.scorers}
 
         def scores(fit: dict[str, Any] | None, part: str) -> dict[str, float]:
             if fit is None:  # a pruned trial lacks its later fits

@@ -115,10 +115,11 @@ class Builder:
         else:
             model = self.instance(section.model, section.params)
         with at("space"):
-            if isinstance(section.space, str):
+            if _is_import(section.space):
                 if spaces:
-                    raise MlselError("A function gives all of θ. Remove the steps' own spaces.")
-                space = self.imported(section.space)
+                    raise MlselError("An imported space gives all of θ. Remove the steps' own spaces.")
+                given = section.space
+                space = self.imported(given) if isinstance(given, str) else self.value(given)
             else:
                 if section.space is not None:
                     spaces.append(self._branches(section.space, model))
@@ -157,6 +158,8 @@ class Builder:
         return {name: self.value(value, default_of(model, name)) for name, value in params.items()}
 
     def _branches(self, given: Any, model: BaseEstimator) -> list[Branch]:
+        if _is_import(given):
+            raise MlselError("Only the candidate's own space can be imported. Move it there.")
         branches = given if isinstance(given, list) else [given]
         if not (branches and all(isinstance(branch, dict) for branch in branches)):
             raise MlselError("Give each parameter a list or a range, as in {C: {low: 0.1, high: 10}}.")
@@ -174,7 +177,7 @@ class Builder:
                 raise MlselError(
                     f"{given!r} is one value. Give a list or {{low, high}}, or move it to params."
                 )
-            if "class" in given:  # a distribution
+            if "class" in given or "import" in given:  # a distribution, or a module's list of choices
                 return self.value(given)
             span = checked(RangeSection, given)
             is_whole = all(isinstance(end, int | None) for end in (span.low, span.high, span.step))
@@ -184,6 +187,10 @@ class Builder:
                 return FloatDistribution(span.low, span.high, span.log, span.step)
             except (ValueError, ArithmeticError) as error:
                 raise MlselError(f"This is no range ({error}). Mend it.") from None
+
+
+def _is_import(space: object) -> bool:
+    return isinstance(space, str) or (isinstance(space, dict) and list(space) == ["import"])
 
 
 def _for_step(step: str, branch: Branch) -> Branch:

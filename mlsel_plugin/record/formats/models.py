@@ -18,7 +18,7 @@ from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.models.parsing import NUMBER, TextFormat, is_a
 from mlsel_plugin.models.preprocessing import Features
 from mlsel_plugin.record.summary import Summary
-from mlsel_plugin.search.fitting.stages import PREPROCESS
+from mlsel_plugin.search.fitting.preprocessing import PREPROCESS
 from mlsel_plugin.stats.metrics.responses import agree
 
 # Text that may stand for a value of another type: a number, a flag, a date, a time, a duration or a bin.

@@ -17,7 +17,8 @@ from sklearn.base import BaseEstimator, clone
 from mlsel_plugin.models.boosting import BoostingClassifier, BoostingRegressor
 from mlsel_plugin.models.families import Floats, PolynomialRegressor, RBFRegressor, RidgePolynomialRegressor
 from mlsel_plugin.models.preprocessing import kind_of
-from mlsel_plugin.search.fitting.stages import PREPROCESS, Chain, Stage, Stager
+from mlsel_plugin.search.fitting.preprocessing import PREPROCESS
+from mlsel_plugin.search.fitting.stages import Chain, Stage, Stager
 from mlsel_plugin.search.plan.estimators import has_requests, last_step
 from mlsel_plugin.search.plan.jobs import Job
 from mlsel_plugin.search.plan.plan import Recipe

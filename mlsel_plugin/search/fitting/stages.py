@@ -14,21 +14,33 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from mlsel_plugin.data.dataset import Rows, take
+from mlsel_plugin.data.dataset import Dataset, Rows, take
 from mlsel_plugin.data.splitting.divider import Divider
 from mlsel_plugin.data.splitting.splits import Fold, InnerSplitId
 from mlsel_plugin.models.preprocessing import Features
 from mlsel_plugin.models.wrappers import NumberedClasses
 from mlsel_plugin.search.fitting.conditions import convergence_flag
-from mlsel_plugin.search.fitting.preprocessing import pass_on_encoded, preprocessor_for
-from mlsel_plugin.search.plan.estimators import SKIPPED, for_last_step, library, requested_by, stop_early
+from mlsel_plugin.search.fitting.preprocessing import (
+    PREPROCESS,
+    holds_preprocessing,
+    pass_on_encoded,
+    preprocessor_for,
+)
+from mlsel_plugin.search.plan.estimators import (
+    SKIPPED,
+    for_last_step,
+    is_plain_pipeline,
+    library,
+    requested_by,
+    stop_early,
+)
 from mlsel_plugin.search.plan.jobs import Theta
 from mlsel_plugin.search.plan.plan import Plan, Recipe
 from mlsel_plugin.stats.metrics.responses import Truth
 
 CACHE_BYTES = 256 * 2**20
 ENTRY_BYTES = 2000  # about what an entry takes besides its arrays
-PREPROCESS = "mlsel_preprocess"
+TARGET = "mlsel_target"  # in fit_params: a function from the study's y to the y that the model takes
 SplitId = tuple[Fold, int | None]  # an outer fold, and one of its inner splits or None for the whole
 Step = tuple[str, BaseEstimator]  # the estimator may also be None or "passthrough"
 
@@ -44,6 +56,7 @@ class Chain:
     steps: list[Step]
     keys: list[Hashable]  # for each leading step, the part of θ that touches it or an earlier one
     pairwise: bool
+    is_split: bool  # whether the model is a pipeline whose steps are fitted one by one
 
     @property
     def last(self) -> BaseEstimator:
@@ -52,15 +65,20 @@ class Chain:
 
     def params_of(self, step: str) -> dict[str, Any]:
         """Return the fit_params for one step. Those that name no step are for the last."""
-        names = [name for name, _ in self.steps] if type(self.model) is Pipeline else []
+        names = [name for name, _ in self.steps] if self.is_split else []
         params = {}
         for name, value in self.recipe.fit_params.items():
             owner, separator, own_name = name.partition("__")
             if not separator or owner not in names:
                 owner, own_name = self.steps[-1][0], name
-            if owner == step:
+            if owner == step and name != TARGET:
                 params[own_name] = value
         return params
+
+    def target(self, truth: Truth) -> Any:
+        """Return a copy of the targets, as the steps take them."""
+        convert = self.recipe.fit_params.get(TARGET)
+        return convert(truth.y) if convert else truth.y.copy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,12 +166,12 @@ class Stager:
         if library(model) == "xgboost" and truth.classes is not None and not _is_numbered(truth.y):
             model = NumberedClasses(model)
         self._seed()
-        model.fit(stage.copy_of("fit"), truth.y.copy(), **params)
+        model.fit(stage.copy_of("fit"), chain.target(truth), **params)
         return model
 
     def assemble(self, chain: Chain, stage: Stage, last: BaseEstimator) -> BaseEstimator:
         """Return the whole fitted model, which takes raw rows."""
-        if not stage.steps and type(chain.model) is not Pipeline:
+        if not stage.steps and not chain.is_split:
             return last
         return Pipeline([*stage.steps, (chain.steps[-1][0], last)])
 
@@ -166,15 +184,16 @@ class Stager:
 
     def _new_chain(self, candidate: str, recipe: Recipe, theta: Theta) -> Chain:
         model = recipe.estimator(theta.values, self.plan.seed, self.plan.threads)
-        steps = list(model.steps) if type(model) is Pipeline else [("model", model)]
+        is_split = is_plain_pipeline(model)
+        steps = list(model.steps) if is_split else [("model", model)]
         keys = [_theta_without(theta, steps[later:]) for later in range(1, len(steps))]
-        if recipe.preprocess:
+        if recipe.preprocess and not holds_preprocessing(model):
             preprocessor = preprocessor_for(model, recipe.preprocess)
             steps = [(PREPROCESS, preprocessor), *steps]
             keys = [(preprocessor.as_table, preprocessor.unencoded, key) for key in [(), *keys]]
         first = next(step for _, step in steps if step not in SKIPPED)
         pairwise = hasattr(first, "__sklearn_tags__") and get_tags(first).input_tags.pairwise
-        return Chain(candidate, recipe, theta, model, steps, keys, pairwise)
+        return Chain(candidate, recipe, theta, model, steps, keys, pairwise, is_split)
 
     def _slice(self, chain: Chain, place: SplitId, twin: InnerSplitId | None, key: Hashable) -> Stage:
         split, data = self.plan.folding.at(*place), self.plan.data
@@ -198,7 +217,7 @@ class Stager:
         features = stage.features
         if step not in SKIPPED:
             step = self._copy_for(step, stage)
-            y, weights = stage.truth["fit"].y.copy(), stage.truth["fit"].weights
+            y, weights = chain.target(stage.truth["fit"]), stage.truth["fit"].weights
             params = self._sliced(chain.params_of(name), stage.rows["fit"])
             if weights is not None or chain.recipe.fit_params:
                 shared = self._sliced(chain.params_of(chain.steps[-1][0]), stage.rows["fit"])
@@ -230,22 +249,34 @@ class Stager:
         return step
 
     def _sliced(self, params: dict[str, Any], rows: Rows) -> dict[str, Any]:
-        """Cut each value that has one entry for each row, with or without the rows that had no target."""
+        """Cut each value that has an entry for each row."""
         data = self.plan.data
 
         def sliced(value: Any) -> Any:
-            shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())[:1]
-            if shape == (len(data),):
+            if not has_row_values(value, data):
+                return value
+            if sparse.issparse(value):
+                value = value.tocsr()
+            if _length(value) == len(data):
                 return take(value, rows)
-            if shape == (len(data) + len(data.dropped),):
-                return take(value, np.delete(np.arange(shape[0]), data.dropped)[rows])
-            return value
+            return take(value, np.delete(np.arange(len(data) + len(data.dropped)), data.dropped)[rows])
 
         return {name: sliced(value) for name, value in params.items()}
 
     def _seed(self) -> None:
         if self.seeds_numpy:
             np.random.seed(self.plan.seed)
+
+
+def has_row_values(value: object, data: Dataset) -> bool:
+    """Return whether a fit parameter has an entry for each row, with or without those that had no target."""
+    return _length(value) in (len(data), len(data) + len(data.dropped))
+
+
+def _length(value: object) -> int | None:
+    if isinstance(value, list | tuple | range):
+        return len(value)
+    return next(iter(getattr(value, "shape", ())), None)
 
 
 def _theta_without(theta: Theta, steps: list[Step]) -> Hashable:

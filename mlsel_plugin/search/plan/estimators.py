@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.base import BaseEstimator, clone
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_routing_for_object
@@ -66,8 +67,11 @@ def library(model: object) -> str | None:
     """Return "sklearn", "xgboost" or "lightgbm" for a booster, and None for anything else."""
     if isinstance(model, HistGradientBoostingClassifier | HistGradientBoostingRegressor):
         return "sklearn"
-    packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
-    return next(iter(packages & {"xgboost", "lightgbm"}), None)
+    return next(iter(_packages(model) & {"xgboost", "lightgbm"}), None)
+
+
+def _packages(model: object) -> set[str]:
+    return {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
 
 
 def stop_early(
@@ -101,9 +105,29 @@ def configured(model: BaseEstimator, values: dict[str, Any], seed: int, threads:
             part.set_params(n_jobs=threads)
             if library(part) == "lightgbm" and not {"verbose", "verbosity"} & set(part.get_params()):
                 part.set_params(verbose=-1)
+        elif "catboost" in _packages(part):
+            _quiet_catboost(part, threads)
         elif hasattr(part, "get_n_splits") and getattr(part, "random_state", 0) is None:
             part.random_state = seed if getattr(part, "shuffle", True) else None
     return model
+
+
+def _quiet_catboost(model: BaseEstimator, threads: int) -> None:
+    """By default it takes every core, prints each round, and has all workers write into one folder."""
+    given = set(model.get_params())
+    model.set_params(thread_count=threads)
+    if not given & {"verbose", "verbose_eval", "silent", "logging_level"}:
+        model.set_params(verbose=False)
+    if not given & {"allow_writing_files", "train_dir", "save_snapshot"}:
+        model.set_params(allow_writing_files=False)
+
+
+def is_plain_pipeline(model: BaseEstimator) -> bool:
+    """Return whether fitting the steps one after the other is all that the model's own `fit` does."""
+    if type(model) is not Pipeline:
+        return False
+    options = model.get_params(deep=False)
+    return all(options[name] is None for name in options.keys() - {"steps", "memory", "verbose"})
 
 
 def last_step(model: BaseEstimator) -> tuple[str, BaseEstimator]:
@@ -130,10 +154,7 @@ def requested_by(step: BaseEstimator, params: Params, weights: np.ndarray | None
     wanted = {name: offered[name] for name in _consumed(step, list(offered))}
     if not has_requests(step) or isinstance(get_routing_for_object(step), MetadataRouter):
         return wanted  # it routes them on to its own steps
-    router = MetadataRouter(owner="mlsel").add(
-        step=step, method_mapping=MethodMapping().add(caller="fit", callee="fit")
-    )
-    return dict(router.route_params(caller="fit", params=wanted)["step"]["fit"])
+    return _routed(step, wanted)
 
 
 def for_last_step(
@@ -145,7 +166,7 @@ def for_last_step(
     arguments = {name: value for name, value in params.items() if name not in requested}
     arguments |= requested_by(model, params, weights)
     prefix, final = last_step(model)
-    if weights is not None and _weights_request(final) in (None, True):
+    if weights is not None and _gets_weights(final):
         is_enabled = get_config()["enable_metadata_routing"]  # scikit-learn then takes no prefixes
         arguments["sample_weight" if is_enabled else f"{prefix}sample_weight"] = weights.copy()
     return arguments
@@ -163,9 +184,17 @@ def _consumed(step: BaseEstimator, names: list[str]) -> set[str]:
     return {name for method in methods for name in routing.consumes(method, names)}
 
 
-def _weights_request(step: BaseEstimator) -> bool | str | None:
-    """True, False or another name if the step has said what it wants for `sample_weight`, and else None."""
-    if not has_requests(step):
-        return None
-    request: bool | str | None = step._metadata_request.fit.requests.get("sample_weight")
-    return request
+def _routed(step: BaseEstimator, params: Params) -> Params:
+    """Return what scikit-learn's routing gives the step's `fit` of these arguments."""
+    router = MetadataRouter(owner="mlsel")
+    router.add(step=step, method_mapping=MethodMapping().add(caller="fit", callee="fit"))
+    return dict(router.route_params(caller="fit", params=params)["step"]["fit"])
+
+
+def _gets_weights(step: BaseEstimator) -> bool:
+    if not _is_routed(step):
+        return True
+    try:
+        return "sample_weight" in _routed(step, {"sample_weight": [1.0]})
+    except UnsetMetadataPassedError:  # it has not said whether it wants them
+        return True

@@ -16,6 +16,10 @@ from mlsel_plugin.data.fingerprints import label
 from mlsel_plugin.errors import MlselError, at, one_line
 
 BRANCH = "mlsel_branch"  # the name of the Optuna parameter that picks a branch
+FORMS = (
+    "A space is a dict of lists or distributions, a list of such dicts, or a function that takes an Optuna "
+    'trial and returns the parameters: lambda trial: {"C": trial.suggest_float("C", 0.1, 10)}.'
+)
 TAIL = 1e-4  # left out at each end, where the value may be infinite
 DRAWS = 2000
 SHOWN_PERCENTILES = (1, 5, 25, 50, 75, 95, 99)
@@ -168,7 +172,7 @@ class Space:
             return cls([], given)
         branches: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
         if not branches or not all(isinstance(branch, Mapping) for branch in branches):
-            raise MlselError("Give a dict of lists or distributions, a list of such dicts, or a function.")
+            raise MlselError(f"A {type(given).__name__} like this is no space. {FORMS}")
         return cls([_branch(branch) for branch in branches])
 
     @property
@@ -195,7 +199,13 @@ class Space:
     def propose(self, trial: optuna.Trial) -> dict[str, Any]:
         """Return the θ that Optuna proposes for a trial."""
         if self.function:
-            return dict(self.function(trial))
+            values = self.function(trial)
+            if not isinstance(values, Mapping):
+                raise MlselError(
+                    f"It returns a {type(values).__name__}, not parameters. mlsel fits and scores the model "
+                    f"itself, so it needs no Optuna objective. {FORMS}"
+                )
+            return dict(values)
         count = len(self.branches)
         index = trial.suggest_categorical(BRANCH, range(count)) if count > 1 else 0
         branch = self.branches[index]

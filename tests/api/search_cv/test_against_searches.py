@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import sklearn
 from scipy import stats
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.datasets import load_iris
 from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import BaggingRegressor
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LinearRegression, PoissonRegressor, Ridge
 from sklearn.metrics import make_scorer, max_error, mean_absolute_error
@@ -19,6 +21,7 @@ from sklearn.model_selection import (
     cross_val_score,
 )
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -34,6 +37,32 @@ WEIGHTS, GROUPS = np.linspace(0.2, 3, 48), np.arange(48) % 8
 ALPHAS = {"alpha": [0.1, 5.0, 50.0]}
 SEVERAL = {"fit": "r2", "worst": make_scorer(max_error, greater_is_better=False)}
 STEPS = [{"last": [GaussianNB()]}, {"last": [SVC()], "last__C": [0.01, 1], "scale": ["passthrough", None]}]
+CS = {"C": [0.3, 10]}
+RECALLS = {"first": "recall", "recall": "precision", "neg_recall": "accuracy", "neg_": "f1"}
+F1S = {"f1": "f1_macro", "main": "f1"}
+
+
+class ListsWhatIsSet(RegressorMixin, BaseEstimator):
+    """As in CatBoost, `get_params` leaves out the parameters that were not given."""
+
+    def __init__(self, alpha=None):
+        self.alpha = alpha
+
+    def get_params(self, deep=True):
+        return {} if self.alpha is None else {"alpha": self.alpha}
+
+    def set_params(self, **params):
+        vars(self).update(params)
+        return self
+
+    def fit(self, X, y):
+        self.line_ = Ridge(self.alpha).fit(X, y)
+        return self
+
+    def predict(self, X):
+        return self.line_.predict(X)
+
+
 CASES = {
     "defaults": (Ridge(), ALPHAS, (X, Y), {"cv": None}, {}),
     "overlap": (Ridge(), [{"alpha": [1, 2]}, {"alpha": [2, 0.1]}], (X, Y), {}, {}),
@@ -44,6 +73,11 @@ CASES = {
     "function": (Ridge(), ALPHAS, (X, Y), {"scoring": lambda m, X, y: -abs(m.predict(X) - y).sum()}, {}),
     "named": (Ridge(), ALPHAS, (X, Y), {"scoring": SEVERAL, "refit": "worst"}, {}),
     "listed": (Ridge(), ALPHAS, (X, Y), {"scoring": ["neg_mean_absolute_error", "r2"], "refit": "r2"}, {}),
+    "keys that differ by neg_": (SVC(), CS, (X, Y > 0), {"scoring": RECALLS, "refit": "first"}, {}),
+    "a key that names the chooser": (SVC(), CS, (X, Y > 0), {"scoring": F1S, "refit": "main"}, {}),
+    "tuples": (Ridge(), ALPHAS, (X, Y), {}, {"sample_weight": tuple(WEIGHTS)}),
+    "a step's tuple": (make_pipeline(Ridge()), {}, (X, Y), {}, {"ridge__sample_weight": tuple(WEIGHTS)}),
+    "unlisted parameters": (ListsWhatIsSet(), {"alpha": [0.1, 50.0]}, (X, Y), {"scoring": "r2"}, {}),
     "steps": (Pipeline([("scale", StandardScaler()), ("last", DummyClassifier())]), STEPS, IRIS, {}, {}),
     "weights": (Ridge(), ALPHAS, (X, Y), {}, {"sample_weight": WEIGHTS}),
     "step's weights": (
@@ -135,18 +169,92 @@ def test_routed_weights_go_where_they_are_requested(in_scores):
         assert_same(ours, GridSearchCV(model, ALPHAS, **keywords).fit(X, Y, **params), X, Y)
 
 
-def test_scorers_that_request_different_weights_are_refused():
-    def search(*requests):
-        scorers = {
-            str(k): make_scorer(mean_absolute_error).set_score_request(sample_weight=request)
-            for k, request in enumerate(requests)
-        }
-        return Untracked(Ridge().set_fit_request(sample_weight=True), {}, scoring=scorers, refit="0", cv=2)
-
+@pytest.mark.parametrize("refit", ["True", "False"])
+def test_each_scorer_gets_the_weights_only_if_it_requests_them(refit):
     with sklearn.config_context(enable_metadata_routing=True):
-        assert search(True, True).fit(X, Y, sample_weight=WEIGHTS).multimetric_
-        with pytest.raises(MlselError, match="the same request"):
-            search(True, False).fit(X, Y, sample_weight=WEIGHTS)
+        scorers = {
+            str(request): make_scorer(mean_absolute_error).set_score_request(sample_weight=request)
+            for request in (True, False)
+        }
+        assert_same_fits(Ridge().set_fit_request(sample_weight=True), ALPHAS, scoring=scorers, refit=refit)
+
+
+@pytest.mark.parametrize("requested", [True, False, "neighbours"])
+def test_a_wrapper_gets_routed_weights_only_if_its_model_requests_them(requested):
+    with sklearn.config_context(enable_metadata_routing=True):
+        inner = KNeighborsRegressor()
+        if requested != "neighbours":
+            inner = Ridge().set_fit_request(sample_weight=requested)
+        scorer = make_scorer(mean_absolute_error).set_score_request(sample_weight=True)
+        assert_same_fits(BaggingRegressor(inner, random_state=0), {"n_estimators": [2, 3]}, scoring=scorer)
+
+
+@pytest.mark.filterwarnings("ignore:The scoring")
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"scoring": SEVERAL, "refit": "fit"},
+        {"scoring": SEVERAL, "refit": "worst"},
+        {"scoring": "neg_max_error"},
+    ],
+)
+def test_a_scorer_that_takes_no_weights_gets_none(keywords):
+    assert_same_fits(Ridge(), ALPHAS, **keywords)
+
+
+def assert_same_fits(model, grid, **keywords):
+    ours, theirs = (
+        kind(model, grid, cv=2, **keywords).fit(X, Y, sample_weight=WEIGHTS)
+        for kind in (Untracked, GridSearchCV)
+    )
+    assert_same(ours, theirs, X, Y)
+
+
+class ScaledByEvents(StandardScaler):
+    def fit(self, X, y):
+        return super().fit(X[y["event"]])
+
+
+class Survival(BaseEstimator):
+    """Takes a structured y, as the models of survival analysis do."""
+
+    def __init__(self, alpha=1.0):
+        self.alpha = alpha
+
+    def fit(self, X, y):
+        self.line_ = Ridge(self.alpha).fit(X, y["time"], sample_weight=1 + y["event"])
+        return self
+
+    def predict(self, X):
+        return self.line_.predict(X)
+
+    def score(self, X, y):
+        return -abs(self.predict(X) - y["time"])[y["event"]].mean()
+
+
+@pytest.mark.parametrize(
+    "scoring", [None, make_scorer(lambda y, risk: (y["event"] * y["time"] * risk).mean())]
+)
+def test_a_structured_target_reaches_the_steps_and_the_scorer(scoring):
+    y = np.rec.fromarrays([GROUPS > 2, abs(Y).round()], names=["event", "time"])  # with ties in time
+    model = make_pipeline(ScaledByEvents(), Survival())
+    ours, theirs = (
+        kind(model, {"survival__alpha": [1, 50]}, cv=2, scoring=scoring).fit(X, y)
+        for kind in (Untracked, GridSearchCV)
+    )
+    assert ours.cv_results_["mean_test_score"] == pytest.approx(theirs.cv_results_["mean_test_score"])
+    assert ours.predict(X) == pytest.approx(theirs.predict(X))
+    assert ours.estimate_.value == pytest.approx(cross_val_score(theirs, X, y, cv=2).mean())
+
+
+def test_a_slip_in_an_unlisted_parameter_is_still_refused():
+    with pytest.raises(MlselError, match='Did you mean "listswhatisset__alpha"'):
+        Untracked(make_pipeline(ListsWhatIsSet()), {"listswhatisset__alfa": [1]}).fit(X, Y)
+
+
+def test_an_offset_is_refused_in_the_words_of_fit():
+    with pytest.raises(MlselError, match=r'^fit: "offset"'):
+        Untracked(Ridge(), ALPHAS).fit(X, Y, offset=Y)
 
 
 @pytest.mark.parametrize(
