@@ -12,6 +12,7 @@ from difflib import get_close_matches
 FAILED = 1
 BAD_INPUT = 2
 NOT_UPLOADED = 3
+UNMET = 4  # the model does not meet `require`
 INTERRUPTED = 130
 
 MOST_LISTED = 20

@@ -19,5 +19,5 @@ def main() -> None:
 
     \b
     Start with:   mlsel run data.csv --target y
-    Exit status:  0 done, 1 failed, 2 bad input, 3 not yet fully uploaded, 130 interrupted
+    Exit status:  0 done, 1 failed, 2 bad input, 3 not yet fully uploaded, 4 below `require`, 130 interrupted
     """

@@ -31,6 +31,29 @@ store_option = click.option("--tracking-uri", metavar="URI", help="By default ML
 run_argument = click.argument("run_id", metavar="RUN")
 
 
+def _as_override(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    """Return each --require in one override. A metric's name may have a dot, so it cannot be a key."""
+    bounds = {}
+    for each in filter(None, given):
+        name, _, bound = each.partition("=")
+        if each.lower() != "true":
+            try:
+                bounds[name.strip()] = float(bound)
+            except ValueError:
+                raise click.BadParameter(f'"{each}" is no METRIC=BOUND, such as roc_auc=0.8.') from None
+    return [f"require={json.dumps(bounds or True)}"] if any(given) else []
+
+
+require_option = click.option(
+    "--require",
+    "required",
+    multiple=True,
+    metavar="METRIC=BOUND",
+    callback=_as_override,
+    help='Exit with 4 unless the model beats the baseline and this bound. "true" asks for the first alone.',
+)
+
+
 def _log_to_stderr(ctx: click.Context, _: click.Parameter, is_verbose: bool) -> None:
     if is_verbose and not logger.handlers:
         handler, root = logging.StreamHandler(), ctx.find_root()

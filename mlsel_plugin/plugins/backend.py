@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from mlflow.projects.submitted_run import LocalSubmittedRun
 from mlsel_plugin.errors import NOT_UPLOADED, MlselError
 from mlsel_plugin.search.stopping import interruptible
 from mlsel_plugin.tracking.store.connection import connect, explained, quiet_mlflow, resolve_uri
+from mlsel_plugin.tracking.upload.opening import find_experiment
 
 
 class Backend(AbstractBackend):
@@ -33,7 +36,12 @@ class Backend(AbstractBackend):
         """Start the project's command. Under `mlflow run`, also wait for it."""
         command_line = click.get_current_context(silent=True)
         uri, params = resolve_uri(tracking_uri), dict(params or {})
-        client = _connect(uri, command_line is not None)
+        with _refusing(uri, command_line is not None):
+            client = connect(
+                uri, may_create=True
+            )  # before MLflow does, which would migrate an older database
+            if params.get("experiment"):
+                experiment_id = find_experiment(client, params["experiment"]).experiment_id
         if "study" in params and Path(params["study"]).is_file():
             params["study"] = str(Path(params["study"]).absolute())
         folder = utils.fetch_and_validate_project(project_uri, version, entry_point, params)
@@ -63,11 +71,12 @@ def start(command: str, folder: str, variables: dict[str, str]) -> "subprocess.P
     return subprocess.Popen(["bash", "-c", command], cwd=folder, env=variables)
 
 
-def _connect(uri: str, is_command_line: bool) -> MlflowClient:
-    """Connect before MLflow does, since it would migrate an older database."""
+@contextmanager
+def _refusing(uri: str, is_command_line: bool) -> Iterator[None]:
+    """Explain a failure of the store. On MLflow's command line, do so without a traceback."""
     try:
         with quiet_mlflow(), explained(uri):
-            return connect(uri, may_create=True)
+            yield
     except MlselError as error:
         if is_command_line:
             raise click.UsageError(str(error)) from None

@@ -17,12 +17,14 @@ from mlsel_plugin.errors import MlselError
 from mlsel_plugin.record.formats.studies import check_format
 from mlsel_plugin.record.storage import SUMMARY_FILE, Record
 from mlsel_plugin.tracking.layout.links import STUDIES
+from mlsel_plugin.tracking.layout.markdown import DESCRIPTION, fitted
 from mlsel_plugin.tracking.layout.place import RunLocation, all_pages, link, of_study, search, url
-from mlsel_plugin.tracking.layout.runs import clean_key
+from mlsel_plugin.tracking.layout.runs import LONGEST_TAG, clean_key
 from mlsel_plugin.tracking.layout.views import remove_views
-from mlsel_plugin.tracking.registry import is_registered
-from mlsel_plugin.tracking.store.artifacts import RECORD_FOLDER, repository_at
+from mlsel_plugin.tracking.registry import add_event, is_registered, versions_of_model
+from mlsel_plugin.tracking.store.artifacts import RECORD_FOLDER, address_of, repository_at
 from mlsel_plugin.tracking.store.connection import (
+    TO_READ,
     NoStore,
     connect,
     explained,
@@ -34,6 +36,7 @@ from mlsel_plugin.tracking.store.failures import if_possible, is_absent, retry
 from mlsel_plugin.tracking.upload.opening import place_of
 
 CLEARED_TAG = "mlsel.cleared"  # `mlsel delete` has deleted all runs below this one
+DELETED = "**This study was deleted** with `mlsel delete`, and so were the runs below it."
 HOW_TO_RESTORE = "choose State: Deleted in MLflow's run table, select it and click Restore"
 
 
@@ -96,9 +99,9 @@ class Store:
         except NoStore:
             return False
 
-    def ask(self, question: Callable[..., T], *arguments: object) -> T:
+    def ask(self, question: Callable[..., T], *arguments: object, if_denied: str = TO_READ) -> T:
         """Call a function that uses the store. Try again briefly, and then raise an MlselError."""
-        with quiet_mlflow(), explained(self.uri):
+        with quiet_mlflow(), explained(self.uri, if_denied):
             return retry(lambda: question(*arguments), 2)
 
     def studies(self, experiment: str | None = None, limit: int | None = None) -> list[Run]:
@@ -201,11 +204,26 @@ class LoggedStudy:
             self.store.ask(if_possible, self._delete_model)
             for experiment in self.place.experiments:
                 self.store.ask(if_possible, remove_views, client, experiment, study)
+            self.store.ask(if_possible, self._tell_versions)
         if is_deleted(self.run):
             return len(children)
+        self.store.ask(if_possible, self._say_deleted)
         self.store.ask(if_possible, client.set_tag, study, CLEARED_TAG, "true")
         self.store.ask(client.delete_run, study)
         return len(children) + 1
+
+    def _tell_versions(self) -> None:
+        client = self.store.client
+        if self.model_uri:
+            for version in versions_of_model(client, address_of(client, self.model_uri)):
+                add_event(client, version, "**Its study was deleted.**", {})
+
+    def _say_deleted(self) -> None:
+        """MLflow's page of a deleted run does not show that it is deleted."""
+        before = self.run.data.tags.get(DESCRIPTION, "")
+        if not before.startswith(DELETED):
+            text = fitted(f"{DELETED}  \n{before}", LONGEST_TAG)
+            self.store.client.set_tag(self.place.study, DESCRIPTION, text)
 
     def _delete_model(self) -> None:
         """Delete the logged model, unless it is registered. A model that is an artifact goes with its run."""

@@ -7,8 +7,9 @@ import sys
 import pytest
 
 import mlsel_plugin as mlsel
+from mlsel_plugin.api.evaluation.core import Decision
 from mlsel_plugin.api.evaluation.tracked import Alias
-from mlsel_plugin.tracking.models import DeliveredModel
+from mlsel_plugin.tracking.models import StoredModel
 from mlsel_plugin.tracking.reading import Store
 from tests.commands import ROOT, call, call_json
 from tests.evaluation.models import NEW, OLD, two_studies
@@ -64,7 +65,7 @@ def test_a_challenger_is_registered_promoted_and_logged(client):
 
     alias = Alias(Store(None), "prices@champion")
     client.set_registered_model_alias("prices", "champion", "1")
-    outcome = alias.move_to(DeliveredModel.find("models:/prices/2", None), "It won.")
+    outcome = alias.move_to(StoredModel.find("models:/prices/2", None), Decision("2", "It won."))
     assert not outcome.promoted and "meanwhile" in outcome.reason and holder(client) == "1"
 
     command = ["mlflow", "run", ROOT, "--backend=mlsel", "-e", "evaluate", "-P", f"model={good}"]
@@ -104,4 +105,4 @@ def test_a_model_of_the_first_release_is_scored_but_not_promoted(client):
         "evaluate", restore_study(stored, client), stored / "table.csv", "--promote", "old@best"
     )
     assert found["estimates"][0]["low"] < found["estimates"][0]["value"]
-    assert not found["promoted"] and "first release" in found["promotion"]["reason"]
+    assert not found["promoted"] and "--assume-new" in found["promotion"]["reason"]

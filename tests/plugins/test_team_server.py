@@ -20,6 +20,7 @@ from tests.commands import call, finish, launch, write_study
 from tests.estimators import Moody
 from tests.servers import HOST, Proxy, free_port, team_server
 from tests.support import linear_data
+from tests.tracking.studies import run_small
 from tests.trees import answer_of, runs_of, tree_of
 
 pytestmark = pytest.mark.slow
@@ -204,6 +205,23 @@ def test_without_log_rows_no_rows_value_reaches_the_server(team, log_in):
     with pytest.raises(mlsel.MlselError, match="log_rows"):
         loaded.predictions.head()
     assert "not recomputed" in call("verify", result.run_id).stdout
+
+
+def test_a_missing_permission_is_said_early_with_its_remedy(team, log_in):
+    ada = log_in(team.ada)
+    study = run_small(experiment="adas models", register="adas")
+    X, y = linear_data(seed=1)
+    assert mlsel.evaluate("models:/adas/1", X, y, promote="adas@champion").promoted
+    assert "Promoted" in ada.get_model_version("adas", "1").description
+
+    bob = log_in(team.bob)
+    with pytest.raises(mlsel.MlselError, match='register: You may not change the registered model "adas"'):
+        run_small(experiment="bobs models", register="adas")
+    with pytest.raises(mlsel.MlselError, match="promote: You may not change"):
+        mlsel.evaluate(study.run_id, X, y, promote="adas@other", experiment="bobs models")
+    assert bob.get_experiment_by_name("bobs models") is None
+    assert mlsel.evaluate("models:/adas@champion", X, y, experiment="bobs models").log_error is None
+    assert "--experiment" in mlsel.evaluate("models:/adas@champion", X, y).log_error
 
 
 def test_people_can_start_at_once_on_a_new_sqlite_store():

@@ -1,6 +1,10 @@
 """What an evaluation concludes. These classes are the fields of its result, and of its JSON."""
 
+from pydantic import Field
+
 from mlsel_plugin.data.leaks import Finding
+from mlsel_plugin.features.gate import Bound
+from mlsel_plugin.features.subgroups import Subgroups
 from mlsel_plugin.record.conclusions import Estimate, Part
 from mlsel_plugin.stats.comparisons import Comparison
 
@@ -14,6 +18,7 @@ class Score(Estimate):
 
     expected: Estimate | None = None
     agrees: bool | None = None
+    greater_is_better: bool = False
 
 
 class ModelScore(Score):
@@ -26,6 +31,16 @@ class ModelScore(Score):
     metrics: dict[str, Score]
     matched_rows: int | None  # the new rows that equal a row of its study; None if that is unknown
     moved: dict[str, float]  # the columns that are farthest from training, from 0 to 1
+    against_baseline: Comparison | None = None  # the paired test against the best constant
+    standing: str = ""  # such as "worse than its study said"
+    verdict: str = ""  # the same in a sentence, with its numbers
+    unmet: list[str] = Field(default_factory=list)  # of `require`
+    subgroups: Subgroups = Field(default_factory=dict)
+
+    @property
+    def beats_baseline(self) -> bool:
+        """Whether the paired test shows the model to be better than the best constant."""
+        return self.against_baseline is not None and self.against_baseline.winner == self.model
 
 
 class Promotion(Part):
@@ -37,6 +52,8 @@ class Promotion(Part):
     before: str | None
     after: str | None
     failed: bool = False  # a challenger won, but the registry did not take the change
+    winner: str | None = None  # the model that was found to deserve the alias
+    pending: bool = False  # the alias is about to be moved. Only a killed evaluation is left so.
 
 
 class Answer(Part):
@@ -53,3 +70,8 @@ class Answer(Part):
     comparisons: list[Comparison]
     warnings: list[Finding]
     promotion: Promotion | None = None
+    baseline: Estimate | None = None  # the best constant on these rows, by the main metric
+    assumed_new: bool = False  # the user vouched for the rows, where a model's own are unknown
+    require: list[Bound] | None = None
+    passed: bool | None = None  # whether the first model meets `require`
+    unmet: list[str] = Field(default_factory=list)

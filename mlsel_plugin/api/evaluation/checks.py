@@ -1,4 +1,4 @@
-"""The warnings of an evaluation. docs/warnings.md explains each code."""
+"""Check the new rows: for those that a model was trained on, and for all else that docs/warnings.md lists."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -12,27 +12,30 @@ from scipy.stats import betabinom
 from mlsel_plugin.api.evaluation.answer import ModelScore
 from mlsel_plugin.api.evaluation.model import Model
 from mlsel_plugin.api.evaluation.rows import LabelledRows
+from mlsel_plugin.api.evaluation.scoring import far_better_than_study, worse_than_study
 from mlsel_plugin.conclusions.diagnostics import FEWEST_GROUPS, FEWEST_ROWS
 from mlsel_plugin.data.dataset import Features, take
 from mlsel_plugin.data.leaks import Finding
-from mlsel_plugin.data.text import count, number, shorten
+from mlsel_plugin.data.text import count, metric_name, number, shorten
 from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.stats.metrics.built_in import Metric
-from mlsel_plugin.tracking.delivery.profile import row_hashes
+from mlsel_plugin.tracking.delivery.profile import group_hashes, row_hashes
 
 UNLIKELY, VERY_UNLIKELY = 0.01, 1e-4
-TIMES_CHANCE = 10
+TIMES_CHANCE, SHARE_ABOVE_CHANCE = 10, 0.5
 FEWEST_COPIES = 0.04  # as a share of the rows, with their originals
-LookUp = Callable[[InputDescription, Features, ArrayLike], NDArray[np.bool_] | None]
+Marks = NDArray[np.bool_]  # one for each new row
+LookUp = Callable[[InputDescription, Features, ArrayLike], Marks | None]
 
 
 @dataclass(frozen=True, eq=False)
 class Overlap:
-    """Which new rows equal a row of the study, in features and target."""
+    """Which new rows were in a model's study. Unless it is beyond chance, they only happen to match."""
 
-    is_match: NDArray[np.bool_]
+    is_match: Marks
     is_beyond_chance: bool
-    is_exact: bool = True  # if not, some fractions differ as they do after rounding
+    by: str = "rows"  # or "rounded rows", "features" or "groups"
+    has_same_features: Marks | None = None
 
     @property
     def rows(self) -> int:
@@ -40,30 +43,40 @@ class Overlap:
         return int(self.is_match.sum())
 
 
-def find_overlap(model: Model, rows: LabelledRows, distances: dict[str, float]) -> Overlap | None:
-    """Return the overlap, or None if the model has no hashes of its rows. `distances` are its columns'."""
-    if (profile := model.predictor.profile) is None or profile.repeated is None:
+def find_overlap(
+    model: Model, rows: LabelledRows, distances: dict[str, float], groups: pd.Series | None
+) -> Overlap | None:
+    """Return the overlap, or None if it cannot be known. `distances` are those of the model's columns."""
+    profile, inputs = model.profile, model.inputs
+    if profile is None or inputs is None or profile.repeated is None:
         return None
-    is_match = _matches(model, rows, profile.was_in_training)
     # Where all rows match by chance, the study's own table still shows by its size and its histograms.
-    is_same_table = is_match.all() and len(rows) == profile.rows and max(distances.values(), default=0) < 1e-9
-    if profile.repeated:
-        is_beyond_chance = bool(is_same_table) or _chance(is_match, profile.repeated, profile.rows) < UNLIKELY
-    else:
-        is_beyond_chance = bool(is_match.any())
-    if (coarse := profile.coarse) and not is_match.all():
-        is_near = is_match | _matches(model, rows, coarse.has)
-        # New rows that crowd where training is dense match more often too, so this test is strict.
-        only_near = is_near & ~is_match
-        is_frequent = only_near.mean() > TIMES_CHANCE * coarse.repeated
-        if is_frequent and _chance(only_near, coarse.repeated, profile.rows) < VERY_UNLIKELY:
-            return Overlap(is_near, is_beyond_chance=True, is_exact=False)
-    return Overlap(is_match, is_beyond_chance)
+    looks_the_same = len(rows) == profile.rows and max(distances.values(), default=0) < 1e-9
+    is_match = _matches(model, inputs, rows, profile.was_in_training)
+    if profile.coarse and not is_match.all():
+        only_near = _matches(model, inputs, rows, profile.coarse.has) & ~is_match
+        if _is_far_beyond_chance(only_near, profile.coarse.repeated, profile.rows):
+            return Overlap(is_match | only_near, True, "rounded rows")
+    is_unlikely = not profile.repeated or _chance(is_match, profile.repeated, profile.rows) < UNLIKELY
+    if (is_match.any() and is_unlikely) or (is_match.all() and looks_the_same):
+        return Overlap(is_match, True)
+    same = None
+    if profile.features:
+        same = profile.features.has(inputs, rows.features[model.name])
+        if _is_far_beyond_chance(same, profile.features.repeated, profile.rows):
+            return Overlap(same, True, "features")
+    if groups is not None and "groups" in model.roles:
+        if profile.groups is None:
+            return None
+        in_known_group = np.isin(group_hashes(groups.iloc[rows.numbers - 1]), profile.groups)
+        if in_known_group.any():
+            return Overlap(in_known_group, True, "groups")
+    return Overlap(is_match, False, has_same_features=same)
 
 
-def find_copies(models: Sequence[Model], rows: LabelledRows) -> NDArray[np.bool_]:
+def find_copies(models: Sequence[Model], rows: LabelledRows) -> Marks:
     """Tell for each new row whether it repeats an earlier one. None does if chance or groups explain that."""
-    profiles = [profile for model in models if (profile := model.predictor.profile)]
+    profiles = [model.profile for model in models if model.profile]
     # By chance, the share of rows that repeat grows at most in step with their number.
     by_chance = [
         (profile.repeated + 3 / profile.rows) * max(1, len(rows) / profile.rows)
@@ -71,26 +84,34 @@ def find_copies(models: Sequence[Model], rows: LabelledRows) -> NDArray[np.bool_
         if profile.repeated is not None
     ]
     if rows.groups is None and by_chance:
-        inputs = {model: model.predictor.inputs for model in models}
-        hashes = pd.DataFrame({
-            model.name: row_hashes(own, own.conform(rows.features[model]), rows.truth.y)
-            for model, own in inputs.items()
-        })  # fmt: skip
+        hashes = pd.DataFrame()
+        for model in models:
+            if model.inputs:
+                X = model.inputs.conform(rows.features[model.name])
+                hashes[model.name] = row_hashes(model.inputs, X, rows.truth.y)
         if hashes.duplicated(keep=False).mean() > max(FEWEST_COPIES, 2 * min(by_chance)):
             return np.asarray(hashes.duplicated())
     return np.zeros(len(rows), dtype=bool)
 
 
-def _matches(model: Model, rows: LabelledRows, look_up: LookUp) -> NDArray[np.bool_]:
-    X, y, is_possible = rows.features[model], rows.truth.y, np.ones(len(rows), dtype=bool)
+def _matches(
+    model: Model, inputs: InputDescription, rows: LabelledRows, look_up: LookUp
+) -> NDArray[np.bool_]:
+    X, y, is_possible = rows.features[model.name], rows.truth.y, np.ones(len(rows), dtype=bool)
     if model.classes is not None:
         # A label's hash depends on whether all labels look like numbers. So add a row of each class.
         own = rows.own_classes(model)
         X = take(X, np.append(np.arange(len(rows)), np.zeros(len(model.classes), dtype=int)))
         y, is_possible = np.append(model.classes[own], model.classes), own >= 0
-    found = look_up(model.predictor.inputs, X, y)
+    found = look_up(inputs, X, y)
     assert found is not None
     return found[: len(rows)] & is_possible
+
+
+def _is_far_beyond_chance(is_match: Marks, repeated: float, trained: int) -> bool:
+    """New rows that crowd where training is dense match more often too, so this test is strict."""
+    is_frequent = is_match.mean() > min(TIMES_CHANCE * repeated, repeated + SHARE_ABOVE_CHANCE)
+    return bool(is_frequent) and _chance(is_match, repeated, trained) < VERY_UNLIKELY
 
 
 def _chance(is_match: NDArray[np.bool_], repeated: float, trained: int) -> float:
@@ -102,6 +123,12 @@ def _chance(is_match: NDArray[np.bool_], repeated: float, trained: int) -> float
 
 LEAST_MOVE, FALSE_ALARMS = 0.1, 0.05
 MOST_NAMED = 5
+SEEN = {
+    "rows": "were also in the study of {}",
+    "rounded rows": "were also in the study of {} but for the last digits of some numbers",
+    "features": "were also in the study of {} but for their target",
+    "groups": "belong to groups that were also in the study of {}",
+}
 
 
 def about_rows(rows: LabelledRows, given: int) -> Iterator[Finding]:
@@ -136,19 +163,25 @@ def about_copies(is_copy: NDArray[np.bool_], rows: LabelledRows) -> Iterator[Fin
 def about_overlap(model: Model, overlap: Overlap | None, rows: LabelledRows) -> Iterator[Finding]:
     """Yield a warning if the model was trained on some of the rows, or if that cannot be known."""
     if overlap is None:
-        cause = "its study set log_rows: false" if model.predictor.profile else "the first release logged it"
+        cause = "it does not carry their hashes"
+        if model.is_foreign:
+            cause = "no study delivered it"
+        elif model.study and not model.study.log_rows:
+            cause = "its study set log_rows: false"
         yield Finding(
             "unknown_overlap",
-            f"{model.name} has no hashes of its training rows, because {cause}. So it is not known whether "
-            "it was trained on these rows. Run its study again with log_rows: true. If you know that the "
-            "rows are new, you can move an alias yourself, in MLflow.",
+            f"The training rows of {model.name} are unknown, because {cause}. If these rows are among them, "
+            "its score is too good. If you know that they are new, say so with --assume-new "
+            "(assume_new=True in Python).",
         )
     elif overlap.is_beyond_chance:
-        how = "" if overlap.is_exact else " but for the last digits of some numbers"
+        remedy = "Remove them."
+        if overlap.by == "groups":
+            remedy += " If the model is meant for known groups, say so: --set data.groups=false."
         yield Finding(
             "training_rows",
-            f"{overlap.rows:,} of the {len(rows):,} rows were also in the study of {model.name}{how}, first "
-            f"data row {rows.numbers[overlap.is_match.argmax()]}. They make its score too good. Remove them.",
+            f"{overlap.rows:,} of the {len(rows):,} rows {SEEN[overlap.by].format(model.name)}, first data "
+            f"row {rows.numbers[overlap.is_match.argmax()]}. They make its score too good. {remedy}",
         )
     elif overlap.rows > len(rows) / 2:
         yield Finding(
@@ -164,22 +197,27 @@ def about_novelties(model: Model, rows: LabelledRows, may_quote: bool) -> Iterat
     def example(values: Sequence[object]) -> str:
         return f', such as "{shorten(str(values[0]), 40)}"' if may_quote else ""
 
-    if model.classes is not None and len(labels := rows.truth.y[rows.own_classes(model) < 0]):
+    labels = [] if model.classes is None else rows.truth.y[rows.own_classes(model) < 0].tolist()
+    if labels:
         yield Finding(
             "unseen_class",
-            f"{model.name} never saw the class of {count(len(labels), 'row')}{example(labels.tolist())}. "
+            f"{model.name} never saw the class of {count(len(labels), 'row')}{example(labels)}. "
             "They count as its errors.",
         )
-    if unseen := model.predictor.unseen(rows.features[model]):
+    if model.inputs is None or not model.inputs.columns:
+        return
+    unseen = model.inputs.unseen(model.inputs.typed_frame(rows.features[model.name]))
+    if unseen:
         columns = [f'"{name}" ({len(values):,} new{example(values)})' for name, values in unseen.items()]
         yield Finding("unseen_categories", f"{model.name} never saw some categories of {_listed(columns)}.")
 
 
 def about_moves(model: Model, distances: dict[str, float], rows: LabelledRows) -> Iterator[Finding]:
     """Yield a warning that names the columns that moved more than two samples of one population would."""
-    if (profile := model.predictor.profile) is None or not distances:
+    profile = model.profile
+    if profile is None or not distances:
         return
-    trained = (model.summary and model.summary.setup.data.groups) or profile.rows
+    trained = (model.study and model.study.groups) or profile.rows
     spread = 1 / rows.units + 1 / trained
     # McDiarmid's bound on how far any of the distances can exceed its mean by chance.
     slack = math.sqrt(spread * math.log(len(distances) / FALSE_ALARMS) / 2)
@@ -197,23 +235,56 @@ def about_moves(model: Model, distances: dict[str, float], rows: LabelledRows) -
         )
 
 
-def about_scores(score: ModelScore, main: Metric) -> Iterator[Finding]:
-    """Yield warnings for metrics without a value, and for a score that is worse than the study said."""
-    if undefined := [name for name, each in score.metrics.items() if each.value is None]:
+def about_scores(model: Model, score: ModelScore, metrics: Sequence[Metric]) -> Iterator[Finding]:
+    """Yield warnings for metrics without a value, and for scores that are not what the study said."""
+    undefined = [name for name, each in score.metrics.items() if each.value is None]
+    if undefined:
         yield Finding(
             "undefined_metric",
             f"{score.model} has no {_listed(undefined)} on these rows. The rows may lack a class or have a "
             "new one, the model may give no probabilities, or the scorer may have failed.",
         )
-    expected = score.expected.value if score.expected else None
-    if score.value is None or expected is None:
-        return
-    if score.agrees is False and main.loss(score.value - expected) > 0:
+    worse = [beside_study(score, m) for m in worse_than_study(score.metrics, metrics)]
+    if worse:
         yield Finding(
             "worse_than_study",
-            f"{score.model} does worse than its study estimated, by more than chance explains: {main.name} "
-            f"{number(score.value)} against {number(expected)}.",
+            f"{score.model} does worse than its study estimated, by more than chance explains: "
+            f"{_listed(worse)}.",
         )
+    better = [beside_study(score, m) for m in far_better_than_study(score.metrics, metrics)]
+    if better:
+        yield Finding(
+            "better_than_study",
+            f"{score.model} does far better than its study estimated: {_listed(better)}. It may have been "
+            "trained on these rows or on near copies, or a feature may give the target away.",
+        )
+    elif model.study and all(each.agrees is None for each in score.metrics.values()):
+        yield Finding(
+            "not_compared",
+            f"No score of {score.model} could be tested against its study. That needs a metric of the study, "
+            "with the same weights and positive class, and an interval on both sides.",
+        )
+    if score.value is not None and not score.beats_baseline:
+        yield Finding("no_better_than_baseline", f"{score.model} is not shown to beat the best constant.")
+
+
+def about_subgroups(score: ModelScore) -> Iterator[Finding]:
+    """Yield a warning for each column that has clearly worse subgroups."""
+    for column, own in score.subgroups.items():
+        worse = [
+            f'"{shorten(str(each.group), 60)}" ({number(each.value)})' for each in own if each.clearly_worse
+        ]
+        if worse:
+            yield Finding(
+                "worse_subgroup", f'{score.model} does clearly worse where "{column}" is {_listed(worse)}.'
+            )
+
+
+def beside_study(score: ModelScore, metric: Metric) -> str:
+    """Return a text such as "RMSE 3.1 against 1.2"."""
+    own = score.metrics[metric.name]
+    expected = own.expected.value if own.expected else None
+    return f"{metric_name(metric.name)} {number(own.value)} against {number(expected)}"
 
 
 def _listed(names: Sequence[str]) -> str:

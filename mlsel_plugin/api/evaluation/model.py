@@ -1,9 +1,8 @@
-"""A model to evaluate, with what its study says about it."""
+"""A model to evaluate, and its labels in one spelling, so that "1", 1 and 1.0 are equal."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
-from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -15,70 +14,59 @@ from mlsel_plugin.data.dataset import Features, Rows
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.models.preprocessing import as_label
-from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.stats.metrics.responses import Array
-from mlsel_plugin.tracking.delivery.profile import TrainingProfile
+from mlsel_plugin.tracking.delivery.profile import StudyNote, TrainingProfile
+
+Label: TypeAlias = str | int | float | bool
+FLAGS = {"false": "0", "true": "1"}
 
 
 class Predictor(Protocol):
-    """The part of a delivered model that needs no store."""
+    """A fitted model, ours or anyone's."""
 
     @property
-    def estimator(self) -> BaseEstimator: ...
-    @property
-    def inputs(self) -> InputDescription: ...
-    @property
-    def profile(self) -> TrainingProfile | None: ...
-    def respond(self, X: Features, method: str = ...) -> np.ndarray: ...
-    def unseen(self, X: Features) -> dict[str, list[Any]]: ...
+    def classes(self) -> Array | None:
+        """The labels that it predicts, in the order of its probabilities, if they are known."""
+
+    def respond(self, X: Features, kind: str) -> Array | None:
+        """Return its "prediction", "proba" or "score", or None if it gives no such thing."""
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A delivered model under the name that the user gave. `summary` is None if its study is gone."""
+    """A predictor under the name that the user gave, and what is known of it."""
 
     name: str
     predictor: Predictor
-    summary: Summary | None
-    study: str | None = None
-    version: str | None = None
+    task: str | None
+    feature_names: list[Any] | None  # None if it takes columns by position
+    estimator: BaseEstimator | None = None  # for the scorers that need the model itself
+    # Only a model that a study delivered has these.
+    inputs: InputDescription | None = None
+    profile: TrainingProfile | None = None
+    study: StudyNote | None = None
 
     @property
-    def about(self) -> str | None:
-        """Its candidate and its study, by their names."""
-        if self.summary is None:
-            return None
-        return f'{self.summary.conclusions.selected.candidate} of the study "{self.summary.name}"'
-
-    @cached_property
-    def task(self) -> str:
-        """Either "classification" or "regression"."""
-        if self.summary:
-            return self.summary.task
-        return "classification" if hasattr(self.predictor.estimator, "classes_") else "regression"
-
-    @cached_property
     def classes(self) -> Array | None:
         """The labels that the model can predict. None unless it predicts one column of labels."""
-        if self.task == "regression" or (self.summary and self.summary.setup.data.classes is None):
-            return None
-        return np.array(np.asarray(self.predictor.estimator.classes_).tolist())
+        return self.predictor.classes
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether another tool logged it."""
+        return self.inputs is None
 
     @property
     def roles(self) -> dict[str, str]:
         """The study's column for each role, such as "y" or "groups"."""
-        return self.summary.setup.data.roles if self.summary else {}
+        return self.study.roles if self.study else {}
 
     @property
     def may_quote_rows(self) -> bool:
-        """Whether the study allowed values of its rows in MLflow."""
-        if self.summary:
-            return bool(self.summary.setup.settings["log_rows"])
-        return self.predictor.profile is not None and self.predictor.profile.hashes is not None
-
-
-Label: TypeAlias = str | int | float | bool
-FLAGS = {"false": "0", "true": "1"}
+        """Whether values of the rows may go to MLflow. Only a study can forbid that."""
+        if self.study:
+            return self.study.log_rows
+        return self.is_foreign or (self.profile is not None and self.profile.hashes is not None)
 
 
 class Classes:

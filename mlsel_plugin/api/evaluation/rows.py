@@ -1,18 +1,31 @@
-"""Check the new rows once, and hold them as every model needs them."""
+"""Take the new rows from Python or from a file, check them once, and hold them as every model needs them."""
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from pathlib import Path
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from mlsel_plugin.api.evaluation.choices import Request, drops_missing_target, positive_of
+from mlsel_plugin.api.evaluation.choices import (
+    KEYS,
+    Request,
+    column_of,
+    drops_missing_target,
+    how_to_give,
+    positive_of,
+    refuse_positive,
+)
 from mlsel_plugin.api.evaluation.model import Classes, Model, positions
-from mlsel_plugin.data.dataset import Features, Rows, checked_weights, take
+from mlsel_plugin.config.files.sources import SKLEARN
+from mlsel_plugin.data.dataset import Column, Features, Rows, as_columns, check_index, checked_weights, take
+from mlsel_plugin.data.files.tables import Table
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.data.text import count
-from mlsel_plugin.errors import MlselError
+from mlsel_plugin.errors import MlselError, at, suggest
 from mlsel_plugin.stats.metrics.responses import Array, Truth
 
 MOST_NEW_CLASSES = 100
@@ -23,16 +36,17 @@ class GivenRows:
     """The new rows as they were read, from a file or from Python."""
 
     name: str
-    features: Mapping[Model, Features]
+    features: Mapping[str, Features]  # by model
     columns: Mapping[str, pd.DataFrame]  # by role
-    findings: list[Finding] = field(default_factory=list)
+    subgroups: Mapping[str, pd.Series]  # by column
+    findings: list[Finding]
 
 
 @dataclass(frozen=True, eq=False)
 class LabelledRows:
     """The checked rows. Those without a target have been left out."""
 
-    features: Mapping[Model, Features]
+    features: Mapping[str, Features]  # by model
     truth: Truth
     classes: Classes | None
     groups: Rows | None  # numbered from 0
@@ -51,7 +65,7 @@ class LabelledRows:
         """Return some of the rows, by position."""
         return replace(
             self,
-            features={model: take(X, rows) for model, X in self.features.items()},
+            features={name: take(X, rows) for name, X in self.features.items()},
             truth=self.truth.at(rows),
             groups=None if self.groups is None else self.groups[rows],
             numbers=self.numbers[rows],
@@ -66,7 +80,6 @@ class LabelledRows:
 
 def check_rows(given: GivenRows, models: Sequence[Model], request: Request) -> LabelledRows:
     """Refuse rows that cannot be scored, and return the others."""
-    _check_sizes(given)
     is_missing = given.columns["y"].isna().any(axis=1).to_numpy()
     if is_missing.any() and not drops_missing_target(models, request):
         raise MlselError(
@@ -79,8 +92,9 @@ def check_rows(given: GivenRows, models: Sequence[Model], request: Request) -> L
         raise MlselError(f"The data has {count(len(kept), 'row')} with a target. An evaluation needs more.")
     columns = {role: column.iloc[kept] for role, column in given.columns.items()}
     for role in ("groups", "sample_weight"):
-        if role in columns and (gaps := columns[role].isna().any(axis=1).to_numpy()).any():
-            raise MlselError(f"{role}: It is missing in data row {kept[gaps.argmax()] + 1}. Fill it in.")
+        gaps = kept[columns[role].isna().any(axis=1).to_numpy()] if role in columns else []
+        if len(gaps):
+            raise MlselError(f"{role}: It is missing in data row {gaps[0] + 1}. Fill it in.")
     single = {role: column.iloc[:, 0] for role, column in columns.items()}
     weights = checked_weights(single["sample_weight"]) if "sample_weight" in single else None
     if models[0].classes is None:
@@ -91,7 +105,7 @@ def check_rows(given: GivenRows, models: Sequence[Model], request: Request) -> L
         positive = positive_of(models[0], classes, request.positive)
         truth = Truth(classes.spell(labels), weights, classes.sorted, positive)
     return LabelledRows(
-        {model: take(X, kept) if is_missing.any() else X for model, X in given.features.items()},
+        {name: take(X, kept) if is_missing.any() else X for name, X in given.features.items()},
         truth,
         classes,
         pd.factorize(single["groups"])[0] if "groups" in single else None,
@@ -100,7 +114,8 @@ def check_rows(given: GivenRows, models: Sequence[Model], request: Request) -> L
     )
 
 
-def _check_sizes(given: GivenRows) -> None:
+def check_sizes(given: GivenRows) -> None:
+    """Refuse columns that have not one value for each row."""
     for X in given.features.values():
         size = X.shape[0] if hasattr(X, "shape") else len(X)
         for role, column in given.columns.items():
@@ -118,12 +133,12 @@ def _is_in_time_order(given: GivenRows, models: Sequence[Model], request: Reques
 
 def _plain_target(target: pd.DataFrame, lead: Model, request: Request) -> Array:
     """Return a target of numbers, or one of several columns."""
-    if request.positive is not None:
-        raise MlselError(f"positive: It names one of two classes, and {lead.name} has not two. Remove it.")
+    refuse_positive(lead, request.positive)
     if lead.task == "classification":
         return np.array(target.to_numpy().tolist())
     y: Array = target.astype(object).apply(pd.to_numeric, errors="coerce").to_numpy(dtype=float)
-    if (is_wrong := ~np.isfinite(y)).any():
+    is_wrong = ~np.isfinite(y)
+    if is_wrong.any():
         value = target.to_numpy()[is_wrong][0]
         raise MlselError(f'The target holds "{value}", and the models predict numbers. Correct that row.')
     return y if y.shape[1] > 1 else y[:, 0]
@@ -137,10 +152,163 @@ def _labels(target: pd.DataFrame, models: Sequence[Model]) -> Array:
         raise MlselError("The target holds fractions, and the models predict classes. Check the target.")
     for model in models:
         assert model.classes is not None
-        unseen = labels[positions(labels, own := model.classes.tolist()) < 0]
+        own = model.classes.tolist()
+        unseen = labels[positions(labels, own) < 0]
         if len(unseen) == len(labels) or len(np.unique(unseen)) > max(MOST_NEW_CLASSES, len(own)):
             raise MlselError(
                 f'The target has labels such as "{unseen[0]}", and {model.name} has classes such as '
                 f'"{own[0]}". Check the target, and write its labels as in training.'
             )
     return labels
+
+
+WITHOUT = {"groups": "count as independent", "sample_weight": "all weigh the same"}
+
+
+class Reader(Protocol):
+    """Reads a file as one model needs it. Each item has the model's `features`, and the whole `table`."""
+
+    def read(self, path: str, overrides: Sequence[str], others: Sequence[str]) -> Iterator[Any]: ...
+
+
+Stored = Mapping[Model, Reader]
+
+
+class Source(ABC):
+    """Where the new rows come from."""
+
+    name: str  # what to call the rows, if the user gives no name
+
+    def read(self, models: Stored, request: Request, name: str | None) -> GivenRows:
+        """Return each model's features, and the columns of the roles. The first model leads."""
+        given = {role: request.roles.get(role) for role in KEYS}
+        wanted = {role: column_of(role, [*models]) if own is None else own for role, own in given.items()}
+        _check_target(wanted["y"], [*models])
+        ids = [model.roles["id"] for model in models if "id" in model.roles]
+        features = self.features(models, [*ids, *(each for each in wanted.values() if isinstance(each, str))])
+        columns, findings = {}, []
+        for role, own in wanted.items():
+            values = self.column(own, role) if isinstance(own, str) else own
+            if values is not None and values is not False:
+                columns[role] = as_columns(role, values)
+            elif isinstance(own, str) and (role == "y" or given[role] is not None):
+                raise MlselError(
+                    f'The rows have no column "{own}" to be the {KEYS[role]} ({how_to_give(role)}). '
+                    f"{self.remedy(own)}"
+                )
+            elif isinstance(own, str) and role in WITHOUT:
+                findings.append(_missing(role, f'The rows lack the study\'s column "{own}"'))
+            check_index(next(iter(features.values())), given[role], role)
+        orphans = [model.name for model in models if model.study is None and not model.is_foreign]
+        if orphans and wanted["groups"] is None:
+            cause = f"The study of {orphans[0]} is gone, with its metric and any groups it had"
+            findings.append(_missing("groups", cause))
+        return GivenRows(name or self.name, features, columns, self._subgroups([*models]), findings)
+
+    def _subgroups(self, models: Sequence[Model]) -> dict[str, pd.Series]:
+        """Return those of the studies' columns of subgroups that the rows have."""
+        names = [name for model in models if model.study for name in model.study.subgroups]
+        found = {name: self.column(name, "subgroups") for name in names}
+        return {name: as_columns(name, own).iloc[:, 0] for name, own in found.items() if own is not None}
+
+    @abstractmethod
+    def features(self, models: Stored, others: Sequence[str]) -> dict[str, Features]:
+        """Return the rows for each model. A model without column names does not get the columns `others`."""
+
+    @abstractmethod
+    def column(self, name: str, role: str) -> Column:
+        """Return a column's values, or None if there is no such column. Call `features` first."""
+
+    @abstractmethod
+    def remedy(self, name: str) -> str:
+        """Say what may be wrong when no column has this name."""
+
+
+class InMemory(Source):
+    """The `X` of a Python call."""
+
+    name = "new rows"
+
+    def __init__(self, X: Features) -> None:
+        if sparse.issparse(X):
+            X = X.tocsr()
+        elif isinstance(X, tuple):
+            X = list(X)
+        elif not (isinstance(X, list) or len(getattr(X, "shape", ()))):
+            raise MlselError(
+                f"X is a {type(X).__name__}. Give a DataFrame, an array, a sparse matrix or a list."
+            )
+        self.X = X
+        self.names = list(getattr(X, "column_names", getattr(X, "columns", [])))
+
+    def features(self, models: Stored, others: Sequence[str]) -> dict[str, Features]:
+        kept = [name for name in self.names if name not in others]
+        unnamed = self.X[kept] if len(kept) < len(self.names) else self.X
+        return {model.name: unnamed if model.feature_names is None else self.X for model in models}
+
+    def column(self, name: str, role: str) -> Column:
+        return self.X[name] if name in self.names else None
+
+    def remedy(self, name: str) -> str:
+        return suggest(name, self.names) if self.names else "Give one value for each row."
+
+
+@dataclass
+class InFile(Source):
+    """A table file. Each model reads it as its study read its own, but for the `overrides`."""
+
+    path: str
+    overrides: Sequence[str]
+    table: Table = field(init=False)  # as the leading model reads it
+    has_text_labels: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.name = Path(self.path.removeprefix(SKLEARN)).stem
+
+    def features(self, models: Stored, others: Sequence[str]) -> dict[str, Features]:
+        features: dict[str, Features] = {}
+        for model, stored in models.items():
+            with at(model.name):
+                (rows,) = stored.read(self.path, self.overrides, others)
+                takes_all = model.feature_names is None and rows.features.shape[1] == len(rows.table.names)
+                if takes_all and not model.is_foreign:
+                    raise MlselError(
+                        f"It takes {len(rows.table.names)} unnamed columns, which leaves none of the table "
+                        "for the target. Give those columns in the same order, and the target."
+                    )
+            if not features:
+                self.table = rows.table
+                self.has_text_labels = model.classes is not None and model.classes.dtype.kind == "U"
+            features[model.name] = rows.features
+        return features
+
+    def column(self, name: str, role: str) -> pd.Series | None:
+        found = self.table.match(name)
+        if found is None:
+            return None
+        with at(self.path):
+            return self.table.column(found, role == "groups" or (role == "y" and self.has_text_labels))
+
+    def remedy(self, name: str) -> str:
+        return self.table.remedy(name)
+
+
+def _check_target(target: Column, models: Sequence[Model]) -> None:
+    """Refuse to go without a target, or to score a model against one of its own inputs."""
+    if target is None or target is False:
+        raise MlselError(f"Name the target ({how_to_give('y')}). No study says which column it is.")
+    for model in models:
+        names = model.feature_names or []
+        if isinstance(target, str) and target in names:
+            raise MlselError(
+                f'"{target}" is a feature of {model.name}, so it cannot be the target. Give the true target '
+                f"({how_to_give('y')})."
+            )
+
+
+def _missing(role: str, cause: str) -> Finding:
+    return Finding(
+        "missing_role",
+        f"{cause}, so the rows {WITHOUT[role]}. Name the column ({how_to_give(role)}). If that is right "
+        f"without one, say so: --set data.{KEYS[role]}=null, or {role}=False.",
+    )

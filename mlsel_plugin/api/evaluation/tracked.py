@@ -1,31 +1,33 @@
-"""A whole evaluation: fetch the models, judge them, move the alias, and log the answer."""
+"""A whole evaluation: fetch the models, judge them, log the answer, and move the alias."""
 
 import re
 import time
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial
+from dataclasses import replace
+from typing import Any
 
 from mlflow.exceptions import MlflowException
 
-from mlsel_plugin.api.evaluation.answer import Promotion
-from mlsel_plugin.api.evaluation.choices import Request, check_same_task
-from mlsel_plugin.api.evaluation.core import Judgement, judge, with_lead_first
-from mlsel_plugin.api.evaluation.model import Model
-from mlsel_plugin.api.evaluation.promotion import decide
+from mlsel_plugin.api.evaluation.answer import ModelScore, Promotion
+from mlsel_plugin.api.evaluation.choices import Request
+from mlsel_plugin.api.evaluation.core import Decision, decide, in_deciding_order, judge
+from mlsel_plugin.api.evaluation.model import Model, Predictor
+from mlsel_plugin.api.evaluation.rows import Source
 from mlsel_plugin.api.evaluation.runs import EvaluationLog
-from mlsel_plugin.api.evaluation.sources import Source
 from mlsel_plugin.api.evaluation.wording import Evaluation
 from mlsel_plugin.data.fingerprints import digest
-from mlsel_plugin.errors import MlselError, at, log_failure
+from mlsel_plugin.errors import MlselError, at, log_failure, without_secrets
+from mlsel_plugin.tracking import registry
+from mlsel_plugin.tracking.foreign import Foreign
 from mlsel_plugin.tracking.layout.place import link, url
-from mlsel_plugin.tracking.models import DeliveredModel
-from mlsel_plugin.tracking.reading import Store
-from mlsel_plugin.tracking.registry import register
+from mlsel_plugin.tracking.models import Delivered, StoredModel
+from mlsel_plugin.tracking.reading import Store, is_deleted
 from mlsel_plugin.tracking.store.failures import is_absent
 
-Models = dict[Model, DeliveredModel]
+NAME_AT_ALIAS = re.compile(r"(?:models:/)?(?P<name>[^/@]+)@(?P<alias>[A-Za-z0-9_-]{1,255})")
+RESERVED = re.compile(r"latest|v\d+", re.IGNORECASE)
+SETTLING_SECONDS = 0.5
 
 
 def run_evaluation(
@@ -35,84 +37,98 @@ def run_evaluation(
     *,
     promote: str | None,
     name: str | None,
+    experiment: str | None,
     tracking_uri: str | None,
-) -> EvaluationLog:
-    """Evaluate the named models, and move the alias. The answer can be shown before it is logged."""
+    takes_over: bool = False,
+) -> Evaluation:
+    """Evaluate the named models, and move the alias. If the store fails after that, the result says so."""
     started, store = time.time(), Store(tracking_uri)
     alias = Alias(store, promote) if promote else None
-    models: Models = {}
+    stored: dict[str, StoredModel] = {}
     for each in names:
-        _add(models, each, DeliveredModel.find(each, store.uri))
-    holder = _find_holder(models, alias.holder, store) if alias and alias.holder else None
-    lead = holder or next(iter(models))
-    ranked = with_lead_first([*models], lead)
-    check_same_task(ranked)
+        label = without_secrets(each)
+        stored[f"{label} ({len(stored) + 1})" if label in stored else label] = StoredModel.find(
+            each, store.uri
+        )
+    holders = _find_holders(stored, alias.holder, store) if alias and alias.holder else []
+    holder = holders[0] if holders else None
+    models = []
+    for label, own in stored.items():
+        with at(label):
+            models.append(as_model(label, own, own.loaded))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "No value of .* was seen in training")  # the answer says so itself
-        given = source.read({model: models[model] for model in ranked}, request, name)
-        judged = judge([*models], lead, given, request)
-        promotion = _promote(alias, judged, models, holder) if alias else None
-    answer = judged.answer.model_copy(update={"promotion": promotion})
-    return EvaluationLog(store, answer, [*models.values()], digest([judged.rows.truth.y.ravel()]), started)
+        given = source.read({m: stored[m.name] for m in in_deciding_order(models, holder)}, request, name)
+        judgement = judge(models, holder, given, request)
+        challengers = [label for label in stored if label not in holders]
+        decision = decide(judgement, holder, challengers) if alias else None
+    estimates = [_with_origin(own, stored[own.model]) for own in judgement.answer.estimates]
+    answer = judgement.answer.model_copy(update={"estimates": estimates})
+    rows_digest = digest([judgement.rows.truth.y.ravel()])
+    log = EvaluationLog(store, answer, [*stored.values()], rows_digest, started, experiment, takes_over)
+    if alias and decision:
+        log.answer = answer.model_copy(update={"promotion": _promote(alias, decision, stored, log)})
+    return _logged(log)
 
 
-def log_evaluation(log: EvaluationLog, experiment: str | None, takes_over: bool = False) -> Evaluation:
-    """Log the answer, and return the result. If the store fails, the result says so."""
+def as_model(name: str, predictor: Predictor, loaded: Delivered | Foreign) -> Model:
+    """Return a loaded model as an evaluation takes it."""
+    model = Model(name, predictor, loaded.task, loaded.feature_names)
+    if isinstance(loaded, Foreign):
+        return model
+    return replace(
+        model, estimator=loaded.estimator, inputs=loaded.inputs, profile=loaded.profile, study=loaded.note
+    )
+
+
+def _find_holders(stored: dict[str, StoredModel], uri: str, store: Store) -> list[str]:
+    """Return the names under which the user listed the holder. If there is none, the holder is added."""
+    holder = StoredModel.find(uri, store.uri)
+    listed = [name for name, model in stored.items() if model.address.location == holder.address.location]
+    if not listed:
+        stored[uri] = holder
+    return listed or [uri]
+
+
+def _with_origin(score: ModelScore, model: StoredModel) -> ModelScore:
+    version, study, about = model.address.version, model.study, score.about
+    if about and (study is None or is_deleted(study.run)):
+        about += ", which is deleted" if study else ", which is deleted or out of reach"
+    origin = {"study": study.place.study if study else None, "about": about}
+    return score.model_copy(update=origin | {"version": registry.version_uri(version) if version else None})
+
+
+def _promote(
+    alias: "Alias", decision: Decision, stored: dict[str, StoredModel], log: EvaluationLog
+) -> Promotion:
+    """Log why the alias will move before it does, so that a kill cannot leave a move without its reason."""
+    if decision.winner is None:
+        return alias.outcome(decision)
+    log.answer = log.answer.model_copy(update={"promotion": alias.outcome(decision, pending=True)})
+    try:
+        log.write_answer()
+    except MlselError as error:
+        failure = f"But no alias is moved without a record of why, and that could not be logged. {error}"
+        return alias.outcome(decision, failure, failed=True)
+    try:
+        return alias.move_to(stored[decision.winner], decision)
+    except MlselError as error:
+        failure = f"But the move failed, so check the alias in MLflow. {error}"
+        return alias.outcome(decision, failure, failed=True)
+
+
+def _logged(log: EvaluationLog) -> Evaluation:
     failure = None
     try:
-        log.write(experiment, takes_over)
+        log.write_all()
     except MlselError as error:
         log_failure("The evaluation could not be logged.", error)
         failure = f"The evaluation was not logged whole. {error}"
-    info = log.run.info if log.run else None
-    address = url(log.store.uri, link(info.experiment_id, info.run_id)) if info else None
-    return Evaluation(
-        **dict(log.answer), run_id=info.run_id if info else None, url=address, log_error=failure
-    )
-
-
-def _add(models: Models, name: str, delivered: DeliveredModel) -> Model:
-    """Fetch a model's files and its study, and add it under a name that no other model has."""
-    if name in [model.name for model in models]:
-        name = f"{name} ({len(models) + 1})"
-    with at(name):
-        _ = delivered.inputs  # refuses a model that is not mlsel's
-    study, version, summary = delivered.study, delivered.version, None
-    with suppress(MlselError):  # the study's artifacts may be gone
-        summary = study.record.summary if study else None
-    model = Model(
-        name,
-        delivered,
-        summary,
-        study.place.study if study else None,
-        f"models:/{version.name}/{version.version}" if version else None,
-    )
-    models[model] = delivered
-    return model
-
-
-def _find_holder(models: Models, uri: str, store: Store) -> Model:
-    """Return the model that holds the alias. It is added if the user did not list it."""
-    holder = DeliveredModel.find(uri, store.uri)
-    listed = [model for model, delivered in models.items() if _is_same(delivered, holder)]
-    return listed[0] if listed else _add(models, uri, holder)
-
-
-def _is_same(a: DeliveredModel, b: DeliveredModel) -> bool:
-    """A study delivers one model, whatever names it has."""
-    return a.uri == b.uri or bool(a.study and b.study and a.study.place.study == b.study.place.study)
-
-
-def _promote(alias: "Alias", judged: Judgement, models: Models, holder: Model | None) -> Promotion:
-    challengers = [model for model in models if not (holder and _is_same(models[model], models[holder]))]
-    decision = decide(judged, holder, challengers)
-    if decision.winner is None:
-        return alias.stays(decision.reason)
-    return alias.move_to(models[decision.winner], decision.reason)
-
-
-NAME_AT_ALIAS = re.compile(r"(?:models:/)?(?P<name>[^/@]+)@(?P<alias>[A-Za-z0-9_-]{1,255})")
-RESERVED = re.compile(r"latest|v\d+", re.IGNORECASE)
+    if log.run is None:
+        return Evaluation(**dict(log.answer), run_id=None, url=None, log_error=failure)
+    info = log.run.info
+    address = url(log.store.uri, link(info.experiment_id, info.run_id))
+    return Evaluation(**dict(log.answer), run_id=info.run_id, url=address, log_error=failure)
 
 
 class Alias:
@@ -126,55 +142,60 @@ class Alias:
                 '"-" and "_", and is neither "latest" nor a version such as "v2".'
             )
         self.store, self.name, self.alias = store, parts["name"], parts["alias"]
-        self.holder = store.ask(self._read)
+        with at("promote"):
+            store.ask(registry.refuse_anothers, store.client, self.name)
+            self.holder = store.ask(self._read)
 
-    def stays(self, reason: str) -> Promotion:
-        """Return the outcome in which the alias was left alone."""
-        return Promotion(
+    def outcome(self, decision: Decision, remark: str = "", **changes: Any) -> Promotion:
+        """Return the outcome in which the alias was left alone, but for these changes."""
+        promotion = Promotion(
             alias=f"{self.name}@{self.alias}",
             promoted=False,
-            reason=reason,
+            reason=f"{decision.reason} {remark}".strip(),
             before=self.holder,
             after=self.holder,
+            winner=decision.winner,
         )
+        return promotion.model_copy(update=changes)
 
-    def move_to(self, model: DeliveredModel, reason: str) -> Promotion:
-        """Point the alias at the model, which is registered first if need be. A failure is not raised."""
+    def move_to(self, model: StoredModel, decision: Decision) -> Promotion:
+        """Point the alias at the model, which is registered first if need be.
+
+        The registry cannot compare and set in one step. So the alias is read just before the move, and again
+        when anyone else who read it then has had the time to move it too.
+        """
         ask, client = self.store.ask, self.store.client
-        try:
-            version = self._version_of(model)
-            # The registry cannot compare and set in one step, so this check comes as late as it can.
-            if (now := ask(self._read)) != self.holder:
-                changed = f"Someone moved the alias to {now or 'no version'} meanwhile. Evaluate again."
-                return self.stays(f"{reason} {changed}").model_copy(update={"after": now})
-            ask(client.set_registered_model_alias, self.name, self.alias, version.rpartition("/")[2])
-        except MlselError as error:
-            failure = self.stays(f"{reason} But the move failed, so check the alias in MLflow. {error}")
-            return failure.model_copy(update={"failed": True})
-        return self.stays(reason).model_copy(update={"promoted": True, "after": version})
+        about: tuple[dict[str, str], str | None] = {}, None
+        if model.study and model.summary:
+            about = registry.about_study(client, model.study.place, model.summary)
+        version = ask(registry.register, client, self.name, model.address, *about)
+        model.address = replace(model.address, version=version)
+        began = time.monotonic()
+        now = ask(self._read)
+        if now == self.holder:
+            ask(client.set_registered_model_alias, self.name, self.alias, version.version)
+            time.sleep(SETTLING_SECONDS + 2 * (time.monotonic() - began))
+            now = ask(self._read)
+            if now == registry.version_uri(version):
+                return self.outcome(decision, promoted=True, after=now)
+        remark = f"Someone moved the alias to {now or 'no version'} meanwhile. Evaluate again."
+        return self.outcome(decision, remark, after=now)
 
     def _read(self) -> str | None:
         try:
-            aliases = self.store.client.get_registered_model(self.name).aliases
+            model = self.store.client.get_registered_model(self.name)
         except MlflowException as error:
             if not is_absent(error):
                 raise
             raise MlselError(
-                f'promote: The registry has no model "{self.name}". Check the name, or run a study with '
-                "register set to it."
+                f'The registry has no model "{self.name}". Check the name, or run a study with register set '
+                "to it."
             ) from None
-        version = aliases.get(self.alias)
-        if version is None and (alike := [own for own in aliases if own.lower() == self.alias.lower()]):
+        self.name = model.name  # MySQL finds it in any case
+        if self.alias in model.aliases:
+            return f"models:/{self.name}/{model.aliases[self.alias]}"
+        for own in model.aliases:
             # Some registries ignore case, and would take the alias from its holder with no test.
-            raise MlselError(f'promote: "{self.name}" has the alias "{alike[0]}". Write it in that case.')
-        return None if version is None else f"models:/{self.name}/{version}"
-
-    def _version_of(self, model: DeliveredModel) -> str:
-        if model.version and model.version.name == self.name:
-            return f"models:/{self.name}/{model.version.version}"
-        if (study := model.study) is None or study.model_uri is None:
-            raise MlselError(f'The study of the model is gone. Register the model as "{self.name}" yourself.')
-        add = partial(
-            register, self.store.client, self.name, study.place, study.model_uri, study.record.summary
-        )
-        return self.store.ask(add)
+            if own.lower() == self.alias.lower():
+                raise MlselError(f'"{self.name}" has the alias "{own}". Write it in that case.')
+        return None

@@ -6,11 +6,17 @@ from typing import Any
 from pydantic import computed_field
 
 from mlsel_plugin.api.evaluation.answer import Answer, Promotion, Score
+from mlsel_plugin.api.evaluation.scoring import CONSTANT
 from mlsel_plugin.data.text import count, metric_name, number
 from mlsel_plugin.errors import printable
+from mlsel_plugin.features.gate import outcome as gate_outcome
+from mlsel_plugin.features.subgroups import Subgroup
+from mlsel_plugin.report.names import Names
 from mlsel_plugin.report.page import templates
 from mlsel_plugin.report.standings import Ruler
 from mlsel_plugin.report.wording import columns, interval, verdict
+
+MOST_SUBGROUPS = 20
 
 
 def heading(answer: Answer) -> str:
@@ -26,7 +32,8 @@ def agreement(score: Score) -> str:
         return "-"
     if score.agrees:
         return "yes"
-    return "no, higher" if (score.value or 0) > (score.expected.value or 0) else "no, lower"
+    is_greater = (score.value or 0) > (score.expected.value or 0)
+    return "no, better" if is_greater == score.greater_is_better else "no, worse"
 
 
 def expected(score: Score) -> str:
@@ -45,47 +52,107 @@ def table(answer: Answer) -> list[list[str]]:
             score = own.metrics[metric]
             cells = number(score.value), interval(score), expected(score), agreement(score)
             rows.append([own.model, metric_name(metric), *cells])
+        if metric == answer.metric and answer.baseline:
+            cells = number(answer.baseline.value), interval(answer.baseline), "-", "-"
+            rows.append([CONSTANT, metric_name(metric), *cells])
     return rows
 
 
-def verdicts(answer: Answer) -> list[str]:
-    """Compare each pair of models, and say if the intervals are approximate."""
-    lines = [verdict(pair) for pair in answer.comparisons]
+def remarks(answer: Answer) -> list[str]:
+    """Compare each pair of models, unless the promotion's reason does, and say what the numbers assume."""
+    reason = answer.promotion.reason if answer.promotion else ""
+    lines = [verdict(pair) for pair in answer.comparisons if verdict(pair) not in reason]
     if any(own.approximate for own in answer.estimates):
         lines.append("The rows are in time order, so the intervals and tests are approximate.")
+    if answer.assumed_new:
+        lines.append("Where a model's training rows are unknown, these rows were assumed to be new.")
     return lines
+
+
+def decisions(answer: Answer) -> list[tuple[str, str]]:
+    """Return what became of the requirements and of the alias, each with its reason."""
+    lines = []
+    if answer.require is not None:
+        heading, reason = gate_outcome(answer.require, answer.unmet)
+        lines.append((f"{heading}: {answer.estimates[0].model}.", reason))
+    if answer.promotion:
+        reason = answer.promotion.reason
+        if answer.unmet:
+            reason = reason.replace(f" {' '.join(answer.unmet)}", "")
+        lines.append((outcome(answer.promotion), reason))
+    return lines
+
+
+def shown_subgroups(groups: list[Subgroup]) -> list[Subgroup]:
+    """Return the subgroups that there is room for: the flagged ones, and then the largest."""
+    if len(groups) <= MOST_SUBGROUPS:
+        return groups
+    return sorted(groups, key=lambda each: (not each.clearly_worse, -each.rows))[:MOST_SUBGROUPS]
+
+
+def subgroup_table(answer: Answer, column: str) -> list[list[str]]:
+    """Return the header, and then a row for each model and subgroup of a column."""
+    rows = [["Model", column, "Rows", metric_name(answer.metric), "95% interval", "Constant", ""]]
+    for own in answer.estimates:
+        for each in shown_subgroups(own.subgroups.get(column, [])):
+            label = "(missing)" if each.group is None else str(each.group)
+            span = "-" if each.low is None else f"{number(each.low)} to {number(each.high)}"
+            flag = "clearly worse" if each.clearly_worse else ""
+            rows.append(
+                [own.model, label, f"{each.rows:,}", number(each.value), span, number(each.baseline), flag]
+            )
+    return rows
 
 
 def outcome(promotion: Promotion) -> str:
     """Say what became of the alias."""
+    if promotion.pending:
+        return f"Being promoted: {promotion.alias} is about to be moved to {promotion.winner}."
     if promotion.promoted:
         return f"Promoted: {promotion.alias} points at {promotion.after}."
+    if promotion.after != promotion.before:
+        return f"Not promoted: {promotion.alias} was moved by someone else."
     return f"Not promoted: {promotion.alias} was not moved."
 
 
 def as_text(answer: Answer) -> str:
     """Return the answer as the terminal shows it."""
+    subgroup_columns = dict.fromkeys(column for own in answer.estimates for column in own.subgroups)
     parts = [
         "\n".join([heading(answer), columns(table(answer))]),
-        "\n".join(
-            f"{own.model} is {own.about}." for own in answer.estimates if own.about and not own.version
-        ),
-        "\n".join(verdicts(answer)),
+        "\n".join(f"{own.model} is {own.about}." for own in answer.estimates if own.about),
+        *(columns(subgroup_table(answer, column)) for column in subgroup_columns),
+        "\n".join([*(own.verdict for own in answer.estimates), *remarks(answer)]),
         "\n".join(f"Warning ({warning.code}): {warning.message}" for warning in answer.warnings),
-        f"{outcome(answer.promotion)} {answer.promotion.reason}" if answer.promotion else "",
+        "\n".join(f"{decision} {reason}" for decision, reason in decisions(answer)),
     ]
     return printable("\n\n".join(filter(None, parts)))
 
 
 def render(answer: Answer) -> str:
-    """Return the report."""
+    """Return the report: one HTML file that needs nothing else."""
     rulers = {}
     for metric in answer.estimates[0].metrics:
         scores = [own.metrics[metric] for own in answer.estimates]
         shown = [*scores, *(score.expected for score in scores if score.expected)]
+        if metric == answer.metric and answer.baseline:
+            shown.append(answer.baseline)
         rulers[metric] = Ruler.over(end for each in shown for end in (each.low, each.value, each.high))
-    words = {"heading": heading, "verdicts": verdicts, "outcome": outcome, "agreement": agreement}
-    return templates().get_template("evaluation.html").render(answer=answer, rulers=rulers, words=words)
+    names = [answer.name]
+    for own in answer.estimates:
+        names += [own.model, *own.moved, *own.subgroups]
+        names += [str(each.group) for groups in own.subgroups.values() for each in shown_subgroups(groups)]
+    page = templates().get_template("evaluation.html")
+    return page.render(
+        answer=answer,
+        names=Names(names),
+        rulers=rulers,
+        heading=heading(answer),
+        decisions=decisions(answer),
+        remarks=remarks(answer),
+        agreement=agreement,
+        shown_subgroups=shown_subgroups,
+    )
 
 
 class Evaluation(Answer):

@@ -71,12 +71,12 @@ def stored_inputs(
 
 
 def stored_facts(file: Path, summary: Callable[[], Summary | None]) -> dict[str, Any]:
-    """Return a model's inputs.json with all of today's fields. Those that it lacks come from its study."""
+    """Return a model's inputs.json with all of today's fields. Its "study" is None if it carries none."""
     facts: dict[str, Any] = json.loads(file.read_bytes())
     if "read" not in facts:
         study = summary()
         facts["read"] = study.source.get("read", {}) if study and study.source else {}
-    return {"id": None} | facts
+    return {"id": None, "study": None} | facts
 
 
 def describe(

@@ -1,11 +1,12 @@
-"""A summary of a model's training rows, to tell whether new rows have moved or were trained on."""
+"""What a model carries of its training: its study's answer, and a summary of its rows."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import reduce
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,14 +17,55 @@ from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.models.columns import Column
 from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.models.preprocessing import Features, as_label
+from mlsel_plugin.record.conclusions import Estimate, Part
+from mlsel_plugin.record.summary import MetricNote, Summary
 
 PROFILE_FILE, HASHES_FILE, COARSE_FILE = "profile.json", "row_hashes.npy", "coarse_hashes.npy"
+FEATURES_FILE, GROUPS_FILE = "feature_hashes.npy", "group_hashes.npy"
 DECILES = np.arange(1, 10) / 10
 MOST_LABELS = 30
 MOST_COLUMNS = 2000
 STEPS_PER_DEVIATION = 100
 Hashes = NDArray[np.uint64]
 NO_HASH: Hashes = np.ones(1, np.uint64)
+
+
+class StudyNote(Part):
+    """What an evaluation needs of a model's study. It has no value of any row."""
+
+    name: str
+    candidate: str
+    task: str
+    has_classes: bool  # one column of labels
+    positive: Any
+    metrics: list[MetricNote]  # the first one chose
+    estimates: dict[str, Estimate]
+    roles: dict[str, str]
+    groups: int | None
+    subgroups: tuple[str, ...]
+    drops_missing_target: bool
+    margin: float | None
+    log_rows: bool
+
+    @classmethod
+    def of(cls, summary: Summary) -> Self:
+        """Take the note from a study's summary."""
+        setup, data = summary.setup, summary.setup.data
+        return cls(
+            name=summary.name,
+            candidate=summary.conclusions.selected.candidate,
+            task=summary.task,
+            has_classes=data.classes is not None,
+            positive=data.positive,
+            metrics=setup.metrics,
+            estimates=summary.conclusions.estimates,
+            roles=data.roles,
+            groups=data.groups,
+            subgroups=data.subgroups,
+            drops_missing_target=bool(data.dropped),
+            margin=setup.settings["margin"],
+            log_rows=setup.settings["log_rows"],
+        )
 
 
 @dataclass(frozen=True)
@@ -85,6 +127,18 @@ class CoarseRows:
 
 
 @dataclass(frozen=True)
+class FeatureRows:
+    """A hash of each training row without its target."""
+
+    repeated: float  # the share of training rows that have the features of another one
+    hashes: Hashes
+
+    def has(self, inputs: InputDescription, X: Features) -> NDArray[np.bool_]:
+        """Tell for each new row whether training had its features."""
+        return np.isin(_hashed(_feature_parts(inputs, inputs.conform(X))), self.hashes)
+
+
+@dataclass(frozen=True)
 class TrainingProfile:
     """Each training column's histogram, and a hash of each training row with its target."""
 
@@ -93,6 +147,8 @@ class TrainingProfile:
     repeated: float | None  # the share of training rows that equal another one, as new rows may by chance
     hashes: Hashes | None  # None under `log_rows: false`, since a guessed row can be checked against them
     coarse: CoarseRows | None = None
+    features: FeatureRows | None = None
+    groups: Hashes | None = None  # of their labels
 
     @classmethod
     def learn(cls, inputs: InputDescription, data: Dataset, log_rows: bool) -> Self:
@@ -103,13 +159,25 @@ class TrainingProfile:
         }
         if not log_rows:
             return cls(len(data), histograms, None, None)
-        exact, near, steps = NO_HASH, NO_HASH, []
-        for part in _parts(inputs, data.X, data.y):
+        features, near, steps = NO_HASH, NO_HASH, []
+        for part in _feature_parts(inputs, data.X):
+            steps.append(_step(part))
+            features, near = _mixed(features, part), _mixed(near, _on_grid(part, steps[-1]))
+        exact = features
+        for part in _target_parts(data.y):
             steps.append(_step(part))
             exact, near = _mixed(exact, part), _mixed(near, _on_grid(part, steps[-1]))
         # Rounding does not change rows without fractions.
         coarse = CoarseRows(steps, repeated_share(near), np.unique(near)) if any(steps) else None
-        return cls(len(data), histograms, repeated_share(exact), np.unique(exact), coarse)
+        return cls(
+            len(data),
+            histograms,
+            repeated_share(exact),
+            np.unique(exact),
+            coarse,
+            FeatureRows(repeated_share(features), np.unique(features)),
+            None if data.group_labels is None else group_hashes(data.group_labels),
+        )
 
     def distances(self, inputs: InputDescription, X: Features) -> dict[str, float]:
         """Return how far each column of new rows is from training, from 0 to 1, the farthest first."""
@@ -124,11 +192,17 @@ class TrainingProfile:
         return None if self.hashes is None else np.isin(row_hashes(inputs, inputs.conform(X), y), self.hashes)
 
     def save(self, folder: Path) -> None:
+        """Write the profile's files into `folder`."""
         histograms = {name: asdict(histogram) for name, histogram in self.histograms.items()}
         facts = {"rows": self.rows, "histograms": histograms, "repeated": self.repeated}
         if self.coarse:
             facts["coarse"] = {"steps": self.coarse.steps, "repeated": self.coarse.repeated}
             np.save(folder / COARSE_FILE, self.coarse.hashes)
+        if self.features:
+            facts["features"] = {"repeated": self.features.repeated}
+            np.save(folder / FEATURES_FILE, self.features.hashes)
+        if self.groups is not None:
+            np.save(folder / GROUPS_FILE, self.groups)
         (folder / PROFILE_FILE).write_text(json.dumps(facts), encoding="utf-8")
         if self.hashes is not None:
             np.save(folder / HASHES_FILE, self.hashes)
@@ -141,15 +215,29 @@ class TrainingProfile:
         facts = json.loads((folder / PROFILE_FILE).read_text(encoding="utf-8"))
         histograms = {name: Histogram(**fields) for name, fields in facts["histograms"].items()}
         hashes = np.load(folder / HASHES_FILE) if (folder / HASHES_FILE).exists() else None
-        coarse = None
+        groups = np.load(folder / GROUPS_FILE) if (folder / GROUPS_FILE).exists() else None
+        coarse = features = None
+        if "features" in facts:
+            features = FeatureRows(**facts["features"], hashes=np.load(folder / FEATURES_FILE))
         if "coarse" in facts:
             coarse = CoarseRows(**facts["coarse"], hashes=np.load(folder / COARSE_FILE))
-        return cls(facts["rows"], histograms, facts["repeated"], hashes, coarse)
+        return cls(facts["rows"], histograms, facts["repeated"], hashes, coarse, features, groups)
 
 
 def row_hashes(inputs: InputDescription, X: Features, y: ArrayLike) -> Hashes:
     """Hash each row with its target. Stored hashes depend on this function, so it must not change."""
     return _hashed(_parts(inputs, X, y))
+
+
+def group_hashes(labels: Iterable[object]) -> Hashes:
+    """Hash each group's label. A file and a DataFrame may spell one group as "07" and 7.0."""
+
+    def spelled(label: object) -> str:
+        text = str(label).strip().removesuffix(" 00:00:00")
+        return re.sub(r"\A0*(\d+)(\.0*)?\Z", r"\1", text)
+
+    hashes: Hashes = pd.util.hash_array(np.array(list(map(spelled, labels)), dtype=object), categorize=False)
+    return hashes
 
 
 def repeated_share(hashes: Hashes) -> float:
@@ -159,11 +247,19 @@ def repeated_share(hashes: Hashes) -> float:
 
 def _parts(inputs: InputDescription, X: Features, y: ArrayLike) -> Iterator[np.ndarray]:
     """Yield each column and target, in a form that does not depend on where the rows came from."""
+    yield from _feature_parts(inputs, X)
+    yield from _target_parts(y)
+
+
+def _feature_parts(inputs: InputDescription, X: Features) -> Iterator[np.ndarray]:
     columns = _columns(inputs, X)
     if columns:
         yield from (_comparable(values, kind) for values, kind in columns)
     else:
         yield np.array([_spelled(row) for row in X], dtype=object)
+
+
+def _target_parts(y: ArrayLike) -> Iterator[np.ndarray]:
     for _, target in pd.DataFrame(y).items():
         numbers = pd.to_numeric(target.astype(object), errors="coerce")
         yield _comparable(target, "category") if numbers.hasnans else _comparable(numbers, "number")

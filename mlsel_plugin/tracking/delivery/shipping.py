@@ -34,7 +34,7 @@ from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.stats.metrics.responses import agree
 from mlsel_plugin.tracking.delivery import mlsel_serving_v2 as serving
 from mlsel_plugin.tracking.delivery import portable
-from mlsel_plugin.tracking.delivery.profile import TrainingProfile
+from mlsel_plugin.tracking.delivery.profile import StudyNote, TrainingProfile
 
 DATA_FOLDER = "data/model"
 MODEL_FILE, INPUTS_FILE = "model.pkl", "inputs.json"
@@ -137,8 +137,9 @@ def save_model(model: BaseEstimator, data: Dataset, summary: Summary, folder: Pa
 
 
 def _facts(summary: Summary) -> dict[str, Any]:
-    """What `mlsel predict` needs if the study is gone."""
-    return {"read": read_settings(summary), "id": summary.setup.data.roles.get("id")}
+    """What `mlsel predict` and `mlsel evaluate` need, so that they work when the study is gone."""
+    study = StudyNote.of(summary).model_dump(mode="json")
+    return {"read": read_settings(summary), "id": study["roles"].get("id"), "study": study}
 
 
 def _check_repeats(

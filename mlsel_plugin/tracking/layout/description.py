@@ -1,8 +1,10 @@
 """The descriptions of a study's run, of its candidates and of their folds."""
 
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.data.splitting.splits import Fold
 from mlsel_plugin.data.text import assignments, count, metric_name, number
 from mlsel_plugin.record.conclusions import CandidateResult, Conclusions
@@ -27,7 +29,7 @@ from mlsel_plugin.tracking.layout.runs import RESULT_TAG, STUDY_KEY, key_of
 MOST_WARNINGS = 10
 KEPT_OF_NAME = 12  # MLflow's table cannot wrap a long name
 RUNNING, STOPPED = "**Running.**", "**Stopped.**"
-IF_KILLED = "If that time stands still, the study was killed."
+IF_KILLED = "Reload for more. If the time then stands still, the study was killed."
 
 
 def describe(record: Record, links: Links, has_report: bool, to_deliver: str | None = None) -> str:
@@ -48,20 +50,25 @@ def describe(record: Record, links: Links, has_report: bool, to_deliver: str | N
         first.append(labelled([("Warnings", codes)]))
     if to_deliver:
         first.append(f"**No model** The last fit failed. To repeat it: `{to_deliver}`")
-    warnings = [
-        f"- **Warning** `{warning.code}` {markdown_text(warning.message, 300)}"
-        for warning in found.warnings[:MOST_WARNINGS]
-    ]
-    if len(found.warnings) > MOST_WARNINGS:
-        warnings.append(f"- `mlsel show` prints all {len(found.warnings):,} warnings.")
     return paragraphs(
         "  \n".join(first),
         labelled([("Design", wording.design(record.summary)), *answer[2:]]),
         wording.meaning(record.summary),
-        "\n".join(warnings),
+        "\n".join(warning_lines(found.warnings)),
         _candidates(found, links),
         "\n".join(f"- {markdown_text(verdict)}" for verdict in wording.verdicts(found)),
     )
+
+
+def warning_lines(warnings: Sequence[Finding]) -> list[str]:
+    """Return the first warnings as the items of a list."""
+    lines = [
+        f"- **Warning** `{warning.code}` {markdown_text(warning.message, 300)}"
+        for warning in warnings[:MOST_WARNINGS]
+    ]
+    if len(warnings) > MOST_WARNINGS:
+        lines.append(f"- The report has all {len(warnings):,} warnings.")
+    return lines
 
 
 def running(links: Links, done: int, total: int, to_resume: str) -> dict[str, str]:

@@ -38,6 +38,14 @@ class Listing:
     view: str | None = None
 
 
+def table_link(runs: Listing, has_views: bool) -> str:
+    """Return the link to a table of runs: to its saved view, or else one that only filters and sorts."""
+    if has_views and runs.view:
+        return link(runs.experiment, viewStateShareKey=runs.view)
+    order = {"orderByKey": runs.order, "orderByAsc": str(runs.ascending).lower()}
+    return link(runs.experiment, searchFilter=runs.condition, **order)
+
+
 @dataclass(frozen=True)
 class Links:
     """Makes the links of one study. Without saved views, a link only filters and sorts the run table."""
@@ -85,10 +93,7 @@ class Links:
 
     def to(self, runs: Listing) -> str:
         """Return the link to a table of runs."""
-        if self.has_views and runs.view:
-            return link(runs.experiment, viewStateShareKey=runs.view)
-        order = {"orderByKey": runs.order, "orderByAsc": str(runs.ascending).lower()}
-        return link(runs.experiment, searchFilter=runs.condition, **order)
+        return table_link(runs, self.has_views)
 
     def to_chart(self, candidate: str) -> str | None:
         """Return the link to the chart of a candidate's trials, if there is one."""

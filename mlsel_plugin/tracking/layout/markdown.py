@@ -54,9 +54,9 @@ def paragraphs(*parts: str | None) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def fitted(text: str, most_bytes: int) -> str:
+def fitted(text: str, most_bytes: int, remark: str = CUT) -> str:
     """Return the text, or as many whole lines as fit and a remark that the rest is missing."""
     encoded = text.encode()
     if len(encoded) <= most_bytes:
         return text
-    return encoded[: most_bytes - len(CUT)].rpartition(b"\n")[0].decode().rstrip() + CUT
+    return encoded[: most_bytes - len(remark)].rpartition(b"\n")[0].decode().rstrip() + remark

@@ -12,12 +12,14 @@ from mlsel_plugin.data.text import shorten
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.tracking.layout.axes import Axes, names_in
 from mlsel_plugin.tracking.layout.links import OURS, STUDIES_VIEW, Links, Listing
+from mlsel_plugin.tracking.layout.place import tagged
 from mlsel_plugin.tracking.layout.runs import RESULT_TAG, clean_key
 
 TAG = "mlflow.sharedViewState."
 LONGEST_VIEW = 5000  # an experiment's tag on MLflow 2
 RUNS_LOADED = 100  # by MLflow's table and its charts, until "Load more" is clicked
-WIDE_COLUMNS = {f"tags.`{name}`" for name in (RESULT_TAG, "mlsel.theta", "mlsel.key")}
+VERDICT, EVALUATED_AT = "mlsel.verdict", "mlsel.evaluated_at"
+WIDE_COLUMNS = {f"tags.`{name}`" for name in (RESULT_TAG, VERDICT, "mlsel.theta", "mlsel.key")}
 View = tuple[str, str, dict[str, Any]]  # the experiment, the key, and the name with the state as JSON
 Thetas = Sequence[Mapping[str, Any]]
 
@@ -52,6 +54,19 @@ def views_of(links: Links, name: str, record: Record | None = None) -> Iterator[
             shown = _columns("metrics", val, train) + _columns("params", *names_in(own))
             chart = _chart(*axes[candidate].choose(own), [train, val], plan.recipes[candidate].trials)
             yield _view(f"{title} {shorten(candidate, 30)} trials", links.charted(candidate), shown, **chart)
+
+
+def evaluations_view(
+    experiment: str, evaluated: str, name: str, metrics: Sequence[str]
+) -> tuple[Listing, View]:
+    """Return the table of one model's evaluations, the newest first, and its view."""
+    key = f"{OURS}{evaluated[-12:]}-evaluations"
+    runs = Listing(experiment, tagged(evaluated=evaluated), f"tags.`{EVALUATED_AT}`", False, key)
+    scores = [f"new_{metrics[0]}{end}" for end in ("", "_low", "_high")] + [f"new_{m}" for m in metrics[1:]]
+    columns = _columns("metrics", *scores) + _columns("tags", VERDICT, EVALUATED_AT)
+    return runs, _view(
+        f"evaluations of {shorten(name, 40)}", runs, columns + _columns("params", "mlsel.period")
+    )
 
 
 def as_tag(content: Mapping[str, Any], created: int, before: str = "") -> str:
@@ -131,9 +146,10 @@ def _json(value: object) -> str:
 
 
 def save_views(client: MlflowClient, views: Iterable[View]) -> None:
-    """Save these views. That of all studies keeps its columns, since studies differ in their metric."""
+    """Save these views. Those of many studies or evaluations keep their columns, since metrics differ."""
     for experiment, key, content in views:
-        before = client.get_experiment(experiment).tags.get(TAG + key, "") if key == STUDIES_VIEW else ""
+        is_shared = key == STUDIES_VIEW or key.endswith("-evaluations")
+        before = client.get_experiment(experiment).tags.get(TAG + key, "") if is_shared else ""
         client.set_experiment_tag(experiment, TAG + key, as_tag(content, int(time.time() * 1000), before))
 
 

@@ -1,16 +1,23 @@
-"""Find where artifacts are kept, and upload a folder so that it can go on where it stopped."""
+"""Find where artifacts and models are kept, fetch a table, and upload a folder in a way that can go on."""
 
 import hashlib
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mlflow import MlflowClient
+from mlflow.entities import LoggedModel
+from mlflow.entities.model_registry import ModelVersion
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.store.artifact.utils.models import get_model_name_and_version
 from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri
 
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.tracking.journal import on_disk
+from mlsel_plugin.tracking.layout.place import all_pages
 from mlsel_plugin.tracking.store.connection import storable
+from mlsel_plugin.tracking.store.failures import if_possible
 
 RECORD_FOLDER = "mlsel"
 RECEIPTS = "receipts"  # a folder in the journal
@@ -42,3 +49,69 @@ def upload_folder(client: MlflowClient, folder: Path, location: str, receipts: P
             with on_disk():
                 receipts.mkdir(exist_ok=True)
                 receipt.touch()
+
+
+@dataclass(frozen=True)
+class ModelAddress:
+    """Where a model's files are. Two URIs name one model if they lead to one `location`."""
+
+    location: str
+    run_id: str | None = None
+    model_id: str | None = None
+    version: ModelVersion | None = None  # if it was found in the registry
+
+
+def address_of(client: MlflowClient, uri: str) -> ModelAddress:
+    """Return what MLflow would load for this URI. MLflow itself would look it up in its global store."""
+    if uri.startswith("runs:/"):
+        return _address_in_run(client, uri)
+    if not uri.startswith("models:/"):
+        return ModelAddress(uri.rstrip("/"))
+    name, _, suffix = uri.removeprefix("models:/").rstrip("/").partition("/")
+    if suffix.lower() == "latest":  # Unity Catalog lacks the call that MLflow makes for this
+        versions = versions_of(client, name)
+        if not versions:
+            raise MlselError(f'The registry has no version of "{name}". Check the name.')
+        return address_of_version(client, max(versions, key=lambda each: int(each.version)))
+    if suffix or "@" in name:
+        found = get_model_name_and_version(client, uri.rstrip("/"))
+        return address_of_version(client, client.get_model_version(*found))
+    if not name.startswith("m-"):
+        raise MlselError("It names no model. Give models:/ID, models:/NAME/1 or models:/NAME@ALIAS.")
+    return _address_of_logged(client.get_logged_model(name))
+
+
+def address_of_version(client: MlflowClient, version: ModelVersion) -> ModelAddress:
+    """Return where a version's files are. Its source may since have come to mean another model."""
+    source = str(version.source)
+    if str(client._registry_uri).startswith(("databricks", "azureml")):
+        files = address_of(client, source)  # their own copies can be read only with further credentials
+    else:
+        files = address_of(client, client.get_model_version_download_uri(version.name, version.version))
+    model_id = source.removeprefix("models:/") if re.fullmatch(r"models:/m-\w+", source) else version.model_id
+    return replace(files, run_id=version.run_id or None, model_id=model_id or None, version=version)
+
+
+def versions_of(client: MlflowClient, name: str) -> list[ModelVersion]:
+    """Return all versions of a registered model."""
+    name = client.get_registered_model(name).name  # MySQL finds it in any case, but filters by the true one
+    if "'" in name or "\\" in name:  # a filter cannot hold these
+        return [each for each in all_pages(client.search_model_versions) if each.name == name]
+    return list(all_pages(client.search_model_versions, f"name='{name}'"))
+
+
+def logged_models(client: MlflowClient, experiment: str, run_id: str, name: str) -> list[LoggedModel]:
+    """Return a run's logged models with this name. Databricks cannot filter by the source run."""
+    named = all_pages(client.search_logged_models, [experiment], f"name = '{name}'")
+    return [model for model in named if model.source_run_id == run_id]
+
+
+def _address_in_run(client: MlflowClient, uri: str) -> ModelAddress:
+    run_id, _, path = uri.removeprefix("runs:/").strip("/").partition("/")
+    run = client.get_run(run_id).info
+    logged = if_possible(logged_models, client, run.experiment_id, run_id, path) if "'" not in path else None
+    return _address_of_logged(logged[0]) if logged else ModelAddress(f"{run.artifact_uri}/{path}", run_id)
+
+
+def _address_of_logged(model: LoggedModel) -> ModelAddress:
+    return ModelAddress(model.artifact_location.rstrip("/"), model.source_run_id or None, model.model_id)

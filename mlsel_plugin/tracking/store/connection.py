@@ -25,6 +25,7 @@ from mlsel_plugin.errors import MlselError, without_secrets
 from mlsel_plugin.tracking.store.failures import (
     LOGIN_ERRORS,
     code_of,
+    is_denied,
     is_refusal,
     is_store_error,
     reason,
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
     from mlflow.tracking._model_registry.client import ModelRegistryClient
 
 TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
+TO_WRITE = "Ask the experiment's owner for it, or name your own (--experiment)."
+TO_READ = "Ask the owner of the experiment or of the registered model for it."
 
 
 class NoStore(MlselError):
@@ -124,14 +127,14 @@ def store_of(client: MlflowClient) -> Any:
 
 
 @contextmanager
-def explained(uri: str) -> Iterator[None]:
+def explained(uri: str, if_denied: str = TO_WRITE) -> Iterator[None]:
     """Turn what MLflow and its drivers raise into an MlselError with the cause and the remedy."""
     try:
         yield
     except MlselError:
         raise
     except Exception as error:
-        raise MlselError(f"The tracking store {storable(uri)} {_explanation(error)}") from None
+        raise MlselError(f"The tracking store {storable(uri)} {_explanation(error, if_denied)}") from None
 
 
 def connect(uri: str, may_create: bool = False) -> MlflowClient:
@@ -170,11 +173,11 @@ def _folder_of(uri: str) -> Path | None:
     return Path(local_file_uri_to_path(uri)) if is_local_uri(uri) else None
 
 
-def _explanation(error: Exception) -> str:
+def _explanation(error: Exception, if_denied: str) -> str:
     if code_of(error) in LOGIN_ERRORS:
         return "refused the login. Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
-    if code_of(error) == "PERMISSION_DENIED":
-        return "denied permission. Ask the experiment's owner for it, or name your own (--experiment)."
+    if is_denied(error):
+        return f"denied permission. {if_denied}"
     if isinstance(error, ImportError):
         # An older MLflow does not declare that it cannot run on SQLAlchemy 2.1.
         remedy = "Install it."

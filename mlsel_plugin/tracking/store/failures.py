@@ -51,6 +51,11 @@ def is_absent(error: BaseException) -> bool:
     return code_of(error) == "RESOURCE_DOES_NOT_EXIST"
 
 
+def is_denied(error: BaseException) -> bool:
+    """Return whether the user is logged in, and lacks a permission."""
+    return code_of(error) == "PERMISSION_DENIED" or _http_status(error) == 403
+
+
 def is_taken(error: BaseException) -> bool:
     """Return whether something with that name exists already."""
     return code_of(error) in ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS")

@@ -19,7 +19,7 @@ from mlflow.utils.name_utils import _GENERATOR_NOUNS, _GENERATOR_PREDICATES
 from mlsel_plugin.config.files.studyfile import Origin
 from mlsel_plugin.config.planning import Study
 from mlsel_plugin.data.fingerprints import digest
-from mlsel_plugin.errors import MlselError, without_secrets
+from mlsel_plugin.errors import MlselError, at, without_secrets
 from mlsel_plugin.record.summary import FORMAT, Setup
 from mlsel_plugin.tracking import registry
 from mlsel_plugin.tracking.layout.params import study_params
@@ -56,6 +56,10 @@ def open_study(
     It is safe to repeat: the journal's token finds a run that was created although the reply was lost.
     """
     settings, outer = study.settings, surrounding_run(client)
+    register_as = registered_name(study)
+    if register_as:
+        with at("register"):
+            registry.refuse_anothers(client, register_as)
     # The command line takes over the run of `mlflow run`. A Python call only nests under it.
     adopts = origin and outer and _is_free(outer, token)
     if outer and (adopts or not settings.experiment):
@@ -63,7 +67,7 @@ def open_study(
     else:
         experiment = find_experiment(client, settings.experiment)
     if settings.experiment not in (None, experiment.name):
-        note(f'The study is in "{experiment.name}", where `mlflow run` put it. Use its --experiment-name.')
+        note(f'The study is in "{experiment.name}", where `mlflow run` put it. Give it -P experiment=NAME.')
     if experiment.artifact_location.startswith("mlflow-artifacts:"):
         repository_at(client, experiment.artifact_location)  # refuses before any run is made
     first = trials = experiment.experiment_id
@@ -88,7 +92,7 @@ def open_study(
     require_artifacts(client, run)
     place = place_of(client.get_run(run_id))
     if settings.log_model:
-        note_missing_extras(client, first, registered_name(study), note)
+        note_missing_extras(client, first, register_as, note)
     return place
 
 

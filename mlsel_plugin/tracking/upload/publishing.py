@@ -18,11 +18,11 @@ from mlsel_plugin.errors import Halted, log_failure
 from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.tracking import registry
 from mlsel_plugin.tracking.journal import on_disk
-from mlsel_plugin.tracking.layout.place import RunLocation, all_pages
+from mlsel_plugin.tracking.layout.place import RunLocation
 from mlsel_plugin.tracking.layout.runs import Run, clean_params, clean_tags
 from mlsel_plugin.tracking.layout.views import View, save_views
 from mlsel_plugin.tracking.state import home
-from mlsel_plugin.tracking.store.artifacts import RECEIPTS, upload_folder
+from mlsel_plugin.tracking.store.artifacts import RECEIPTS, logged_models, upload_folder
 from mlsel_plugin.tracking.store.failures import cannot_do, if_possible, is_outage, patience, reason, retry
 from mlsel_plugin.tracking.upload.finishing import local_record
 from mlsel_plugin.tracking.upload.uploader import Uploader
@@ -91,9 +91,12 @@ class _Publisher:
         """Register the model under this name."""
         failure = f'The model is logged, but could not be registered as "{name}"'
         summary = local_record(self.journal).summary
-        version = self._extra(failure, registry.register, self.client, name, self.place, model_uri, summary)
+        version = self._extra(
+            failure, registry.register_study, self.client, name, self.place, model_uri, summary
+        )
         if version:
             self._tag("mlsel.registered", version)
+            self.tell(f"Registered the model as {version}")
 
     def send_views(self, views: list[View]) -> None:
         """Save the views that could not be saved, or were not known, before the first fit."""
@@ -160,11 +163,9 @@ def as_run_artifact(client: MlflowClient, place: RunLocation, folder: Path, rece
 
 
 def _find(client: MlflowClient, place: RunLocation) -> LoggedModel | None:
-    """Return the logged model of an earlier attempt. Databricks cannot filter by the source run."""
-    for model in all_pages(client.search_logged_models, [place.experiment], f"name = '{NAME}'"):
-        if model.source_run_id == place.study == model.tags.get("mlsel.study"):
-            return model
-    return None
+    """Return the logged model of an earlier attempt."""
+    models = logged_models(client, place.experiment, place.study, NAME)
+    return next((model for model in models if model.tags.get("mlsel.study") == place.study), None)
 
 
 def _name_owner(folder: Path, run_id: str, model_id: str | None) -> Model:

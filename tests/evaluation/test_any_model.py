@@ -1,0 +1,199 @@
+"""Models that other tools logged, against what their own libraries predict."""
+
+import sys
+from pathlib import Path
+
+import catboost
+import lightgbm
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from mlflow.models import infer_signature
+from sklearn import metrics
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from mlsel_plugin import MlselError
+from mlsel_plugin.api.evaluation.tracked import as_model
+from mlsel_plugin.tracking.foreign import Foreign
+from tests.evaluation.models import AB, NEW, OLD, decision, judged, trained, warnings_of
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+WORDS, THREE = np.array(["stay", "leave"]), np.array(["low", "mid", "high"])
+CODES, NEW_CODES = (np.digitize(each["y"], [-1, 1]) for each in (OLD, NEW))
+SHUFFLED = NEW[["site", "b", "y", "a", "label"]]  # in another order, with more columns
+PROBA = LogisticRegression().fit(OLD[AB], OLD["label"]).predict_proba
+AUC = metrics.roc_auc_score(NEW["label"], PROBA(NEW[AB])[:, 1])
+
+
+def saved(flavor, model, **options):
+    folder = Path(f"model{len(list(Path().glob('model*')))}").absolute()
+    if flavor is mlflow.pyfunc:
+        flavor.save_model(folder, python_model=model, pip_requirements=[], **options)
+    else:
+        flavor.save_model(model, str(folder), pip_requirements=[], **options)
+    loaded = Foreign(folder)
+    return as_model(folder.name, loaded, loaded)
+
+
+def plain(function, **options):
+    class Plain(mlflow.pyfunc.PythonModel):
+        def predict(self, context, model_input, params=None):
+            return function(model_input[["a", "b"]])
+
+    return saved(mlflow.pyfunc, Plain(), **options)
+
+
+def score(model, y, metric, X=SHUFFLED, **choices):
+    return judged([model], X, y, metric=metric, **choices).answer.estimates[0].value
+
+
+def light_booster(y, **params):
+    return lightgbm.train(params | {"verbose": -1, "num_threads": 1}, lightgbm.Dataset(OLD[AB], y), 5)
+
+
+def xg_booster(y, **params):
+    return xgboost.train(params | {"nthread": 1}, xgboost.DMatrix(OLD[AB], y), 5)
+
+
+CLASSIFIERS = {
+    "sklearn": lambda: (mlflow.sklearn, LogisticRegression(), {}),
+    "proba": lambda: (mlflow.sklearn, LogisticRegression(), {"pyfunc_predict_fn": "predict_proba"}),
+    "lightgbm": lambda: (
+        mlflow.lightgbm,
+        lightgbm.LGBMClassifier(n_estimators=5, verbose=-1, n_jobs=1),
+        {"serialization_format": "cloudpickle"},
+    ),
+    "catboost": lambda: (
+        mlflow.catboost,
+        catboost.CatBoostClassifier(5, verbose=0, allow_writing_files=False, thread_count=1),
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS)
+def test_a_classifier_is_scored_as_its_library_scores_it(kind):
+    for old, new in ((WORDS[OLD["label"]], WORDS[NEW["label"]]), (THREE[CODES], THREE[NEW_CODES])):
+        flavor, estimator, options = CLASSIFIERS[kind]()
+        model = saved(flavor, estimator.fit(OLD[AB], old), **options)
+        due = metrics.log_loss(new, estimator.predict_proba(NEW[AB]))
+        assert score(model, new, "log_loss") == pytest.approx(due)
+        assert score(model, new, None) == pytest.approx((estimator.predict(NEW[AB]).ravel() == new).mean())
+
+
+def test_boosters_give_numbers_or_probabilities_by_their_objective():
+    for flavor, train, rows, objectives in (
+        (mlflow.lightgbm, light_booster, NEW[AB], ("regression", "binary", "multiclass")),
+        (
+            mlflow.xgboost,
+            xg_booster,
+            xgboost.DMatrix(NEW[AB]),
+            ("reg:squarederror", "binary:logistic", "multi:softprob"),
+        ),
+    ):
+        booster = train(OLD["y"], objective=objectives[0])
+        due = metrics.root_mean_squared_error(NEW["y"], booster.predict(rows))
+        assert score(saved(flavor, booster), "y", None) == pytest.approx(due)
+
+        booster = train(OLD["label"], objective=objectives[1])
+        model, due = saved(flavor, booster), metrics.roc_auc_score(NEW["label"], booster.predict(rows))
+        assert score(model, "label", "roc_auc") == pytest.approx(due)
+        assert score(model, "label", "roc_auc", positive=0) == pytest.approx(due)
+        assert score(model, WORDS[NEW["label"]], "roc_auc", positive="leave") == pytest.approx(due)
+        for labels in (WORDS[NEW["label"]], NEW["label"] + 1):
+            with pytest.raises(MlselError, match="--positive"):
+                score(model, labels, "roc_auc")
+
+        booster = train(CODES, objective=objectives[2], num_class=3)
+        model, due = saved(flavor, booster), metrics.log_loss(NEW_CODES, booster.predict(rows))
+        assert score(model, NEW_CODES, "log_loss") == pytest.approx(due, rel=1e-5)
+        assert score(model, THREE[NEW_CODES], "log_loss", classes=list(THREE)) == pytest.approx(due, rel=1e-5)
+        with pytest.raises(MlselError, match="--classes"):
+            score(model, THREE[NEW_CODES], "log_loss")
+
+
+def test_numbered_classes_are_never_matched_to_labels_by_guess():
+    estimator = xgboost.XGBClassifier(n_estimators=5, n_jobs=1).fit(OLD[AB], OLD["label"])
+    model, words = saved(mlflow.xgboost, estimator), WORDS[NEW["label"]]
+    with pytest.raises(MlselError, match="--positive"):
+        score(model, words, "accuracy")
+    due = metrics.f1_score(NEW["label"], estimator.predict(NEW[AB]))
+    assert score(model, words, "f1", positive="leave") == pytest.approx(due)
+
+
+def test_a_plain_pyfunc_is_asked_about_what_it_does_not_say():
+    one, two = plain(lambda X: PROBA(X)[:, 1]), plain(lambda X: PROBA(X)[:, ::-1])
+    with pytest.raises(MlselError, match="--positive"):
+        score(one, "label", "roc_auc")
+    assert score(one, "label", "roc_auc", positive=1) == pytest.approx(AUC)
+    with pytest.raises(MlselError, match="--classes"):
+        score(two, "label", "roc_auc", positive=1)
+    assert score(two, "label", "roc_auc", classes=["1", "0"]) == pytest.approx(AUC)
+    with pytest.raises(MlselError, match="neither labels nor probabilities"):
+        score(plain(lambda X: X["b"] * 3), "label", None)
+
+
+def test_a_plain_pyfunc_may_give_labels_named_columns_or_numbers():
+    words = WORDS[NEW["label"]]
+    named = plain(lambda X: pd.DataFrame(PROBA(X), columns=["stay", "leave"]))
+    assert score(named, words, "roc_auc") == pytest.approx(AUC)
+    labelled = plain(lambda X: pd.DataFrame({"prediction": np.where(X["b"] > 0, "leave", "stay"), "p": 0.5}))
+    assert score(labelled, words, None) == pytest.approx(((NEW["b"] > 0) == NEW["label"]).mean())
+    assert score(labelled, words, "log_loss") is None
+    with pytest.raises(MlselError, match="which class is the positive"):
+        score(labelled, words, "f1")
+    numbers = plain(lambda X: list(X["b"] * 2))
+    assert score(numbers, "y", None) == pytest.approx(metrics.root_mean_squared_error(NEW["y"], NEW["b"] * 2))
+    by_scorer = score(numbers, "y", lambda model, X, y: model.score(X, y))
+    assert by_scorer == pytest.approx(metrics.r2_score(NEW["y"], NEW["b"] * 2))
+
+
+def test_the_signature_holds_and_takes_whole_numbers_for_fractions():
+    estimator = LogisticRegression().fit(OLD[AB], OLD["label"])
+    model = saved(mlflow.sklearn, estimator, signature=infer_signature(OLD[AB]))
+    whole = NEW.assign(a=NEW["a"].round().astype(int))
+    due = metrics.log_loss(NEW["label"], estimator.predict_proba(whole[AB]))
+    assert score(model, "label", "log_loss", whole) == pytest.approx(due)
+    with pytest.raises(MlselError, match="do not fit its signature: Incompatible"):
+        score(model, "label", "log_loss", NEW.assign(a="text"))
+    with pytest.raises(MlselError, match='needs: "b"'):
+        score(model, "label", "log_loss", NEW.drop(columns="b"))
+
+
+def test_a_model_of_an_array_never_gets_the_target():
+    rows = OLD[AB].to_numpy(np.float32)
+    estimator = Ridge().fit(rows, OLD["y"])
+    due = metrics.mean_absolute_error(NEW["y"], estimator.predict(NEW[AB].to_numpy()))
+    for signature in (False, infer_signature(rows)):
+        model = saved(mlflow.sklearn, estimator, signature=signature)
+        assert score(model, "y", "mae", NEW[["y", *AB]]) == pytest.approx(due, rel=1e-5)
+        with pytest.raises(MlselError, match="signature"):
+            score(model, "y", "mae", NEW)
+
+
+def test_two_models_keep_their_own_modules_of_one_name(monkeypatch):
+    models = []
+    for factor in (1, 2):
+        Path("shipped.py").write_text(f"FACTOR = {factor}")
+        models.append(plain(lambda X: X["b"] * __import__("shipped").FACTOR, code_paths=["shipped.py"]))
+    Path("shipped.py").unlink()
+    values = [own.value for own in judged(models, NEW, "y", metric="mae").answer.estimates]
+    assert values == pytest.approx([(NEW["y"] - NEW["b"] * factor).abs().mean() for factor in (1, 2)])
+    assert "shipped" not in sys.modules
+
+
+def test_unknown_rows_stop_only_a_challenger_and_only_until_they_are_vouched_for():
+    weak, good = (saved(mlflow.sklearn, Ridge().fit(OLD[c], OLD["y"])) for c in (["a"], AB))
+    ours = trained("ours", Ridge(), OLD[AB], OLD["y"], metric="mae")
+    found = judged([ours, weak], NEW, holder=weak)
+    assert found.answer.metric == "mae" and set(warnings_of(found)) == {
+        "unknown_overlap",
+        "no_better_than_baseline",
+    }
+    assert decision(weak, [ours], NEW).winner == "ours"
+    refused = decision(weak, [good], NEW, y="y")
+    assert refused.winner is None and "--assume-new" in refused.reason
+    allowed = decision(weak, [good], NEW, y="y", assume_new=True)
+    assert allowed.winner == good.name and "assumed to be new" in allowed.reason

@@ -1,0 +1,191 @@
+"""The model that is scored and promoted is the one that MLflow loads, and its version says how it did."""
+
+import json
+import threading
+from pathlib import Path
+
+import mlflow
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.metrics import root_mean_squared_error
+
+import mlsel_plugin as mlsel
+from mlsel_plugin.api.evaluation.core import Decision
+from mlsel_plugin.api.evaluation.tracked import Alias
+from mlsel_plugin.tracking import registry
+from mlsel_plugin.tracking.models import StoredModel
+from mlsel_plugin.tracking.reading import Store
+from tests.commands import call, call_json
+from tests.evaluation.models import AB, NEW, OLD, QUICK
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+
+
+def study(columns=AB, **settings):
+    return mlsel.run(OLD[columns], OLD["y"], **QUICK | {"candidates": {"m": Ridge()}} | settings)
+
+
+def log_plainly(columns, name="other", run_id=None, **options):
+    with mlflow.start_run(run_id):
+        model = Ridge().fit(OLD[columns], OLD["y"])
+        return mlflow.sklearn.log_model(model, name=name, pip_requirements=[], **options)
+
+
+def assert_is_what_mlflow_loads(uris, columns):
+    found = mlsel.evaluate(uris, NEW, "y", metric="rmse")
+    for uri, own in zip(uris, found.estimates, strict=True):
+        due = root_mean_squared_error(NEW["y"], mlflow.pyfunc.load_model(uri).predict(NEW[columns]))
+        assert own.value == pytest.approx(due), uri
+
+
+@pytest.mark.slow
+def test_another_model_in_a_studys_run_is_never_taken_for_its_own(client):
+    ours = study(metric="mae")
+    other = log_plainly(["b"], run_id=ours.run_id, registered_model_name="churn")
+    client.transition_model_version_stage("churn", "1", "Production")
+    uris = [f"runs:/{ours.run_id}/other", other.model_uri, "models:/churn/Latest", "models:/churn/Production"]
+    assert_is_what_mlflow_loads(uris, ["b"])
+    assert StoredModel.find("models:/churn/1", None).study is None
+    client.set_registered_model_alias("churn", "champion", "1")
+    found = mlsel.evaluate(ours.run_id, NEW, promote="churn@champion")
+    assert found.promoted and found.promotion.after == "models:/churn/2" and found.metric == "mae"
+    served = mlflow.pyfunc.load_model("models:/churn@champion")
+    assert served.predict(NEW) == pytest.approx(ours.model.predict(NEW))
+    with pytest.raises(mlsel.MlselError, match="no MLflow model"):
+        mlsel.evaluate(f"runs:/{ours.run_id}/nothing", NEW)
+
+
+@pytest.mark.slow
+def test_a_copied_version_outlives_the_one_it_was_copied_from(client):
+    study(register="staging")
+    client.copy_model_version("models:/staging/1", "prod")
+    client.delete_registered_model("staging")
+    assert_is_what_mlflow_loads(["models:/prod/1"], AB)
+    study(["a"], register="staging")
+    assert_is_what_mlflow_loads(["models:/prod/1"], AB)
+
+
+@pytest.mark.slow
+def test_a_version_shows_its_study_its_evaluations_and_what_people_wrote(client):
+    weak = study(
+        ["b"],
+        register="churn",
+        protocol=mlsel.KFoldCV(2),
+        candidates={"m": mlsel.Candidate(Ridge(), {"alpha": [1, 2]})},
+    )
+    before = client.get_model_version("churn", "1")
+    assert "optimistic_estimate" in before.description and "Baseline" in before.description
+    assert weak.run_id in before.description and before.tags["mlsel.warnings"] == "optimistic_estimate"
+    client.update_model_version("churn", "1", f"Ask Ada.\n\n{before.description}\n\nApproved by legal.")
+    may = mlsel.evaluate(weak.run_id, NEW, name="may", promote="churn@champion")
+    good = log_plainly(AB)
+    refused = mlsel.evaluate(good.model_uri, NEW, promote="churn@champion")
+    assert not refused.promoted and len(client.search_model_versions("name='churn'")) == 1
+    june = mlsel.evaluate(
+        ["models:/churn/1", good.model_uri], NEW, name="june", promote="churn@champion", assume_new=True
+    )
+
+    first, second = (client.get_model_version("churn", number).description for number in "12")
+    assert first.startswith(f"Ask Ada.\n\n{before.description}\n\nApproved by legal.")
+    assert (
+        first.index(june.run_id) < first.index("**Lost") < first.index(may.run_id) < first.index("**Promoted")
+    )
+    assert june.run_id in second and "assumed to be new" in second
+    run = client.get_run(june.run_id).data
+    assert run.tags["mlsel.assumed_new"] == "true" and run.metrics["new_rmse"] == june.estimates[1].value
+    assert run.tags["mlflow.note.content"].count(" beats ") == 1
+
+    mlflow.register_model(weak.model_uri, "spare")
+    client.create_registered_model("third")
+    assert mlsel.evaluate(weak.run_id, NEW, promote="third@best").promoted
+    linked = json.loads(client.get_logged_model(weak.model_uri[8:]).tags[registry.VERSIONS_TAG])
+    assert [each["name"] for each in linked] == ["churn", "spare", "third"]
+
+
+def test_a_full_description_loses_only_its_oldest_plain_events():
+    text = registry.with_event("x" * 4000, "- 2025-01-01 · **Promoted.**") + "\n\nA note."
+    for day in range(10, 29):
+        text = registry.with_event(text, f"- 2025-01-{day} · " + "e" * 200)
+    assert len(text) <= 5000 and text.startswith("x" * 4000) and text.endswith("**Promoted.**\n\nA note.")
+    assert text.index("01-28") < text.index("01-27") and "01-10" not in text
+    assert registry.with_event("x" * 4999, "- 2025-01-01 · e") == "x" * 4999
+
+
+@pytest.mark.slow
+def test_a_model_keeps_its_metric_and_estimate_when_its_study_is_gone(client, uri):
+    result = study(metric="mae", register="churn")
+    call("delete", result.run_id)
+    assert "study was deleted" in client.get_model_version("churn", "1").description
+    assert (
+        client.get_run(result.run_id).data.tags["mlflow.note.content"].startswith("**This study was deleted")
+    )
+    for is_purged in (False, True):
+        if is_purged:
+            client._tracking_client.store._hard_delete_run(result.run_id)
+        (own,) = mlsel.evaluate("models:/churn/1", NEW).estimates
+        assert own.expected == result.estimate and "deleted" in own.about
+
+
+@pytest.mark.slow
+def test_the_reason_is_logged_before_the_alias_moves(client, monkeypatch):
+    result, move = study(register="churn"), mlflow.MlflowClient.set_registered_model_alias
+
+    def killed(*arguments):
+        move(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(mlflow.MlflowClient, "set_registered_model_alias", killed)
+    with pytest.raises(KeyboardInterrupt):
+        mlsel.evaluate(result.run_id, NEW, promote="churn@champion")
+    (run,) = client.search_runs(["0"], "tags.mlsel.promoted = 'pending'")
+    answer = json.loads(Path(client.download_artifacts(run.info.run_id, "evaluation.json", ".")).read_text())
+    assert answer["promotion"]["winner"] == result.run_id and "had no holder" in answer["promotion"]["reason"]
+
+
+@pytest.mark.slow
+def test_of_two_promotions_at_once_one_says_that_it_lost(client, monkeypatch):
+    for _ in range(2):
+        log_plainly(AB, registered_model_name="churn")
+    move, together, outcomes = mlflow.MlflowClient.set_registered_model_alias, threading.Barrier(2), []
+
+    def when_both_have_looked(*arguments):
+        together.wait(60)
+        move(*arguments)
+
+    def promote(alias, number):
+        outcomes.append(alias.move_to(StoredModel.find(f"models:/churn/{number}", None), Decision("m", "")))
+
+    monkeypatch.setattr(mlflow.MlflowClient, "set_registered_model_alias", when_both_have_looked)
+    threads = [threading.Thread(target=promote, args=(Alias(Store(None), "churn@best"), n)) for n in (1, 2)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    holder = f"models:/churn/{client.get_registered_model('churn').aliases['best']}"
+    assert sorted((each.promoted, each.after) for each in outcomes) == [(False, holder), (True, holder)]
+
+
+@pytest.mark.slow
+def test_no_logged_code_runs_where_mlflow_forbids_it(client, monkeypatch):
+    ours, theirs = study().run_id, log_plainly(AB, serialization_format="cloudpickle").model_uri
+    for variable in ("MLFLOW_ALLOW_MODEL_CODE_EXECUTION", "MLFLOW_ALLOW_PICKLE_DESERIALIZATION"):
+        with monkeypatch.context() as patch:
+            patch.setenv(variable, "false")
+            for name in (ours, theirs):
+                with pytest.raises(mlsel.MlselError, match="MLFLOW_ALLOW"):
+                    mlsel.evaluate(name, NEW, "y")
+            with pytest.raises(mlsel.MlselError, match=variable):
+                _ = mlsel.load(ours).model
+
+
+@pytest.mark.slow
+def test_the_command_line_takes_any_model_and_exits_with_4_below_a_bound(client):
+    uri = log_plainly(AB, input_example=OLD[AB].head(2)).model_uri
+    NEW.assign(a=NEW["a"].round().astype(int)).to_csv("june.csv", index=False)
+    command = "evaluate", uri, "june.csv", "--target", "y"
+    assert call_json(*command)["passed"] is None
+    assert call_json(*command, "--require", "true", "--set", "assume_new=true")["passed"]
+    found = call_json(*command, "--require", "rmse=2", "--require", "mae=0.5", status=4)
+    assert len(found["unmet"]) == 1 and "MAE at most 0.5" in found["unmet"][0]
+    assert client.get_run(found["run_id"]).data.tags["mlsel.passed"] == "false"
+    assert "no METRIC=BOUND" in call(*command, "--require", "rmse", status=2).stderr
