@@ -133,7 +133,9 @@ class DateColumn(Column):
             return pd.Series([each.to_pydatetime() for each in moments], moments.index, dtype=object)
         if self.dtype == object:
             return moments.astype(object)
-        return moments.dt.as_unit(_unit(self.dtype)).astype(self.dtype)
+        with suppress(pd.errors.OutOfBoundsDatetime):  # nanoseconds have no room for the year 9999
+            return moments.dt.as_unit(_unit(self.dtype)).astype(self.dtype)
+        return moments
 
 
 class DurationColumn(Column):
@@ -208,9 +210,12 @@ class LabelColumn(Column):
         return labels.astype(self.dtype)
 
     def unseen(self, values: pd.Series) -> list[Any]:
-        if not self.is_complete:
-            return []
-        return [value for value in values.dropna().astype(object).unique() if value not in self.labels]
+        new = [value for value in values.dropna().astype(object).unique() if value not in self.labels]
+        if self.is_complete:
+            return new
+        # Any of them may be a label that was not stored, but hardly one that is a stored label misspelled.
+        stored = {str(label).casefold() for label in self.labels}
+        return [value for value in new if str(value).casefold() in stored]
 
     def _label(self, value: Any, column: pd.Series, position: int) -> Any:
         if value in self.labels:
@@ -262,12 +267,24 @@ class CategoricalColumn(Column):
 
     def __init__(self, values: pd.Series) -> None:
         super().__init__(values)
+        codes = values.cat.codes
+        self.rows = np.bincount(codes[codes >= 0], minlength=len(self.dtype.categories))  # of each category
+        self._describe_categories()
+
+    def _describe_categories(self) -> None:
         categories = pd.Series(self.dtype.categories, name=self.name)
         self.inner = describe_column(categories)
         if self.inner.kind == "text":
             self.inner = LabelColumn(categories, "category")
         self.inner.had_gaps = self.had_gaps
-        self.is_used = np.isin(np.arange(len(categories)), values.cat.codes)
+
+    def forget_rare(self) -> None:
+        """Forget each category of text that at most one row had. The others keep their codes."""
+        categories = self.dtype.categories
+        if pd.api.types.infer_dtype(categories) == "string":
+            stand_ins = [f"\0{code}" for code in range(len(categories))]
+            self.dtype = pd.CategoricalDtype(categories.where(self.rows > 1, stand_ins), self.dtype.ordered)
+            self._describe_categories()
 
     def conform(self, values: pd.Series, text_format: TextFormat) -> pd.Series:
         known = self.dtype.categories
@@ -284,7 +301,7 @@ class CategoricalColumn(Column):
         return pd.Series(pd.Categorical.from_codes(with_gaps, dtype=dtype), values.index)
 
     def unseen(self, values: pd.Series) -> list[Any]:
-        seen = set(self.dtype.categories[self.is_used])
+        seen = set(self.dtype.categories[self.rows > 0])
         return [value for value in values.dropna().unique() if value not in seen]
 
 

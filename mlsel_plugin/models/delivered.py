@@ -14,8 +14,9 @@ from typing import Any
 import cloudpickle
 from sklearn.base import BaseEstimator
 
+from mlsel_plugin.models.columns import CategoricalColumn
 from mlsel_plugin.models.inputs import InputDescription
-from mlsel_plugin.models.preprocessing import Features
+from mlsel_plugin.models.preprocessing import Features, Preprocessor
 
 METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function", "transform", "score")
 ADDED = (*METHODS, "fit", "mlsel_inputs", "__reduce_ex__", "__getstate__", "__copy__", "__deepcopy__")
@@ -53,6 +54,22 @@ def detach(model: BaseEstimator) -> BaseEstimator:
     plain = model.__new__(type(model))
     vars(plain).update({name: value for name, value in vars(model).items() if name not in added})
     return plain
+
+
+def without_rare_labels(model: BaseEstimator, inputs: InputDescription) -> BaseEstimator:
+    """Return a copy whose automatic preprocessing holds no category or word that only one row had.
+
+    The Categoricals in `inputs` forget them too, unless the model gets them as they are.
+    """
+    parts: dict[int, Any] = {}  # every object that is copied, however deep it lies in the model
+    model = copy.deepcopy(model, parts)
+    preprocessors = [part for part in parts.values() if isinstance(part, Preprocessor)]
+    for preprocessor in preprocessors:
+        preprocessor.forget_rare()
+    for column in inputs.columns:
+        if preprocessors and isinstance(column, CategoricalColumn):
+            column.forget_rare()
+    return model
 
 
 def inputs_of(model: BaseEstimator) -> InputDescription | None:

@@ -89,7 +89,19 @@ def parse_dates(text: pd.Series, formats: Sequence[str]) -> pd.Series:
 
 
 def _parse_by_format(text: pd.Series, date_format: str) -> pd.Series:
-    moments = pd.to_datetime(text, format=date_format, utc=True, errors="coerce").dt.tz_localize(None)
+    if "Q%q" in date_format:  # a quarter is read as its first month
+        months = {"Q4": "Q10", "Q3": "Q07", "Q2": "Q04"}
+        text = text.str.replace("Q[2-4]", lambda quarter: months[quarter[0]], regex=True)
+        date_format = date_format.replace("%q", "%m")
+    if date_format.endswith("W%V"):  # and a week as its Monday
+        text = text + "-1"
+        date_format = date_format.replace("%Y", "%G") + "-%u"
+    moments = pd.to_datetime(text, format=date_format, utc=True, errors="coerce")
+    if moments.hasnans:  # in nanoseconds, there is no room for a year such as 9999
+        in_microseconds = text.str.replace(r"(:\d\d\.\d{6})\d+", r"\1", regex=True)
+        if not in_microseconds.equals(text):
+            moments = pd.to_datetime(in_microseconds, format=date_format, utc=True, errors="coerce")
+    moments = moments.dt.tz_localize(None)
     return moments if moments.dt.unit == "ns" else moments.dt.as_unit("us")
 
 

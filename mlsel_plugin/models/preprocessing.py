@@ -19,6 +19,7 @@ MOST_CATEGORIES = 100
 MOST_CATEGORIES_FOR_TREES = 16
 MOST_WORDS = 300
 DATE_PARTS = ("", "_month", "_weekday", "_hour")
+EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")  # in nanoseconds, there is no room for the year 9999
 
 Features: TypeAlias = Any  # a pandas, polars or Arrow table, an array, a sparse matrix or a list
 
@@ -105,7 +106,7 @@ def _numbers(column: pd.Series, kind: str) -> list[np.ndarray]:
 def _parts(column: pd.Series, kind: str) -> list[np.ndarray]:
     if kind == "date":
         moments = pd.to_datetime(column, utc=True, format="ISO8601")
-        days = (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds() / 86400
+        days = (moments - EPOCH).dt.total_seconds() / 86400
         parts = [days, moments.dt.month, moments.dt.day_of_week, moments.dt.hour]
     else:
         parts = [column.dt.total_seconds() if column.dtype.kind == "m" else column]
@@ -137,6 +138,11 @@ class CategoryEncoder:
             return codes.astype(float)
         return np.asarray(codes == np.arange(len(self.columns)), dtype=float)
 
+    def forget_rare(self) -> None:
+        """Forget the labels that share a code. They then count as unseen."""
+        own = set(self.columns)
+        self.codes = {label: code for label, code in self.codes.items() if label in own}
+
     def get_feature_names_out(self, names: list[str]) -> list[str]:
         """Return the name of each column that `transform` makes."""
         return names if self.as_number else [f"{names[0]}_{label}" for label in self.columns]
@@ -152,9 +158,10 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
     categories or text that are listed in `unencoded` keep their labels, for that step to encode.
     """
 
-    # For a model that was pickled before these parameters existed.
+    # For a model that was pickled before these attributes existed.
     as_table = False
     unencoded: tuple[Hashable, ...] = ()
+    n_rows_: int | None = None
 
     def __init__(
         self, style: str = "standard", as_table: bool = False, unencoded: tuple[Hashable, ...] = ()
@@ -168,6 +175,7 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
             self.sparse_scaler_ = MaxAbsScaler().fit(X)
             return self
         frame = as_frame(X)
+        self.n_rows_ = len(frame)
         self.kinds_ = {name: kind_of(column) for name, column in frame.items()}
         labelled = {
             name: _labels(frame[name]) for name, kind in self.kinds_.items() if kind in ("category", "text")
@@ -243,6 +251,27 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
                 own += "_"
             sources[own] = source
         return sources
+
+    def forget_rare(self) -> None:
+        """Forget each category and word that only one training row had. They then count as unseen."""
+        for name, encoder in getattr(self, "encoders_", {}).items():
+            if isinstance(encoder, TfidfVectorizer):
+                self._forget_rare_words(encoder)
+            elif encoder is not None:
+                encoder.forget_rare()
+                spellings = self.spellings_[name].items()
+                self.spellings_[name] = {own: label for own, label in spellings if label in encoder.codes}
+
+    def _forget_rare_words(self, encoder: TfidfVectorizer) -> None:
+        """Each such word keeps its column, under a name that no text can hold as one word."""
+        if self.n_rows_ is None:
+            return
+        rows_with_word = (1 + self.n_rows_) / np.exp(encoder.idf_ - 1) - 1  # the inverse of the idf
+        vocabulary = {}
+        for word, position in encoder.vocabulary_.items():
+            is_rare = rows_with_word[position] < 1.5
+            vocabulary[f"rare word {position}" if is_rare else word] = position
+        encoder.vocabulary_ = vocabulary
 
     def _number_block(self, frame: pd.DataFrame) -> np.ndarray:
         columns = [(name, kind) for name, kind in self.kinds_.items() if name not in self.encoders_]

@@ -3,10 +3,12 @@
 import io
 import json
 import warnings
+from functools import partial
 from pathlib import Path
 
 import mlflow
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
@@ -114,8 +116,49 @@ def test_no_row_is_lost_or_changed_unnoticed(client):
         warnings.simplefilter("default")
         said = call("predict", result.run_id, "two.csv").stderr
         kept = call("predict", result.run_id, "two.csv", "--keep", "change")
-    assert "1 empty row got no prediction" in said and 'Warning: No value of "town"' in said
+    assert "1 empty row got no prediction" in said and 'In 2 of 2 rows, "town" holds' in said
     assert ".py" not in said and "empty row" not in kept.stderr
     assert list(read(kept.stdout)["change"]) == ["-0,5", "-1e-5"]
 
-    assert "out.csv" in call("predict", result.run_id, "one.csv", "-o", "out.parquet", status=2).stderr
+
+@pytest.fixture
+def towns(client, monkeypatch):
+    """A study in which the town alone gives the target."""
+    monkeypatch.setattr(predicting, "CHUNK_ROWS", 2)
+    X = pd.DataFrame({"town": np.resize(["Oslo", "Rome"], 36), "size": TABLE["size"], "age": range(36)})
+    ridge = mlsel.Candidate(Ridge(), preprocess="auto")
+    return mlsel.run(X, np.resize([99.0, 1], 36), candidates={"m": ridge}, task="regression", **QUICK)
+
+
+def test_what_training_never_saw_is_counted(towns):
+    Path("new.csv").write_text("town,size,age\nLima,,1\nRome,,\noslo,,3\noslo,,4\nOslo,,5\n")
+    assert call("predict", towns.run_id, "new.csv").stderr.splitlines() == [
+        'Warning: In 3 of 5 rows, "town" holds what training never saw, as "oslo". Did you mean "Oslo"?',
+        'Warning: In all 5 rows, "size" is empty, unlike in training.',
+        'Warning: In 1 of 5 rows, "age" is empty, as it never was in training.',
+    ]
+    Path("new.csv").write_text("town,size,age\nOslo,,1\nRome,2,2\n")
+    assert not call("predict", towns.run_id, "new.csv").stderr
+
+
+def test_the_name_of_the_output_gives_its_format(towns):
+    new = pd.DataFrame({"town": "Oslo", "size": 1.0, "age": [1, 2, 3], "note": [None, None, "a\t,b"]})
+    new.astype({"note": object}).to_parquet("new.parquet")
+    readers = {
+        "out.tsv": partial(pd.read_csv, sep="\t"),
+        "out.json": pd.read_json,
+        "out.jsonl": partial(pd.read_json, lines=True),
+        "out.parquet": pd.read_parquet,
+        "out.xlsx": pd.read_excel,
+    }
+    for name, reader in readers.items():
+        call("predict", towns.run_id, "new.parquet", "--keep", "note", "-o", name)
+        found = reader(name)
+        assert list(found["note"].fillna("")) == ["", "", "a\t,b"], name
+        assert list(found["prediction"]) == pytest.approx(towns.model.predict(new)), name
+    assert ".parquet" in call("predict", towns.run_id, "new.parquet", "-o", "out.xls", status=2).stderr
+
+    new.assign(note="=1+1").to_parquet("new.parquet")
+    call("predict", towns.run_id, "new.parquet", "--keep", "note", "-o", "out.xlsx")
+    cell = openpyxl.load_workbook("out.xlsx").active["A2"]
+    assert (cell.value, cell.data_type) == ("=1+1", "s")

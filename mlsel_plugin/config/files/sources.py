@@ -9,19 +9,21 @@ from sklearn import datasets
 from mlsel_plugin.config.files.schema import DataSection
 from mlsel_plugin.data.dataset import Inputs
 from mlsel_plugin.data.files.cells import as_text
-from mlsel_plugin.data.files.tables import Table, read_table
+from mlsel_plugin.data.files.options import FileFormat
+from mlsel_plugin.data.files.tables import NO_STUDY, Table, read_table
+from mlsel_plugin.data.files.typed_columns import check_spellings
 from mlsel_plugin.errors import MlselError, at, suggest
 
 SKLEARN = "sklearn:"
 SKLEARN_SETS = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 
 
-def open_table(section: DataSection, folder: Path) -> Table:
+def open_table(section: DataSection, folder: Path, study: FileFormat = NO_STUDY) -> Table:
     """Read the file that `data.path` names, relative to `folder`, or one of scikit-learn's data sets."""
     with at(section.path):
         if not section.path.startswith(SKLEARN):
             try:
-                return read_table(folder / Path(section.path).expanduser(), section.read)
+                return read_table(folder / Path(section.path).expanduser(), section.read, study)
             except (OSError, RuntimeError) as error:
                 raise MlselError(f"It cannot be read ({error}). Check the path.") from None
         name = section.path.removeprefix(SKLEARN)
@@ -42,25 +44,25 @@ def read_inputs(section: DataSection, folder: Path, side: Sequence[str] = ()) ->
     if "groups" in roles:
         labels.add(roles["groups"])
     used = {*roles.values(), *features}
-    _find(table, "subgroups", section.subgroups or [])
+    subgroups = _find(table, "subgroups", section.subgroups or [])
+    labels.update(name for name in subgroups if _holds_codes(table, name))  # these need no question
     beside = {name: table.match(name) for name in [*(section.subgroups or ()), *side]}
     with at(section.path):
         X = pd.DataFrame({name: _read_column(table, name, name in labels) for name in features}, copy=False)
         y = _read_column(table, roles["target"], roles["target"] in labels)
+        check_spellings(y)
         return Inputs(
             X,
             y,
             groups=_read_groups(table, roles["groups"]) if "groups" in roles else None,
-            time=table.column(roles["time"]) if "time" in roles else None,
+            time=table.times(roles["time"]) if "time" in roles else None,
             sample_weight=table.column(roles["weight"]) if "weight" in roles else None,
             ids=table.verbatim(roles["id"]) if "id" in roles else None,
             name=Path(section.path.removeprefix(SKLEARN)).stem,
             unused=pd.DataFrame(
                 {name: _typed_or_text(table, name) for name in table.names if name not in used}
             ),
-            date_formats={
-                name: found for name, found in table.date_formats.items() if found and name in used
-            },
+            date_formats={name: each for name, each in table.file_format.dates.items() if name in used},
             side={name: _typed_or_text(table, own, own in labels) for name, own in beside.items() if own},
         )
 
@@ -68,7 +70,20 @@ def read_inputs(section: DataSection, folder: Path, side: Sequence[str] = ()) ->
 def _read_column(table: Table, name: str, as_labels: bool) -> pd.Series:
     """Return a column with its own type, or with `as_labels` as a column of categories."""
     values = table.column(name, as_labels)
-    return values.astype("category") if as_labels else values
+    if as_labels:
+        return values.astype("category")
+    merged = table.merged_codes(name, values)
+    if merged:
+        raise MlselError(
+            f'The column "{name}" holds "{merged[0]}" and "{merged[1]}", which are one number or two codes.\n'
+            "  If they are codes:  list the column under data.categorical.\n"
+            "  If they are numbers:  write each number in one way."
+        )
+    return values
+
+
+def _holds_codes(table: Table, name: str) -> bool:
+    return bool(table.merged_codes(name, _typed_or_text(table, name)))
 
 
 def _find(table: Table, key: str, names: list[str]) -> list[str]:
@@ -105,7 +120,7 @@ def _find_features(table: Table, section: DataSection, roles: dict[str, str]) ->
 def _read_groups(table: Table, name: str) -> pd.Series:
     """Read numbered groups as numbers. They must sort as they do from Python, or the folds would differ."""
     labels, typed = _read_column(table, name, as_labels=True), _typed_or_text(table, name)
-    if typed.hasnans or typed.nunique() != labels.nunique():
+    if typed.hasnans or typed.nunique() != labels.nunique() or typed.dtype.kind == "m":
         return labels
     # Stored studies drew their folds with such dates in the order of their text.
     is_inferred_date = table.date_formats.get(name) not in (None, table.options.dates)

@@ -4,13 +4,13 @@ Cells are stripped text, indexed by their row numbers in the file.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
-from mlsel_plugin.data.files import dates
+from mlsel_plugin.data.files import codes, dates
 from mlsel_plugin.data.files.headers import all_cells
-from mlsel_plugin.data.files.options import ReadOptions
+from mlsel_plugin.data.files.options import FileFormat, ReadOptions
 from mlsel_plugin.data.text import shorten
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.models import parsing
@@ -32,11 +32,18 @@ MARKED_NUMBERS = {
     "decimal .": rf"[+-]?(?:\d*|\d{{1,3}}(?:[,{SPACERS}]\d\d\d)+)\.\d+(?:[eE][+-]?\d+)?",
     "decimal ,": rf"[+-]?(?:\d*|\d{{1,3}}(?:[.{SPACERS}]\d\d\d)+),\d+(?:[eE][+-]?\d+)?",
 }
+DURATION = r"(?:-?\d+ days?,? \+?)?\d+:\d\d:\d\d(?:\.\d+)?"
+CLOCK = r"(?:[01]?\d|2[0-4])[:.][0-5]\d[:.][0-5]\d(?:\.\d+)?"
+SEASON = r"\d{4}[/-]\d\d"  # as 2011/12 and 2012/13, of which only some look like a month
+VERSION = r"\d+\.(?:\d\d?|\d{4,})(?:\.\d+)+|\d+(?:\.\d+)+\.(?:\d\d?|\d{4,})(?:\.\d+)*"  # no grouped digits
 CODE = "(?s)(?:[^#].*)?[0-9].*"  # such as PC 17599, but not #DIV/0!
 
 
-def find_marks(blocks: Iterable[pd.DataFrame], options: ReadOptions, has_semicolons: bool) -> ReadOptions:
-    """Return the options with the decimal mark and the grouping of digits that a file's cells show."""
+def find_marks(
+    blocks: Iterable[pd.DataFrame], options: ReadOptions, sep: str | None, study: FileFormat
+) -> FileFormat:
+    """Return the marks that a file's numbers show. Where they leave one open, that of the `study` holds."""
+    has_semicolons = sep == ";"
     shown: dict[str, tuple[int, str]] = {}  # a row and its cell, for each kind of number
     telling = "[.,]" if has_semicolons else re.escape(_other_mark(options.decimal))
     for block in blocks:
@@ -48,23 +55,25 @@ def find_marks(blocks: Iterable[pd.DataFrame], options: ReadOptions, has_semicol
                 shown.setdefault(kind, (block.index[matches.index[0] % len(block)], matches.iloc[0]))
                 if kind == "unsure":
                     cells = cells.drop(matches.index)
-    found = {}
+    decimal = thousands = None
     # Only a file with semicolons is commonly saved with either decimal mark.
     if has_semicolons and "decimal" not in options.model_fields_set and options.thousands != ",":
         if "decimal ." in shown:
-            found["decimal"] = "."  # any decimal comma beside it is refused with its column
+            decimal = "."  # any decimal comma beside it is refused with its column
         elif "decimal ," in shown:
-            found["decimal"] = ","
+            decimal = ","
+        elif study.decimal:
+            decimal = study.decimal
         elif "unsure" in shown and not (options.sep or options.thousands):
             row, cell = shown["unsure"]
             raise MlselError(
                 f'row {row}: "{cell}" may have a decimal mark or grouped digits. Set read.decimal to "." or '
                 '",", and read.thousands if digits are grouped.'
             )
-    mark = _other_mark(found.get("decimal", options.decimal))
-    if not options.thousands and f"thousands {mark}" in shown:
-        found["thousands"] = mark
-    return options.model_copy(update=found)
+    mark = _other_mark(decimal or options.decimal)
+    if not options.thousands and (f"thousands {mark}" in shown or study.thousands == mark):
+        thousands = mark
+    return FileFormat(sep, decimal, thousands)
 
 
 def as_text(cells: pd.Series, text_format: TextFormat) -> pd.Series:
@@ -72,8 +81,13 @@ def as_text(cells: pd.Series, text_format: TextFormat) -> pd.Series:
     return cells.mask(cells.isin(["", *map(str, text_format.missing)]))
 
 
-def read_cells(cells: pd.Series, text_format: TextFormat) -> tuple[pd.Series, str | None]:
-    """Return a whole column as flags, numbers, dates or text, and the format of its dates."""
+def read_cells(
+    cells: pd.Series, text_format: TextFormat, known: Sequence[str] = ()
+) -> tuple[pd.Series, str | None]:
+    """Return a whole column as flags, numbers, dates, durations or text, and the format of its dates.
+
+    Where one of the `known` formats of dates fits, that one is meant.
+    """
     given = parsing.without_gaps(cells, text_format)
     if given.empty:
         text = as_text(cells, text_format)
@@ -83,13 +97,35 @@ def read_cells(cells: pd.Series, text_format: TextFormat) -> tuple[pd.Series, st
     numbers = parsing.parse_numbers(given, text_format)
     if len(numbers) == len(given):
         return _with_gaps(numbers[~text_format.marks_gap(numbers)], cells.index), None
-    date_format = dates.find_format([given], text_format.date_formats)
+    date_format = dates.find_format([given], known)
     moments = dates.parse_dates(given, date_format)
     if not moments.hasnans:
         return moments.reindex(cells.index), date_format
+    if given.str.fullmatch(DURATION).all() and not given.str.fullmatch(CLOCK).all():
+        return parsing.to_durations(given).reindex(cells.index), None
     _check_not_dates(given, text_format)
     _check_not_numbers(given, given.drop(numbers.index), text_format)
     return as_text(cells, text_format), None
+
+
+def read_times(
+    column: pd.Series, text_format: TextFormat, known: Sequence[str] = ()
+) -> tuple[pd.Series, str | None]:
+    """Return text or numbers as times that sort in their true order, and the format of their dates."""
+    is_text = pd.api.types.infer_dtype(column) == "string"
+    if not is_text and column.dtype.kind not in "iuf":
+        return column, None
+    text = column.dropna().astype(str).str.strip()
+    if column.dtype.kind == "f" and text.str.endswith(".0").all():
+        text = text.str.removesuffix(".0")
+    given = parsing.without_gaps(text, text_format)
+    found = codes.read_digits_as_times(given, known) if len(given) else None
+    if found:
+        times, date_format = found
+        return times.reindex(column.index), date_format
+    if is_text:
+        return read_cells(text.reindex(column.index, fill_value=""), text_format, known)
+    return column, None
 
 
 def _with_gaps(numbers: pd.Series, rows: pd.Index) -> pd.Series:
@@ -107,7 +143,7 @@ def mostly_numbers(text: pd.Series) -> bool:
 def _check_not_dates(cells: pd.Series, text_format: TextFormat) -> None:
     """Refuse a column that is mostly dates: as categories it would be misread."""
     sample = cells.iloc[:: len(cells) // SAMPLE_ROWS + 1]
-    if sample.str.contains(r"\d").mean() < 0.5:
+    if sample.str.contains(r"\d").mean() < 0.5 or sample.str.fullmatch(SEASON).all():
         return
     days = sample.str.replace(r",?[T ]\d\d?:.*", "", regex=True)  # whatever the time of day looks like
     as_given = parsing.parse_dates(sample, text_format.date_formats)
@@ -118,6 +154,8 @@ def _check_not_dates(cells: pd.Series, text_format: TextFormat) -> None:
     fitting = [each for each, moments in read.items() if len(moments) == len(cells)]
     if fitting:
         raise dates.which_format(cells, "has a year of two digits", fitting)
+    if sample.str.fullmatch(CLOCK).all():  # such as 10.11.12, and no format of dates fits them all
+        return
     most_read = max([dates.parse_dates(cells, text_format.dates).dropna(), *read.values()], key=len)
     remedy = 'Correct it, or set read.dates to the format of the column, such as "%d/%m/%Y"'
     raise _refusal(cells.drop(most_read.index), "cannot be read as a date", remedy, IF_LABELS)
@@ -125,12 +163,12 @@ def _check_not_dates(cells: pd.Series, text_format: TextFormat) -> None:
 
 def _check_not_numbers(cells: pd.Series, others: pd.Series, text_format: TextFormat) -> None:
     """Refuse a column that is mostly numbers. `others` are its cells that are none."""
-    is_meant = others.str.fullmatch(MEANT_AS_NUMBER)
+    is_meant = others.str.fullmatch(MEANT_AS_NUMBER) & ~others.str.fullmatch(f"(?:{VERSION})")
     if (~is_meant).sum() > len(cells) / 2 and not mostly_numbers(text_format.plain(cells)):
         return
-    codes = others[~is_meant & others.str.fullmatch(CODE)]
-    if len(codes):
-        raise _refusal(codes, "is not a number", IF_LABELS, "Otherwise correct the cell")
+    labels = others[~is_meant & others.str.fullmatch(CODE)]
+    if len(labels):
+        raise _refusal(labels, "is not a number", IF_LABELS, "Otherwise correct the cell")
     if text_format.plain(others.head(1)).str.fullmatch(NUMBER).item():
         raise _refusal(others, "is not a finite number", "Correct it", IF_LABELS)
     cell = others.iloc[0]

@@ -14,15 +14,28 @@ ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)? ?(?:Z|[+-]\d\d(
 # Replacing these in turn makes a format of a date, but for the short numbers, whose order is open.
 PARTS = (
     (r"(:\d\d[\d.APM ]*)(?:Z|[+-]\d\d:?\d*)$", r"\1%z"),
+    (r"^\d{8}(?=[T _]\d)", "%Y%m%d"),
+    (r"(?<=%d[T _])\d{6}", "%H%M%S"),
+    (r"(?<=%d[T _])\d{4}", "%H%M"),
+    (r"(?<=%[MS])(?:Z|[+-]\d\d:?\d*)$", "%z"),
     (r"\d\d?:\d\d:\d\d", "%H:%M:%S"),
+    (r"(?<=\d{4} )\d\d?\.\d\d\.\d\d$", "%H.%M.%S"),
     (r"\d\d?:\d\d", "%H:%M"),
     (r"%S\.\d+", "%S.%f"),
     (r"%H(.*)[AP]M", r"%I\1%p"),
     (r"(?:UTC|GMT)$", "%Z"),
+    (r"^(?:mon|tue|wed|thu|fri|sat|sun)\b", "%a"),
+    (r"^[a-z]+day\b", "%A"),
+    (r"Q[1-4]", "Q%q"),
+    (r"W\d\d?$", "W%V"),
     (r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*", "%b"),
     (r"\d{4}", "%Y"),
 )
-ORDERS = ("dmY", "mdY", "Ymd", "dbY", "bdY", "Ybd", "dmy", "mdy", "ymd", "dby", "bdy")
+ORDERS = (
+    "dmY", "mdY", "Ymd", "dbY", "bdY", "Ybd",  # days
+    "mY", "Ym", "bY", "Yb", "Yq", "qY", "YV",  # months, quarters and weeks
+    "dmy", "mdy", "ymd", "dby", "bdy", "by",  # with a year of two digits
+)  # fmt: skip
 
 
 def parse_dates(cells: pd.Series, date_format: str | None) -> pd.Series:
@@ -90,16 +103,18 @@ def possible_formats(cell: str) -> list[str]:
     """Return the formats that one date may have, those with the day first at the front."""
     if len(cell) > 60 or re.search("[%{}]", cell):
         return []
+    if re.fullmatch(r"\d\d?\D\d{4}|\d{4}\D\d\d?", cell) and not re.search(r"(?:18|19|20|21)\d\d", cell):
+        return []  # a code such as 4711-03
     shape = cell
     for part, code in PARTS:
         shape = re.sub(part, code, shape, count=1, flags=re.IGNORECASE)
     shape = re.sub(r"\d\d?", "%{}", shape)
-    has_only_parts = re.fullmatch(r"(?:%\{\}|%[A-Za-z]|, |[ ./T-]|:%[MS])+", shape)
+    has_only_parts = re.fullmatch(r"(?:%\{\}|%[A-Za-z]|, |[ ./_TQW年月日-]|:%[MS])+", shape)
     numbers_touch = re.search(r"[}Y]%[{Y]", shape)
     if not has_only_parts or numbers_touch or shape.count("{}") > 3 or shape.count("%M") > 1:
         return []
     filled = [shape.format(*codes) for codes in product("dmy", repeat=shape.count("{}"))]
-    by_order = {"".join(re.findall("%([dmbYy])", each)): each for each in filled}
+    by_order = {"".join(re.findall("%([dmbqVYy])", each)): each for each in filled}
     formats = [by_order[order] for order in ORDERS if order in by_order]
     return formats + [each.replace("%b", "%B") for each in formats if "%b" in each]
 

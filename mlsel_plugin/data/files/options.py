@@ -1,5 +1,6 @@
 """How a table file was saved."""
 
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
@@ -32,3 +33,13 @@ class ReadOptions(BaseModel):
         if "decimal" not in self.model_fields_set:
             stored.pop("decimal", None)
         return stored
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    """What a file itself showed of how it was saved. That of a study holds for its model's new rows."""
+
+    sep: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    dates: dict[str, str] = field(default_factory=dict)  # by column, unless written as 2024-01-31

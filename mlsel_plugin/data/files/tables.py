@@ -1,7 +1,7 @@
 """Read a CSV, TSV, Parquet or xlsx file, whole or in chunks."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from zipfile import is_zipfile
@@ -10,10 +10,10 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
-from mlsel_plugin.data.files import dates
-from mlsel_plugin.data.files.cells import as_text, find_marks, read_cells
+from mlsel_plugin.data.files import codes, dates
+from mlsel_plugin.data.files.cells import as_text, find_marks, read_cells, read_times
 from mlsel_plugin.data.files.headers import NO_HEADER, column_names, looks_like_data, tidy_name, unique_names
-from mlsel_plugin.data.files.options import ReadOptions
+from mlsel_plugin.data.files.options import FileFormat, ReadOptions
 from mlsel_plugin.data.files.text_files import SEPARATORS, TextFile
 from mlsel_plugin.data.files.workbooks import Sheet
 from mlsel_plugin.errors import MlselError, one_line, suggest
@@ -26,6 +26,7 @@ UNREAD_SUFFIXES = (
     ".xls", ".xlsb", ".ods", ".json", ".jsonl", ".arff", ".feather", ".pkl", ".gz", ".bz2", ".xz", ".zip",
 )  # fmt: skip
 BLOCK_ROWS = 20_000
+NO_STUDY = FileFormat()
 
 
 @dataclass(frozen=True)
@@ -33,19 +34,30 @@ class Table:
     """A file's columns. Each gets its type when it is asked for, so an unused one is never refused."""
 
     cells: pd.DataFrame  # indexed by the row numbers of the file
-    options: ReadOptions  # with the decimal mark and the grouping that were found
+    options: ReadOptions
     has_types: bool  # if not, every cell is text
     hint: str = ""  # ends the message about a column that is not found
     unsaved_formulas: Mapping[str, str] = field(default_factory=dict)  # by column, a cell such as "B2"
     date_formats: dict[str, str | None] = field(default_factory=dict)  # by column, once they are found
     whole_column: Callable[[str], Iterable[pd.Series]] | None = None  # if these cells are only a chunk
+    marks: FileFormat = NO_STUDY  # the separator and the marks in numbers that were found
+    study: FileFormat = NO_STUDY  # if these are new rows for a model, what its study's file showed
 
     @cached_property
     def text_format(self) -> TextFormat:
         """How the file writes its values."""
-        options = self.options
-        is_text = not self.has_types
-        return TextFormat(options.decimal, options.thousands, tuple(options.missing), options.dates, is_text)
+        return TextFormat(
+            self.marks.decimal or self.options.decimal,
+            self.marks.thousands or self.options.thousands,
+            tuple(self.options.missing),
+            self.options.dates,
+            is_certain=not self.has_types,
+        )
+
+    @property
+    def file_format(self) -> FileFormat:
+        """What the file has shown of its format, in the columns that were read so far."""
+        return replace(self.marks, dates={name: each for name, each in self.date_formats.items() if each})
 
     @cached_property
     def names(self) -> list[str]:
@@ -101,8 +113,20 @@ class Table:
         elif as_labels:
             values = as_text(cells, self.text_format)
         else:
-            values, self.date_formats[name] = read_cells(cells, self.text_format)
+            values, self.date_formats[name] = read_cells(cells, self.text_format, self._known_formats(name))
         return values.reset_index(drop=True)
+
+    def times(self, name: str) -> pd.Series:
+        """Return a column of times, so that they sort in their true order."""
+        cells = self.column(name).set_axis(self.cells.index) if self.has_types else self.cells_of(name)
+        values, self.date_formats[name] = read_times(cells, self.text_format, self._known_formats(name))
+        return values.reset_index(drop=True)
+
+    def merged_codes(self, name: str, values: pd.Series) -> list[str]:
+        """Return two cells that may be two codes, though the column's `values` have one number for both."""
+        if self.has_types or values.dtype.kind not in "if":
+            return []
+        return codes.merged_codes(self.cells[name], values.set_axis(self.cells.index).dropna())
 
     def verbatim(self, name: str) -> pd.Series:
         """Return a column as the file has it, as is right for ids. Only an empty cell is a gap."""
@@ -116,8 +140,12 @@ class Table:
         if name not in self.date_formats:
             parts = self.whole_column(name) if self.whole_column else [self.cells[name]]
             given = (without_gaps(cells, self.text_format) for cells in parts)
-            self.date_formats[name] = dates.find_format(given, [*self.text_format.date_formats, *known])
+            self.date_formats[name] = dates.find_format(given, [*self._known_formats(name), *known])
         return self.date_formats[name]
+
+    def _known_formats(self, name: str) -> list[str]:
+        in_study = [each for own, each in self.study.dates.items() if self.match(own) == name]
+        return [*self.text_format.date_formats, *in_study]
 
 
 def _with_gaps(cells: pd.Series, options: ReadOptions) -> pd.Series:
@@ -134,21 +162,21 @@ def _with_gaps(cells: pd.Series, options: ReadOptions) -> pd.Series:
     return cells
 
 
-def read_table(path: Path, options: ReadOptions) -> Table:
+def read_table(path: Path, options: ReadOptions, study: FileFormat = NO_STUDY) -> Table:
     """Read a whole file. One with an unknown suffix, such as heart.data, is read as CSV."""
-    (table,) = _read(path, options, None)
+    (table,) = _read(path, options, study, None)
     return table
 
 
-def read_chunks(path: Path, options: ReadOptions, rows: int) -> Iterator[Table]:
+def read_chunks(path: Path, options: ReadOptions, rows: int, study: FileFormat = NO_STUDY) -> Iterator[Table]:
     """Yield a file as tables of at most `rows` rows. `Table.column` would type each one on its own.
 
     The whole file is checked before the first chunk. Only a workbook is ever held in memory whole.
     """
-    return _read(path, options, rows)
+    return _read(path, options, study, rows)
 
 
-def _read(path: Path, options: ReadOptions, rows: int | None) -> Iterator[Table]:
+def _read(path: Path, options: ReadOptions, study: FileFormat, rows: int | None) -> Iterator[Table]:
     suffix = path.suffix.lower()
     if suffix in UNREAD_SUFFIXES:
         raise MlselError(
@@ -162,32 +190,34 @@ def _read(path: Path, options: ReadOptions, rows: int | None) -> Iterator[Table]
         raise MlselError(f"There is no such file. {remedy}")
     if suffix in PARQUET_SUFFIXES:
         for frame in _parquet_frames(path, rows):
-            yield Table(frame.set_axis(unique_names(frame.columns), axis=1), options, has_types=True)
+            yield Table(frame.set_axis(unique_names(frame.columns), axis=1), options, True, study=study)
     elif suffix in WORKBOOK_SUFFIXES:
-        sheet = Sheet(path, options)
-        yield from _text_tables(sheet, options, rows, sheet.hint, sheet.unsaved_formulas)
+        yield from _text_tables(Sheet(path, options), options, study, rows)
     elif is_zipfile(path):
         raise MlselError("It is a workbook or a zip file, not text. Rename it to .xlsx, or unpack it.")
     else:
-        yield from _text_tables(TextFile(path, options), options, rows, "", {})
+        yield from _text_tables(TextFile(path, options, study.sep), options, study, rows)
 
 
 def _text_tables(
-    source: TextFile | Sheet, options: ReadOptions, rows: int | None, hint: str, formulas: dict[int, str]
+    source: TextFile | Sheet, options: ReadOptions, study: FileFormat, rows: int | None
 ) -> Iterator[Table]:
     kept = [] if rows else list(source.blocks(BLOCK_ROWS))
 
     def blocks() -> Iterable[pd.DataFrame]:
         return source.blocks(rows) if rows else kept
 
+    if isinstance(source, Sheet):
+        sep, hint, formulas = None, source.hint, source.unsaved_formulas
+    else:
+        sep, hint, formulas = source.sep, "", {}
     if source.header != source.top[0]:
         hint = f" Row {source.header.number} was taken for the header. For another, set read.skip.{hint}"
     try:
         positions = column_names(source.header, blocks())
     except MlselError as error:
         raise MlselError(f"{error}{hint}") from None
-    has_semicolons = isinstance(source, TextFile) and source.sep == ";"
-    options = find_marks(blocks(), options, has_semicolons)
+    marks = find_marks(blocks(), options, sep, study)
     unsaved = {name: formulas[position] for name, position in positions.items() if position in formulas}
 
     def whole_column(name: str) -> Iterator[pd.Series]:
@@ -196,13 +226,18 @@ def _text_tables(
     date_formats: dict[str, str | None] = {}  # all chunks share them
     for block in blocks() if rows else [pd.concat(kept)]:
         cells = block[list(positions.values())].set_axis(list(positions), axis=1)
-        yield Table(cells, options, False, hint, unsaved, date_formats, whole_column if rows else None)
+        yield Table(
+            cells, options, False, hint, unsaved, date_formats, whole_column if rows else None, marks, study
+        )
 
 
 def _parquet_frames(path: Path, rows: int | None) -> Iterator[pd.DataFrame]:
     """Yield frames of at most `rows` rows, or one of all rows. Each is indexed by row number, from 1."""
     try:
-        with parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+        # In nanoseconds, the times that Spark and Impala write would wrap around after the year 2262.
+        with parquet.ParquetFile(
+            path, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        ) as file:
             total = file.metadata.num_rows
             if rows is None or not total:
                 yield _as_frame(file.read(), 0, total)

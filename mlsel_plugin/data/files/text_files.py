@@ -32,16 +32,15 @@ END_OF_FILE = "\x1a"  # as old programs mark it
 class TextFile:
     """A file of separated cells. Arrow reads them from `copy`, which gets the text from the header on."""
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
+    def __init__(self, path: Path, options: ReadOptions, study_sep: str | None) -> None:
         folder = tempfile.mkdtemp(prefix="mlsel-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         self.copy = Path(folder, "copy")
         with _open_text(path, options.encoding) as file:
             lines = _checked(list(islice(file, options.skip + TOP_ROWS)))
             declared = _pop_declared_separator(lines, options.skip)
-            layouts = {sep: _rows(lines, options.skip, sep) for sep in SEPARATORS}
             usual = "\t" if path.suffix.lower() in (".tsv", ".tab") else ","
-            self.likely_sep = max([usual, *SEPARATORS], key=lambda sep: len(_agreeing(layouts[sep])))
+            self.likely_sep = _likely_separator(lines, options.skip, study_sep or usual)
             self.sep = (options.sep or declared or self.likely_sep).replace("\\t", "\t")
             self.top = _rows(lines, options.skip, self.sep)
             self.header = find_header(self.top)
@@ -202,6 +201,18 @@ def _pop_declared_separator(lines: list[str], skip: int) -> str | None:
         if line.strip():
             break
     return None
+
+
+def _likely_separator(lines: list[str], skip: int, usual: str) -> str:
+    """Return the separator on whose number of cells most rows agree, the header among them."""
+
+    def agreement(sep: str) -> int:
+        rows = _rows(lines, skip, sep)
+        if not rows or len(find_header(rows).cells) == 1:
+            return 0
+        return len(_agreeing(rows))
+
+    return max([usual, *SEPARATORS], key=agreement)
 
 
 def _rows(lines: list[str], skip: int, sep: str) -> list[Row]:

@@ -5,10 +5,13 @@ import pandas as pd
 
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.data.files.cells import mostly_numbers
+from mlsel_plugin.data.files.headers import tidy_name
 from mlsel_plugin.data.text import shorten
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.models.parsing import NUMBER
-from mlsel_plugin.models.preprocessing import kind_of
+from mlsel_plugin.models.preprocessing import MOST_CATEGORIES, kind_of
+
+RESPELLED_SHARE = 0.05  # among many labels, fewer such rows than this hardly matter
 
 
 def check_finite(data: Dataset) -> None:
@@ -48,3 +51,28 @@ def check_typed_column(column: pd.Series) -> None:
             'pandas.to_numeric. If it holds labels, give it the dtype "category", or list it under '
             "data.categorical."
         )
+    check_spellings(column)
+
+
+def check_spellings(column: pd.Series) -> None:
+    """Refuse labels that differ only in case or spaces, as when two exports are joined.
+
+    They may be one label, as "yes" and "Yes" are, or two, as the genotypes "Aa" and "aa" are.
+    """
+    if pd.api.types.infer_dtype(column) != "string":
+        return
+    counts = column.value_counts()
+    words = pd.Index([tidy_name(label).casefold() for label in counts.index])
+    is_respelled = words.duplicated()  # each spelling but the commonest
+    if not is_respelled.any():
+        return
+    if len(counts) > MOST_CATEGORIES and counts[is_respelled].sum() < RESPELLED_SHARE * counts.sum():
+        return
+    spellings = " and ".join(
+        f'"{shorten(label, 60)}"' for label in counts.index[words == words[is_respelled][0]]
+    )
+    raise MlselError(
+        f'The column "{column.name}" holds {spellings}, which differ only in case or spaces.\n'
+        "  If they mean the same:  spell them alike, as column.str.strip().str.lower() does in pandas.\n"
+        '  If they differ:  list the column under data.categorical, or give it the dtype "category".'
+    )

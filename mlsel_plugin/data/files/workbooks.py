@@ -3,16 +3,20 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing
+from datetime import time, timedelta
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 import openpyxl
 import pandas as pd
+from openpyxl.worksheet.cell_range import CellRange
 
 from mlsel_plugin.data.files.headers import TOP_ROWS, Row, find_header
 from mlsel_plugin.data.files.options import ReadOptions
 from mlsel_plugin.errors import MlselError, one_line, suggest
+
+MERGED_RANGE = rb'mergeCell ref="([A-Z0-9:]+)"'  # a sheet that openpyxl only reads does not list them
 
 
 class Sheet:
@@ -23,7 +27,8 @@ class Sheet:
         try:
             with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
                 self.sheet_names = [sheet.title for sheet in book.worksheets]
-                self.name = self._find(options.sheet)
+                shown = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
+                self.name: str = shown[0] if options.sheet == 0 and shown else self._find(options.sheet)
                 sheet = book[self.name]
                 sheet.reset_dimensions()  # the size that a file states can be wrong
                 rows = [list(map(self._as_text, row)) for row in sheet.iter_rows()]
@@ -31,6 +36,7 @@ class Sheet:
                 self.cells = pd.DataFrame(columns, range(1, len(rows) + 1))
                 with sheet._get_source() as source:
                     xml = source.read()
+                merged = [CellRange(ref.decode()) for ref in re.findall(MERGED_RANGE, xml)]
                 has_formulas = re.search(rb"[<:]f[ >]", xml)
                 self.unsaved_formulas = self._find_unsaved_formulas(path, sheet) if has_formulas else {}
         except MlselError:
@@ -43,6 +49,7 @@ class Sheet:
             self.header = find_header(self.top)
         except MlselError as error:
             raise MlselError(f"{error}{self.hint}") from None
+        self._fill_merged(merged)
 
     @property
     def hint(self) -> str:
@@ -56,6 +63,17 @@ class Sheet:
         below = below[(below != "").any(axis=1)]
         for start in range(0, len(below), size):
             yield below.iloc[start : start + size]
+
+    def _fill_merged(self, ranges: list[CellRange]) -> None:
+        """Give each cell of a merged range under the header its value, which only the first one stores."""
+        if not ranges:
+            return
+        cells = self.cells.to_numpy(dtype=object, copy=True)
+        for each in ranges:
+            area = cells[each.min_row - 1 : each.max_row, each.min_col - 1 : each.max_col]
+            if area.size and each.min_row > self.header.number:
+                area[:] = area[0, 0]
+        self.cells = pd.DataFrame(cells, self.cells.index).astype(self.cells.dtypes)
 
     def _find(self, sheet: str | int) -> str:
         if isinstance(sheet, int) and -len(self.sheet_names) <= sheet < len(self.sheet_names):
@@ -89,4 +107,10 @@ class Sheet:
             value = int(value)
         if isinstance(value, float):
             return repr(value).replace(".", self.options.decimal)
+        if isinstance(value, int) and re.fullmatch("00+", cell.number_format):  # a code, shown as 0007
+            return str(value).zfill(len(cell.number_format))
+        if isinstance(value, time) and "h" not in cell.number_format.lower():  # a duration, shown as mm:ss
+            return f"0 days {value}"
+        if isinstance(value, timedelta):
+            return str(pd.Timedelta(value))
         return str(value).strip()

@@ -11,6 +11,7 @@ from mlsel_plugin.config.files.document import override
 from mlsel_plugin.config.files.schema import StudyFile
 from mlsel_plugin.config.files.sources import SKLEARN, open_table
 from mlsel_plugin.config.settings import checked
+from mlsel_plugin.data.files.options import FileFormat
 from mlsel_plugin.data.files.tables import Table, read_chunks
 from mlsel_plugin.errors import MlselError, at
 from mlsel_plugin.models import parsing
@@ -29,14 +30,19 @@ class NewRows:
 def open_tables(
     path: str, read: dict[str, Any], overrides: Iterable[str], rows: int | None
 ) -> Iterator[Table]:
-    """Yield a file in tables of at most `rows` rows, or as one. `overrides` change the `read` settings."""
+    """Yield a file in tables of at most `rows` rows, or as one. `overrides` change the `read` settings.
+
+    Under "found", `read` may hold what the study's file showed of its format.
+    """
+    read = dict(read)
+    study = FileFormat(**read.pop("found", {}))
     section = checked(StudyFile, override({"data": {"path": path, "read": read}}, overrides)).data
     if rows is None or section.path.startswith(SKLEARN):
-        yield open_table(section, Path.cwd())
+        yield open_table(section, Path.cwd(), study)
         return
     with at(path):
         try:
-            yield from read_chunks(Path(section.path).expanduser(), section.read, rows)
+            yield from read_chunks(Path(section.path).expanduser(), section.read, rows, study)
         except (OSError, RuntimeError) as error:
             raise MlselError(f"It cannot be read ({error}). Check the path.") from None
 
