@@ -75,6 +75,7 @@ def run(
     permutations: int = 0,
     importance: bool = False,
     baseline: Any = None,
+    require: bool | Mapping[str, float] | None = None,
     n_jobs: int = -1,
     threads: int = 1,
     scheduler: Any = None,
@@ -216,7 +217,7 @@ def load(run_id: str, *, tracking_uri: str | None = None) -> Result:
     >>> result = mlsel.load("3f2a9c41")  # doctest: +SKIP
     >>> result.model.predict(X)  # doctest: +SKIP
     """
-    from mlsel_plugin.tracking.models import DeliveredModel
+    from mlsel_plugin.tracking.models import StoredModel
     from mlsel_plugin.tracking.reading import LoggedStudy
 
     logged = LoggedStudy.find(run_id, tracking_uri)
@@ -226,7 +227,7 @@ def load(run_id: str, *, tracking_uri: str | None = None) -> Result:
         logged.model_uri,
         True,
         logged.record,
-        lambda: DeliveredModel.of_study(logged).estimator,
+        lambda: StoredModel.of_study(logged).estimator,
     )
 
 

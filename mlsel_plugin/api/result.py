@@ -17,6 +17,7 @@ from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.features import FEATURES, results
 from mlsel_plugin.features.calibration import Calibration
+from mlsel_plugin.features.gate import has_passed, unmet_by_study
 from mlsel_plugin.features.subgroups import breakdown
 from mlsel_plugin.features.threshold import ThresholdCurve
 from mlsel_plugin.record.conclusions import (
@@ -74,6 +75,8 @@ class Result:
     importance
         With `importance=True`, a DataFrame of each `feature`, the most important first. Shuffling it
         worsens the test score by `value`, with the 95% interval from `low` to `high`.
+    passed, unmet
+        With `require`: whether the model meets it, and a sentence for each part that it does not.
     warnings
         Reasons to doubt the result, each with a `code` and a `message`.
 
@@ -116,6 +119,16 @@ class Result:
         vars(self).update({feature.name: feature.attribute(result) for feature, result in results(found)})
         if self._params is not None:  # the objects themselves, where the record has only their labels
             self.selected = self.selected.model_copy(update={"params": self._params})
+
+    @property
+    def passed(self) -> bool | None:
+        """Whether the model meets `require`. None if nothing was required."""
+        return has_passed(self._record.conclusions)
+
+    @property
+    def unmet(self) -> list[str]:
+        """A sentence for each requirement that the model fails."""
+        return unmet_by_study(self._record.conclusions)
 
     @cached_property
     def model(self) -> Any:
@@ -203,7 +216,12 @@ class Result:
             "uploaded": self.uploaded,
         }
         found: dict[str, Any] = json.loads(self._record.conclusions.model_dump_json())
-        return where | found | {"assumptions": self._record.setup.assumptions}
+        return (
+            where
+            | found
+            | {"passed": self.passed, "unmet": self.unmet}
+            | {"assumptions": self._record.setup.assumptions}
+        )
 
     def __reduce__(self) -> tuple[Callable[..., "Result"], tuple[Any, ...]]:
         """Pickle the tables and the model too, so that the copy needs no store."""

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,13 +12,14 @@ import click
 
 from mlsel_plugin.cli.common import (
     json_option,
+    require_option,
     run_argument,
     say,
     say_json,
     stdout_kept_clear,
     store_option,
 )
-from mlsel_plugin.errors import FAILED, NOT_UPLOADED, MlselError, log_failure
+from mlsel_plugin.errors import FAILED, NOT_UPLOADED, UNMET, MlselError, log_failure
 
 if TYPE_CHECKING:
     from mlsel_plugin.config.files.studyfile import Origin
@@ -32,6 +33,7 @@ set_option = click.option(
 @click.command()
 @click.argument("source", metavar="STUDY.yaml|DATA.csv")
 @click.option("--target", metavar="COLUMN", help="The column to predict.")
+@require_option
 @set_option
 @click.option("--experiment", metavar="NAME", help="By default MLflow's own setting.")
 @store_option
@@ -43,6 +45,7 @@ set_option = click.option(
 def run(
     source: str,
     target: str | None,
+    required: list[str],
     overrides: tuple[str, ...],
     experiment: str | None,
     tracking_uri: str | None,
@@ -62,7 +65,7 @@ def run(
         source,
         str(Path.cwd()),
         target,
-        [*overrides, *_keys(experiment=experiment, tracking_uri=tracking_uri)],
+        [*overrides, *required, *_keys(experiment=experiment, tracking_uri=tracking_uri)],
     )
     if dry_run:
         with stdout_kept_clear():
@@ -92,6 +95,8 @@ def resume(run_id: str, overrides: tuple[str, ...], tracking_uri: str | None, as
         result = completed(run_id, journal, tracking_uri)
         check_no_overrides(result._record, overrides)
         screens.show_result(result, as_json)
+        if result.passed is False:
+            raise SystemExit(UNMET)
         return
     if (origin := journal.facts.origin) is None:
         raise MlselError(f'This study began in Python. Call mlsel.resume("{run_id}", X, y, candidates=...).')
@@ -135,11 +140,25 @@ def _run_and_show(
             journal,
             began,
         )
+    result = live_result(done)
     try:
-        screens.show_end(live_result(done), done.uri, as_json)
-    finally:
-        if done.model is None:  # this matters more than an unfinished upload
+        screens.show_end(result, done.uri, as_json)
+        if study.settings.register_as and not as_json:
+            _show_version(done.run_id, done.uri)
+    finally:  # these matter more than an unfinished upload
+        if done.model is None:
             raise SystemExit(FAILED)
+        if result.passed is False:
+            raise SystemExit(UNMET)
+
+
+def _show_version(run_id: str, uri: str) -> None:
+    from mlsel_plugin.tracking.reading import Store
+
+    with suppress(MlselError):
+        version = Store(uri).study_run(run_id).data.tags.get("mlsel.registered")
+        if version:
+            say(f"Version {version}")
 
 
 def _sync_one(journal: "Journal", tracking_uri: str | None) -> dict[str, str | None] | None:

@@ -7,6 +7,7 @@ from typing import Any
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.features.calibration import CalibrationFeature
 from mlsel_plugin.features.feature import Feature, Section, Values
+from mlsel_plugin.features.gate import GateFeature
 from mlsel_plugin.features.importance import ImportanceFeature
 from mlsel_plugin.features.subgroups import SubgroupsFeature
 from mlsel_plugin.features.threshold import ThresholdFeature
@@ -20,6 +21,7 @@ FEATURES: list[Feature[Any]] = [
     ThresholdFeature(),
     SubgroupsFeature(),
     ImportanceFeature(),
+    GateFeature(),
 ]
 
 

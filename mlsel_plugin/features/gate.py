@@ -1,13 +1,22 @@
 """The release gate: beat the baseline, and have each whole interval on the good side of its bound."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from numbers import Real
+from typing import Any
+
+from pydantic import model_validator
 
 from mlsel_plugin.data.text import listed, metric_name, number
-from mlsel_plugin.errors import MlselError
-from mlsel_plugin.record.conclusions import Estimate, Part
-from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.errors import MlselError, suggest
+from mlsel_plugin.features.feature import Feature, HeldRows, Options, Section, Values
+from mlsel_plugin.record.conclusions import Conclusions, Estimate, Part
+from mlsel_plugin.record.storage import RawRecord
+from mlsel_plugin.record.summary import PROCEDURE, Summary
+from mlsel_plugin.search.plan.plan import Plan
+from mlsel_plugin.stats.metrics.built_in import BUILT_IN, Metric
+from mlsel_plugin.stats.metrics.scorers import make_metric
 
 Required = dict[str, float]  # bounds as the user gives them, by metric
 
@@ -88,3 +97,79 @@ def outcome(bounds: Sequence[Bound], failures: Sequence[str]) -> tuple[str, str]
         "Passed",
         f"It beats the baseline, and has {listed(list(map(str, bounds)))} over the whole 95% interval.",
     )
+
+
+class GateOptions(Options):
+    require: bool | dict[str, float] | None = None
+    """What the model must meet to be registered: true to beat the baseline, or also a bound for each metric,
+    such as {"roc_auc": 0.8}, that its whole interval must reach."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _report_what_is_required(cls, values: Any) -> Any:
+        required = values.get("require") if isinstance(values, dict) else None
+        if not isinstance(required, Mapping):
+            return values
+        bounds = bounds_of(required) or {}
+        named = [name for name in bounds if _built_in_name(name)]
+        given = values.get("metrics") or []
+        if isinstance(given, Mapping):
+            metrics: Any = dict(given) | {name: name for name in named if name not in given}
+        else:
+            others = list(given) if isinstance(given, list | tuple) else [given]
+            metrics = others + [name for name in named if name not in others]
+        return values | {"require": bounds or True, "metrics": metrics}
+
+
+class GateFeature(Feature[list[Bound]]):
+    """Its result is the bounds. Whether they are met follows from the study's estimates."""
+
+    name = "require"
+    result_type = list[Bound]
+    options = GateOptions
+
+    def check(self, plan: Plan, settings: Values) -> None:
+        metrics = {metric.name: metric for metric in plan.metrics}
+        for name, value in (bounds_of(settings["require"]) or {}).items():
+            check_bound(metrics[_reported(name, metrics)], value)
+
+    def summarize(self, record: RawRecord, rows: HeldRows) -> list[Bound]:
+        notes, bounds = {note.name: note for note in record.setup.metrics}, []
+        for name, value in (bounds_of(record.setup.settings["require"]) or {}).items():
+            note = notes[_reported(name, notes)]
+            bounds.append(Bound(metric=note.name, value=value, greater_is_better=note.greater_is_better))
+        return bounds
+
+    def describe(self, result: list[Bound], summary: Summary) -> Section:
+        return Section("Requirements", answer=[outcome(result, unmet_by_study(summary.conclusions))])
+
+
+def unmet_by_study(found: Conclusions) -> list[str]:
+    """Return a sentence for each requirement that a study fails."""
+    bounds = GateFeature().result(found)
+    if bounds is None:
+        return []
+    if found.baseline is None:
+        return unmet(bounds, found.metric, found.estimates, None, beats_baseline=False)
+    test = found.baseline.comparison
+    beats_baseline = test is not None and test.winner == PROCEDURE
+    return unmet(bounds, found.metric, found.estimates, found.baseline.estimate, beats_baseline)
+
+
+def has_passed(found: Conclusions) -> bool | None:
+    """Return whether a study meets its requirements, or None if it has none."""
+    return None if GateFeature().result(found) is None else not unmet_by_study(found)
+
+
+def _built_in_name(name: str) -> str | None:
+    with suppress(MlselError):
+        return make_metric(name).name
+    return None
+
+
+def _reported(name: str, reported: Collection[str]) -> str:
+    """Return the name under which the study reports a metric, which may be given by its scorer's name."""
+    own = name if name in reported else _built_in_name(name)
+    if own is None or own not in reported:
+        raise MlselError(f'require: There is no metric "{name}". {suggest(name, [*reported, *BUILT_IN])}')
+    return own

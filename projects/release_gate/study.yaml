@@ -8,7 +8,6 @@ data:
   path: sales-2008.csv
   target: price
   id: parcel
-  groups: false
   subgroups: [building]
 metric: mae
 require: {mae: 25000}

@@ -120,6 +120,20 @@ def test_an_installed_package_runs_a_study_outside_the_checkout(source, reposito
     assert mlsel.load(result["run_id"]).model.predict(pd.read_csv("table.csv")).shape == (60,)
 
 
+@pytest.mark.slow
+def test_the_release_gate_promotes_a_good_challenger_and_fails_a_bad_one(default_store):
+    command = *MLFLOW_RUN, ROOT / "projects/release_gate", "--backend=mlsel", "-P", "experiment=homes"
+    run(*command, "-e", "champion")
+    assert "MAE at most 25000" in run(*command, "-P", "set=data.features=[frontage]", status=4).stdout
+    assert len(default_store.search_model_versions("name='homes'")) == 1
+    assert "models:/homes/2" in run(*command).stdout
+    run(*command, "-e", "evaluate", "-P", "require=mae=1000", status=4)
+    assert default_store.get_registered_model("homes").aliases == {"champion": 1}
+    assert "Promoted" in run(*command, "-e", "evaluate").stdout
+    assert default_store.get_registered_model("homes").aliases == {"champion": 2}
+    assert not default_store.search_runs(["0"])
+
+
 def test_the_projects_environment_has_the_packages_dependencies():
     needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     assert YAML().load(ROOT / "python_env.yaml")["dependencies"] == needs

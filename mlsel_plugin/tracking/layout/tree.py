@@ -12,6 +12,7 @@ from mlsel_plugin.data.splitting.splits import Fold, held_group
 from mlsel_plugin.data.text import assignments, metric_name, number
 from mlsel_plugin.errors import redact_error
 from mlsel_plugin.features import results
+from mlsel_plugin.features.gate import has_passed
 from mlsel_plugin.record.conclusions import CandidateResult, Conclusions, Estimate
 from mlsel_plugin.report import wording
 from mlsel_plugin.search.plan.jobs import Outcome, Search, Trial
@@ -230,7 +231,9 @@ def study_metrics(found: Conclusions) -> dict[str, float | None]:
 
 def study_tags(found: Conclusions) -> dict[str, str | None]:
     """Return the tags that say how far to trust the estimate."""
+    passed = has_passed(found)
     return {
+        "mlsel.passed": None if passed is None else str(passed).lower(),
         "mlsel.warnings": ", ".join(dict.fromkeys(warning.code for warning in found.warnings)) or None,
         "mlsel.optimistic": str(found.estimate.optimistic).lower(),
     }

@@ -6,6 +6,7 @@ from typing import Any
 
 from mlsel_plugin.config.planning import Study
 from mlsel_plugin.errors import log_failure, one_line
+from mlsel_plugin.features.gate import has_passed
 from mlsel_plugin.record.spreadsheet import write_csv
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.search.plan.jobs import Evidence
@@ -78,8 +79,12 @@ def stage_artifacts(
     saved = list(views_of(links, study.name)) if links.has_views else []
     views = [] if is_hosted(journal.facts.uri) else views_of(links, study.name, record)
     unsaved = [view for view in views if view not in saved]
+    register_as = registered_name(study)
+    if register_as and has_passed(record.conclusions) is False:
+        note(f'The model does not meet `require`, so it is not registered as "{register_as}".')
+        register_as = None
     journal.note(
-        ending=Ending(run=run, views=unsaved, model=has_model, register=registered_name(study)),
+        ending=Ending(run=run, views=unsaved, model=has_model, register=register_as),
         undelivered=evidence.delivered if evidence.model is None else None,
     )
 

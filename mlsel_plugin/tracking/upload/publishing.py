@@ -96,7 +96,6 @@ class _Publisher:
         )
         if version:
             self._tag("mlsel.registered", version)
-            self.tell(f"Registered the model as {version}")
 
     def send_views(self, views: list[View]) -> None:
         """Save the views that could not be saved, or were not known, before the first fit."""

@@ -1,0 +1,66 @@
+"""`require` in a study."""
+
+import pytest
+from sklearn.linear_model import LogisticRegression, Ridge
+
+import mlsel_plugin as mlsel
+from mlsel_plugin.features.gate import has_passed, unmet_by_study
+from tests.commands import SMALL, call, call_json, write_study
+from tests.evaluation.models import AB, OLD
+from tests.support import conclusions_of
+
+
+def study(require, y=OLD["y"], **settings):
+    usual = {"candidates": {"m": Ridge()}, "protocol": mlsel.Holdout()}
+    return conclusions_of(OLD[AB], y, require=require, **usual | settings)
+
+
+def test_the_whole_interval_must_be_on_the_good_side():
+    plain = study(None, metrics=["r2"])
+    rmse, r2 = plain.estimates["rmse"], plain.estimates["r2"]
+    assert has_passed(plain) is None and unmet_by_study(plain) == []
+    assert has_passed(study({"rmse": rmse.high, "r2": r2.low})) and has_passed(study({}))
+    missed = study({"neg_root_mean_squared_error": rmse.value, "r2": r2.value})
+    assert has_passed(missed) is False
+    assert ["RMSE at most" in each for each in unmet_by_study(missed)] == [True, False]
+
+
+def test_a_required_metric_is_reported():
+    found = study({"roc_auc": 0.6}, OLD["label"], candidates={"m": LogisticRegression()}, metrics={"f": "f1"})
+    assert list(found.estimates) == ["log_loss", "f", "roc_auc"] and has_passed(found)
+
+
+def test_noise_and_an_optimistic_estimate_never_pass():
+    (sentence,) = unmet_by_study(study({"rmse": 100}, OLD["y"].to_numpy()[::-1]))
+    assert "baseline" in sentence
+    tuned = {"m": mlsel.Candidate(Ridge(), {"alpha": [1, 2]})}
+    (sentence,) = unmet_by_study(study(True, candidates=tuned, protocol=mlsel.KFoldCV(3)))
+    assert "optimistic" in sentence
+
+
+@pytest.mark.parametrize(
+    ("require", "message"),
+    [
+        ({"rsme": 1}, 'Did you mean "rmse"'),
+        ({"r2": 80}, "never above 1"),
+        ({"rmse": "low"}, "no bound"),
+        ({"roc_auc": 0.8}, "roc_auc"),
+        (0.8, "require"),
+    ],
+)
+def test_a_requirement_that_means_nothing_is_refused(require, message):
+    with pytest.raises(mlsel.MlselError, match=message):
+        study(require)
+
+
+@pytest.mark.slow
+def test_a_study_that_fails_is_logged_whole_but_not_registered(client):
+    write_study(f"{SMALL}register: prices\nrequire: {{rmse: 0.01}}\n")
+    found = call_json("run", "study.yaml", "--set", "report=true", status=4)
+    assert found["passed"] is False and found["model_uri"] and not client.search_registered_models()
+    run = client.get_run(found["run_id"])
+    assert (run.info.status, run.data.tags["mlsel.passed"]) == ("FINISHED", "false")
+    assert mlsel.load(found["run_id"]).unmet == found["unmet"] and call_json("verify", found["run_id"])["ok"]
+    assert found["unmet"][0] in call("resume", found["run_id"], status=4).stdout
+
+    assert "models:/prices/1" in call("run", "study.yaml", "--require", "rmse=2").stdout
