@@ -44,7 +44,7 @@ def concluded(record: RawRecord, metrics: Sequence[Metric]) -> Record:
     record = measured(record, metrics, models)
     results = feature_results(record, asked_for(record.setup.settings), metrics, models)
     summary = dict(record.summary) | {"checks": CODES, "conclusions": conclude(record, results)}
-    return Record(Summary.model_validate(summary), record.table)
+    return Record(Summary.model_validate(summary), record.table, record.index)
 
 
 def feature_results(

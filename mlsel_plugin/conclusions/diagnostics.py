@@ -4,11 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
-from mlsel_plugin.conclusions.choices import at_edge, disputed
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.data.splitting.splits import FINAL
 from mlsel_plugin.data.text import assignments, count, listed, number, quoted, shorten
@@ -16,7 +16,7 @@ from mlsel_plugin.features import FEATURES, sections
 from mlsel_plugin.record.conclusions import Conclusions
 from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.storage import RawRecord
-from mlsel_plugin.record.summary import PROCEDURE, Summary, Sums
+from mlsel_plugin.record.summary import PROCEDURE, CandidateNote, Summary, Sums
 
 FEWEST_ROWS, FEWEST_GROUPS, FEWEST_FOR_R2 = 50, 10, 50
 LEAST_EVENNESS = 2 / 3
@@ -65,14 +65,11 @@ def _optimistic(case: Case) -> Iterator[str]:
         )
 
 
-def _no_baseline(case: Case) -> Iterator[str]:
+def _no_better_than_baseline(case: Case) -> Iterator[str]:
+    found, baseline = case.found, case.found.baseline
     error = case.record.summary.assessment.baseline_error
     if error:
         yield f"The baseline failed, so the model is compared with none. {shorten(error, 400)}"
-
-
-def _no_better_than_baseline(case: Case) -> Iterator[str]:
-    found, baseline = case.found, case.found.baseline
     if not (baseline and baseline.comparison) or baseline.comparison.winner == PROCEDURE:
         return
     claim, rival = "The data does not show that the model beats", "a baseline that ignores the features"
@@ -108,9 +105,6 @@ def _few_rows(case: Case) -> Iterator[str]:
     if rows < FEWEST_ROWS or units < FEWEST_GROUPS:
         size = count(rows, noun) if rows < FEWEST_ROWS else count(units, "held-out group")
         yield f"The estimate rests on {size}: too few for its interval to be trusted."
-
-
-def _r2_of_small_folds(case: Case) -> Iterator[str]:
     sizes = [len(split.held) for split in case.record.folding.assessed_splits]
     has_r2 = any(metric.scale == "r2" for metric in case.record.setup.metrics)
     if has_r2 and len(sizes) > 1 and min(sizes) < FEWEST_FOR_R2:
@@ -184,21 +178,6 @@ def _edge_of_range(case: Case) -> Iterator[str]:
         )
 
 
-def _unstable_choice(case: Case) -> Iterator[str]:
-    name, folds = case.found.selected.candidate, len(case.record.folding.outer)
-    own, advice = (
-        case.found.candidates[name],
-        "The estimate still holds, but read little into this one choice.",
-    )
-    if folds < 3:
-        return
-    parameters = disputed(case.record.setup.candidates[name], own)
-    if own.wins <= folds / 2:
-        yield f'"{name}" won {own.wins} of {folds} outer folds. {advice}'
-    elif parameters:
-        yield f'The outer folds disagree on {", ".join(parameters)} of "{name}". {advice}'
-
-
 def _failed_fits(case: Case) -> Iterator[str]:
     searches = case.searches
     # The failure of the delivered model's own fit has its own warning.
@@ -216,16 +195,11 @@ def _failed_fits(case: Case) -> Iterator[str]:
         commonest = " ".join(f"[{times} x {shorten(error, 200)}]" for error, times in errors.most_common(3))
         if len(errors) > 3:
             commonest += f" The table of fits has {count(len(errors) - 3, 'other error')}."
-        yield f"{count(errors.total(), 'fit')} failed, and such a θ cannot win. {commonest}"
-
-
-def _lost_fits(case: Case) -> Iterator[str]:
-    lost = case.searches.fits_where(pc.field("lost"))
-    if lost:
-        yield (
-            f"{count(len(lost), 'fit')} timed out or killed a worker twice. Another machine may give "
-            "another result."
-        )
+        message = f"{count(errors.total(), 'fit')} failed, and such a θ cannot win. {commonest}"
+        lost = sum(bool(each.get("lost")) for each in failed)
+        if lost:
+            message += f" {lost:,} timed out or killed a worker twice: another machine may differ."
+        yield message
 
 
 def _unconverged_fits(case: Case) -> Iterator[str]:
@@ -242,18 +216,48 @@ def _unconverged_fits(case: Case) -> Iterator[str]:
 CHECKS: dict[str, Callable[[Case], Iterator[str]]] = {
     "no_model": _no_model,
     "optimistic_estimate": _optimistic,
-    "no_baseline": _no_baseline,
     "no_better_than_baseline": _no_better_than_baseline,
     "selected_ruled_out": _ruled_out,
     "few_rows": _few_rows,
-    "r2_small_folds": _r2_of_small_folds,
     "few_rows_dominate": _few_rows_dominate,
     "uneven_folds": _uneven_folds,
     "undefined_metric": _undefined_metrics,
     "edge_of_range": _edge_of_range,
-    "unstable_choice": _unstable_choice,
     "failed_fits": _failed_fits,
-    "lost_fits": _lost_fits,
     "unconverged_fits": _unconverged_fits,
 }
 CODES = [*CHECKS, *(code for feature in FEATURES for code in feature.warning_codes)]
+
+
+EDGE = 0.02
+
+
+def _number(value: Any) -> float | None:
+    """Return a logged value as a number, if it is one. None means no limit."""
+    if value is None or value in ("inf", "-inf"):
+        return float(value or "inf")
+    return float(value) if type(value) in (int, float) else None
+
+
+def _position(note: CandidateNote, name: str, value: Any) -> float | None:
+    """Return where a number lies between the ends of its dimension, from 0 to 1."""
+    dimensions = [branch[name] for branch in note.space if name in branch] if type(note.space) is list else []
+    ranges = [dimension for dimension in dimensions if isinstance(dimension, dict)]
+    listed = [each for d in dimensions for each in ([d["low"], d["high"]] if isinstance(d, dict) else d)]
+    values = [number for each in listed if (number := _number(each)) is not None]
+    if not values or len(values) < len(listed) or (value := _number(value)) is None:
+        return None
+    if not ranges:
+        ordered = sorted(set(values))
+        return ordered.index(value) / (len(ordered) - 1) if len(ordered) > 2 and value in ordered else None
+    if len(dimensions) == 1 and (marks := ranges[0].get("percentiles")):  # a distribution
+        return float(np.interp(value, list(marks.values()), list(map(int, marks)))) / 100
+    scale = math.log if ranges[0]["log"] and min(values) > 0 else float
+    low, high = scale(min(values)), scale(max(values))
+    return (scale(value) - low) / (high - low) if high > low else None
+
+
+def at_edge(note: CandidateNote, params: dict[str, Any]) -> dict[str, Any]:
+    """Return those of the parameters that lie at an end of their range."""
+    places = {name: _position(note, name, value) for name, value in params.items()}
+    return {name: params[name] for name, at in places.items() if at is not None and min(at, 1 - at) <= EDGE}

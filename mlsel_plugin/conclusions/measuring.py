@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -115,7 +116,7 @@ def measured(record: RawRecord, metrics: Sequence[Metric], models: dict[str, Hel
                 ).tolist()
     assessment = summary.assessment.model_copy(update={"draws": draws})
     update = {"sums": measure(record, metrics, models), "assessment": assessment}
-    return RawRecord(summary.model_copy(update=update), record.table)
+    return replace(record, summary=summary.model_copy(update=update))
 
 
 def _measure_metric(record: RawRecord, metric: Metric, models: dict[str, HeldOut]) -> MetricSums:

@@ -104,17 +104,19 @@ def rare_classes(plan: Plan) -> Iterator[Finding]:
             )
 
 
-def idle_weights(plan: Plan) -> Iterator[Finding]:
-    """Warn of weights that cancel in the mean over splits."""
-    weights, folding = plan.data.weights, plan.folding
-    if weights is None or not np.ptp(weights):
+def check_weights_count(plan: Plan) -> None:
+    """Refuse weights that would cancel in the estimate, which is a mean over splits."""
+    weights, splits = plan.data.weights, plan.folding.assessed_splits
+    if (
+        weights is None
+        or len(splits) < 2
+        or not np.ptp(np.concatenate([weights[each.held] for each in splits]))
+    ):
         return
-    loops = folding.assessed_splits, folding.inner[folding.delivering]
-    if any(len(splits) > 1 and not any(np.ptp(weights[s.held]) for s in splits) for splits in loops):
-        yield Finding(
-            "unweighted_scores",
-            "The rows that a split holds out all weigh the same, as under leave-one-out, so the weights "
-            "shape the fits but cancel in the scores. Use a number of folds.",
+    if not any(np.ptp(weights[split.held]) for split in splits):
+        raise MlselError(
+            "sample_weight: The rows that a split holds out all weigh the same, as under leave-one-out, so "
+            "the weights would cancel in the estimate. Use fewer folds, or no weights."
         )
 
 

@@ -1,18 +1,19 @@
 """From data and settings to a checked plan."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import optuna
+import pandas as pd
 import sklearn
 
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.checks import (
     check_plan,
     check_positive,
+    check_weights_count,
     example_models,
-    idle_weights,
     rare_classes,
     task_of,
 )
@@ -36,6 +37,7 @@ from mlsel_plugin.data.side_columns import with_subgroups
 from mlsel_plugin.data.splitting.protocols import NestedCV, Protocol, count_inner_splits, draw
 from mlsel_plugin.data.splitting.sharing import SHARED
 from mlsel_plugin.data.splitting.splits import Folding
+from mlsel_plugin.data.text import count
 from mlsel_plugin.errors import MlselError, at, one_line, suggest, under
 from mlsel_plugin.features import with_steps
 from mlsel_plugin.models.preprocessing import encoded_width
@@ -84,6 +86,8 @@ def prepare(inputs: Inputs, settings: Settings, begun: Setup | None = None) -> S
         assumptions.append(f"task {data.task}, from the target's values")
     if settings.metric is None:
         assumptions.append(f"metric {plan.metric.name}")
+    if data.dropped:
+        assumptions.append(f"{count(len(data.dropped), 'row')} with no target left out")
     if settings.candidates is None:
         assumptions.append(f"candidates {', '.join(plan.recipes)}")
     if settings.positive is None and data.positive is not None:
@@ -95,13 +99,8 @@ def prepare(inputs: Inputs, settings: Settings, begun: Setup | None = None) -> S
         *misaligned(inputs),
         *find_leaks(in_use(plan), unused_columns(inputs, plan), splits),
         *rare_classes(plan),
-        *idle_weights(plan),
         *frozen_parts(plan, is_resumed=begun is not None),
     ]
-    if data.dropped:
-        findings.append(
-            Finding("dropped_rows", f"Rows left out for want of a target: {len(data.dropped):,}.")
-        )
     return Study(
         settings.name or ("study" if inputs.name == "data" else inputs.name),
         plan,
@@ -148,12 +147,15 @@ def _plan(inputs: Inputs, settings: Settings, begun: Setup | None) -> Plan:
     default_metric = (
         COST if costs else _default_metric(data, folding, examples, bool(settings.recorded()["calibrate"]))
     )
+    metrics = _metrics(settings, default_metric, data.y.ndim > 1, costs)
+    if not all(metric.source for metric in metrics):
+        data = replace(data, index=_target_index(inputs, data))
     plan = Plan(
         data,
         recipes,
         protocol,
         folding,
-        _metrics(settings, default_metric, data.y.ndim > 1, costs),
+        metrics,
         costs=costs,
         pruner=_pruner(settings.pruner),
         sklearn_config=sklearn.get_config(),
@@ -165,10 +167,16 @@ def _plan(inputs: Inputs, settings: Settings, begun: Setup | None) -> Plan:
     check_plan(plan, examples)
     if begun is None:
         check_positive(plan, settings)
+        check_weights_count(plan)
         check_parts(plan, names_positive=settings.positive is not None)
     if begun is None or begun.preset_version > 1:
         plan = with_own_steps_first(plan)
     return plan
+
+
+def _target_index(inputs: Inputs, data: Dataset) -> pd.Index | None:
+    target = inputs.X[inputs.y] if isinstance(inputs.y, str) else inputs.y
+    return target.index.delete(list(data.dropped)) if isinstance(target, pd.Series) else None
 
 
 def _protocol(settings: Settings, begun: Setup | None) -> Protocol:

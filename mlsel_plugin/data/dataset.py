@@ -65,6 +65,7 @@ class Dataset:
     names: dict[str, str] = field(default_factory=dict)  # of the table, and of the columns with a role
     dropped: tuple[int, ...] = ()  # the positions of the rows that had no target
     ids: NDArray[Any] | None = None  # as the user gave them; they may repeat or be missing
+    index: pd.Index | None = None  # of the target, where a scorer of the user's own may read it
     group_labels: NDArray[Any] | None = None  # the user's label for each number in `groups`
     date_formats: dict[str, str] = field(default_factory=dict)  # by feature, unless written as 2024-01-31
     subgroups: tuple[str, ...] = ()  # the declared columns

@@ -71,14 +71,14 @@ def read_splits(record: RawRecord, name: str) -> dict[PredictionKey, HeldSplit]:
     assert y is not None
     responses = {kind: values for kind in METHODS if (values := _gather(frame, kind, classes)) is not None}
     is_single = frame[SINGLE].to_numpy()
+    truth = Truth(y, weights, classes, note.positive, None if record.index is None else record.index[rows])
     splits = {}
     for place, (start, end) in zip(places, pairwise([*starts, len(frame)]), strict=True):
         # A model that gives no such response has gaps there.
         known = {k: v[start:end] for k, v in responses.items() if not np.any(pd.isna(v[start]))}
         if "proba" in known and is_single[start]:
             known["proba"] = known["proba"].astype(np.float32)
-        truth = Truth(y[start:end], None if weights is None else weights[start:end], classes, note.positive)
-        splits[place] = HeldSplit(rows[start:end], truth, Responses(known))
+        splits[place] = HeldSplit(rows[start:end], truth.at(np.arange(start, end)), Responses(known))
     return splits
 
 

@@ -30,7 +30,7 @@ def raw_record(name: str, plan: Plan, setup: Setup, findings: list[Finding], evi
         analyses=[analysis.name for analysis in plan.analyses],
         assessment=_assessment(plan, evidence, setup.settings["log_rows"]),
     )
-    return RawRecord(facts, tabulate(plan, evidence, setup.settings["log_rows"]).get)
+    return RawRecord(facts, tabulate(plan, evidence, setup.settings["log_rows"]).get, plan.data.index)
 
 
 def _chosen_trial(plan: Plan, evidence: Evidence) -> Trial:

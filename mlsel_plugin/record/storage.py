@@ -34,6 +34,8 @@ class RawRecord:
 
     summary: RawSummary
     table: Callable[[str], pa.Table | None]
+    index: pd.Index | None = None
+    """That of the user's target, for their scorers. It is not stored."""
 
     @property
     def setup(self) -> Setup:

@@ -223,6 +223,8 @@ def answer(summary: Summary) -> list[tuple[str, str]]:
         lines.append(("Contenders", contenders(found.contenders)))
     if found.baseline:
         lines.append(("Baseline", _baseline(found.baseline, found.metric)))
+    if summary.setup.data.dropped:
+        lines.append(("Left out", f"{count(len(summary.setup.data.dropped), 'row')} with no target"))
     if optimism := found.optimism:
         lines.append(
             ("Optimism", f"validation said {number(optimism.validation)}, the test {number(optimism.test)}")

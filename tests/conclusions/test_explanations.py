@@ -188,7 +188,7 @@ def test_an_estimator_as_baseline_is_fitted_in_each_split():
     assert result.baseline.estimate.value == pytest.approx(-due.mean())
     assert result.baseline.name == "LinearRegression on weak"
     failed = result_of(baseline=DummyRegressor(strategy="constant"))
-    assert failed.baseline is None and "no_baseline" in codes(failed)
+    assert failed.baseline is None and "no_better_than_baseline" in codes(failed)
 
 
 def test_resuming_sees_another_baseline():

@@ -30,16 +30,12 @@ KNN = {"knn": Candidate(KNeighborsRegressor(), {"n_neighbors": [1, 2, 3]})}
 EARNED = {
     "no_better_than_baseline": (X, Y[::-1], {}),
     "edge_of_range": (X, Y, {"candidates": {"r": Candidate(Ridge(), {"alpha": [300.0, 1e3, 1e4]})}}),
-    "unstable_choice": (X, Y[::-1], {"candidates": {f"k{k}": KNeighborsRegressor(k) for k in range(60, 70)}}),
     "few_rows_dominate": (X, Y + 50 * (np.arange(200) == 7), {}),
     "few_rows": (X[:25], Y[:25], {}),
-    "r2_small_folds": (X, Y, {"metric": "r2", "protocol": NestedCV(10, 2)}),
     "rare_class": (X, np.arange(200) < 6, {"candidates": LOGISTIC}),
     "failed_fits": (X, Y, {"candidates": {"m": Candidate(Moody(), {"mood": ["fine", "raise"]})}}),
     "unconverged_fits": (X, LABELS, {"candidates": {"m": LogisticRegression(max_iter=1)}}),
     "optimistic_estimate": (X, Y, {"candidates": KNN, "protocol": KFoldCV()}),
-    "unweighted_scores": (X[:30], Y[:30], {"protocol": KFoldCV("loo"), "sample_weight": np.arange(1, 31)}),
-    "dropped_rows": (X, np.where(Y > 4, np.nan, Y), {"drop_missing_target": True}),
     "id_feature": (frame(number=range(200)), Y, {}),
     "target_leak": (frame(copy=Y * 2 + 1), Y, {}),
     "undeclared_group": (frame(customer_id=np.arange(200) // 4), Y, {}),
@@ -49,8 +45,8 @@ EARNED = {
 }
 # These need workers, a fitted model or an evaluation, and are tested with those.
 ELSEWHERE = [
-    "lost_fits",
-    "no_baseline",
+    "selected_ruled_out",
+    "tied_thresholds",
     "worse_subgroup",
     "no_model",
     "fitted_candidate",
@@ -77,6 +73,18 @@ ELSEWHERE = [
 def test_each_warning_is_given_where_it_is_earned(code):
     X, y, settings = EARNED[code]
     assert code in codes(conclusions_of(X, y, **{"candidates": RIDGE} | settings))
+
+
+def test_the_mean_of_r2_over_small_folds_rests_on_too_few_rows():
+    (warning,) = conclusions_of(X, Y, candidates=RIDGE, metric="r2", protocol=NestedCV(10, 2)).warnings
+    assert warning.code == "few_rows" and "biased low" in warning.message
+
+
+def test_weights_that_would_cancel_in_the_estimate_are_refused():
+    with pytest.raises(ValueError, match="weights would cancel"):
+        conclusions_of(
+            X[:30], Y[:30], candidates=RIDGE, protocol=KFoldCV("loo"), sample_weight=np.arange(1, 31)
+        )
 
 
 def test_a_sound_study_has_no_warning():

@@ -16,7 +16,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from mlsel_plugin import Candidate, KFoldCV, MlselError, NestedCV
 from tests.estimators import Gambler, Moody
 from tests.servers import HOST, dask_cluster, end, free_port, wait_until
-from tests.support import codes, linear_data, numbers_of, record_of
+from tests.support import linear_data, numbers_of, record_of
 
 ROOT = Path(__file__).parents[2]
 X, Y = linear_data(80)
@@ -85,7 +85,7 @@ def test_a_deadly_or_overdue_fit_fails_its_trial_alone(mood, error):
     assert list(record.trials["status"]) == ["failed", "complete"]
     assert error in record.trials["error"][0]
     assert (record.fits["status"] == "failed").sum() == 1
-    assert "lost_fits" in codes(record.conclusions)
+    assert any("killed a worker twice" in each.message for each in record.conclusions.warnings)
 
 
 @pytest.fixture(scope="module")

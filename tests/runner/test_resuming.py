@@ -12,7 +12,7 @@ import mlsel_plugin as mlsel
 from mlsel_plugin.tracking.journal import Journal
 from tests.commands import SMALL, call, call_json, write_study
 from tests.estimators import Moody
-from tests.support import linear_data, numbers_of, record_of
+from tests.support import codes, linear_data, numbers_of, record_of
 from tests.trees import tree_of
 
 X, Y = linear_data()
@@ -45,7 +45,7 @@ def interrupted_study():
     return said.split()[-1]
 
 
-def test_a_failed_last_fit_keeps_the_estimate_and_resuming_repeats_that_fit_alone(client):
+def test_a_failed_last_fit_keeps_the_estimate_and_resuming_repeats_only_the_last_fits(client):
     candidates = {"good": Fragile(diary="."), "poor": Moody(1e4, diary=".")}
     unbroken = mlsel.run(X, Y, candidates=candidates, **QUICK)
     Path("broken").touch()
@@ -59,7 +59,7 @@ def test_a_failed_last_fit_keeps_the_estimate_and_resuming_repeats_that_fit_alon
     Path("broken").unlink()
     before = len(list(Path().glob("fit-*")))
     resumed = mlsel.resume(result.run_id, X, Y, candidates=candidates)
-    assert len(list(Path().glob("fit-*"))) == before + 1
+    assert len(list(Path().glob("fit-*"))) == before + 2 * 2  # of each candidate, one check and the last fit
     assert list(resumed.model.predict(X)) == list(unbroken.model.predict(X))
     assert numbers_of(mlsel.load(result.run_id)._record) == numbers_of(unbroken._record)
     assert tree_of(client, result.run_id) == tree_of(client, unbroken.run_id)
@@ -97,9 +97,8 @@ def test_the_exit_status_says_that_there_is_no_model(uri):
 def test_every_protocol_keeps_its_estimate_without_the_last_fit(protocol):
     due = record_of(X, Y, candidates={"m": Fragile()}, protocol=protocol).conclusions
     Path("broken").touch()
-    assert (
-        record_of(X, Y, candidates={"m": Fragile()}, protocol=protocol).conclusions.estimate == due.estimate
-    )
+    found = record_of(X, Y, candidates={"m": Fragile()}, protocol=protocol).conclusions
+    assert found.estimate == due.estimate and "no_model" in codes(found) - codes(due)
 
 
 def test_a_finished_study_is_resumed_only_as_it_was(uri):
@@ -127,8 +126,9 @@ def test_a_finished_study_is_resumed_only_as_it_was(uri):
         ("metrics", ["mse"]),
         ("pruner", "median"),
         ("sampler", "random"),
+        ("preset", "thorough"),
     ):
-        with pytest.raises(mlsel.MlselError, match=f"finished, and had other {name}.*start a new one"):
+        with pytest.raises(mlsel.MlselError, match=r"finished, and this has changed.*start a new one"):
             mlsel.resume(result.run_id, X, Y, **{name: value})
     call("resume", result.run_id, "--set", "n_jobs=2", "--set", "seed=2", "--set", "protocol.outer=2")
     for change in ("trials=8", "protocol.outer=3", "candidates.ridge.params.tol=1", "data.drop=[a]"):
@@ -151,7 +151,43 @@ def test_an_edited_module_beside_the_study_file_is_refused_by_name(uri, monkeypa
         assert f"the module {name}" in call("resume", run_id, status=2).stderr
         Path(name).write_text(files[name])
     Path("unused.py").write_text("FACTOR = 2\n")
-    call("resume", run_id)
+    unbroken = call_json("run", "study.yaml", "--set", "log_model=false")
+    assert call_json("resume", run_id)["estimate"] == unbroken["estimate"]
+
+
+SOURCE = """
+import os
+from sklearn.linear_model import Ridge
+def shift():
+    return float(os.environ.get("SHIFT", 0)) + 0
+class Own(Ridge):
+    def fit(self, X, y):
+        if self.alpha == 6 and os.path.exists("stop"):
+            raise KeyboardInterrupt
+        return super().fit(X, y * 1 + shift())
+"""
+
+
+def test_resuming_refuses_own_code_that_was_edited_or_reads_something_else(uri, monkeypatch):
+    def candidates(source):
+        cell = {"__name__": "__main__"}  # as in a notebook, it has no file
+        exec(source, cell)
+        return {"own": mlsel.Candidate(cell["Own"](), {"alpha": [1, 2, 6]})}
+
+    Path("stop").touch()
+    with pytest.raises(KeyboardInterrupt):
+        mlsel.run(X, Y, candidates=candidates(SOURCE), **QUICK)
+    Path("stop").unlink()
+    (journal,) = Journal.all()
+    for old, new, name in (("y * 1", "y * 2", "Own.fit"), ("+ 0", "+ 1", "shift")):
+        with pytest.raises(mlsel.MlselError, match=f"has changed since the study began: the code of {name}"):
+            mlsel.resume(journal.run_id, X, Y, candidates=candidates(SOURCE.replace(old, new)))
+    monkeypatch.setenv("SHIFT", "1")
+    with pytest.raises(mlsel.MlselError, match='a fit of "own" now comes out differently'):
+        mlsel.resume(journal.run_id, X, Y, candidates=candidates(SOURCE))
+    monkeypatch.delenv("SHIFT")
+    resumed = mlsel.resume(journal.run_id, X, Y, candidates=candidates(SOURCE))
+    assert numbers_of(resumed._record) == numbers_of(record_of(X, Y, candidates=candidates(SOURCE), **QUICK))
 
 
 @pytest.mark.parametrize("name", ["facts.json", "journal.db"])
@@ -208,8 +244,11 @@ def test_a_dask_study_resumes_on_its_scheduler(uri):
             mlsel.run(X, Y, candidates=candidates, trials=10, scheduler=dask, **QUICK)
         Path("stop").unlink()
         with distributed.get_task_stream(dask) as tasks:
-            mlsel.resume(call_json("list")[0]["run_id"], X, Y, candidates=candidates)
+            resumed = mlsel.resume(call_json("list")[0]["run_id"], X, Y, candidates=candidates)
     assert tasks.data
+    assert numbers_of(resumed._record) == numbers_of(
+        record_of(X, Y, candidates=candidates, trials=10, **QUICK)
+    )
 
 
 def test_a_journal_keeps_its_workspace(uri, monkeypatch):

@@ -1,16 +1,20 @@
 """A study takes an earlier one's fits where they would come out the same, and nowhere else."""
 
 import importlib
-import sys
+import os
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from mlsel_plugin.record.code_digests import code_of
 from optuna.distributions import FloatDistribution
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import make_scorer
+from sklearn.metrics import make_scorer, mean_pinball_loss
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import mlsel_plugin as mlsel
@@ -18,6 +22,8 @@ from mlsel_plugin import Candidate, Holdout, KFoldCV, NestedCV
 from mlsel_plugin.api.runner.core import run_study
 from mlsel_plugin.config.describing import describe
 from mlsel_plugin.config.planning import study_of
+from mlsel_plugin.data import libraries
+from mlsel_plugin.record.contents import code_of
 from mlsel_plugin.record.reuse import EarlierFits
 from mlsel_plugin.record.storage import Record
 from tests.commands import call_json
@@ -28,6 +34,10 @@ X, Y = linear_data(60, noise=2)
 RANGE = {"alpha": FloatDistribution(0.01, 100, log=True)}
 TREE = Candidate(DecisionTreeRegressor(), {"max_depth": [1, 3]})
 SMALL = {"protocol": NestedCV(3, 2)}
+
+
+def pinball(alpha):
+    return make_scorer(mean_pinball_loss, alpha=alpha, greater_is_better=False)
 
 
 def stored(record, **changes):
@@ -50,42 +60,37 @@ def fits_made():
     return len(made)
 
 
-def by_model(model, X, y):
-    return -np.abs(model.predict(X) - y).mean()
-
-
 @pytest.mark.parametrize(
-    "settings",
+    ("settings", "taken", "made"),
     [
-        SMALL,
-        {"protocol": NestedCV(3, "shared"), "metrics": ["r2"]},
-        {"protocol": KFoldCV(3)},
-        {"protocol": Holdout(), "metrics": {"own": by_model}},
-        SMALL | {"final": "average", "pruner": "median"},
-        SMALL | {"final": "best_fold", "time": np.arange(60)},
+        (SMALL, 5 * 8 + 3, 2),
+        ({"protocol": NestedCV(3, "shared"), "metrics": ["r2"]}, 5 * 6, 2),
+        ({"protocol": KFoldCV(3)}, 5 * 3, 2),
+        ({"protocol": Holdout(), "metrics": {"tail": pinball(0.9)}}, 5, 2),
+        (SMALL | {"final": "average", "pruner": "median"}, 5 * 8 + 3, 3),
+        (SMALL | {"final": "best_fold", "time": np.arange(60)}, None, 2),
     ],
 )
-def test_a_new_candidate_costs_only_its_own_fits_and_the_delivered_model(settings):
-    old = {"ridge": Candidate(Moody(diary="."), RANGE, trials=5)}
+def test_an_old_candidate_costs_only_one_check_and_its_final_model(settings, taken, made):
+    old = {"ridge": Candidate(Moody(diary="."), RANGE, trials=5, version="1")}
     earlier = stored(record_of(X, Y, candidates=old, **settings))
-    first_time = fits_made()
+    fits_made()
     done = reusing(earlier, candidates=old | {"tree": TREE}, **settings)
-    delivering = 2 if settings.get("final") == "average" else 1
-    assert fits_made() == delivering and done.evidence.model is not None
+    assert fits_made() == made and done.evidence.model is not None
     assert done.record.summary.reuse.reasons == ['"tree" is new']
-    assert settings.get("final") or done.record.summary.reuse.fits + 1 in (first_time, first_time - 3)
+    assert taken in (None, done.record.summary.reuse.fits)
     assert numbers_of(done.record) == numbers_of(record_of(X, Y, candidates=old | {"tree": TREE}, **settings))
 
 
 @pytest.mark.parametrize(("before", "now"), [(10, 14), (14, 2)])
 @pytest.mark.parametrize("log_rows", [True, False])
 def test_other_trials_give_the_result_of_a_fresh_study(before, now, log_rows):
-    settings = SMALL | {"candidates": {"ridge": Candidate(Moody(diary="."), RANGE)}}
+    settings = SMALL | {"candidates": {"ridge": Candidate(Moody(diary="."), RANGE, version="1")}}
     earlier = stored(record_of(X, Y, trials=before, log_rows=log_rows, **settings))
     fits_made()
     record = reusing(earlier, trials=now, **settings).record
-    # At most the refits, and the inner fits of the outer folds' best trials, whose predictions are needed.
-    assert 0 < fits_made() - 8 * max(now - before, 0) <= 4 + (0 if log_rows and now > before else 6)
+    # At most the check, the refits, and the inner fits of the best trials, for their predictions.
+    assert 0 < fits_made() - 8 * max(now - before, 0) <= 1 + 4 + (0 if log_rows and now > before else 6)
     assert numbers_of(record) == numbers_of(record_of(X, Y, trials=now, **settings))
 
 
@@ -96,7 +101,7 @@ def test_labels_probabilities_and_objects_in_theta_come_back_under_another_name(
     earlier = stored(record_of(X, labels, candidates=models, **settings))
     renamed = {"c": models["a"], "a": models["b"]}
     record = reusing(earlier, y=labels, candidates=renamed, **settings).record
-    assert record.summary.reuse.fits == 3 * 8 + 2 * 4 - 1
+    assert record.summary.reuse.fits == 3 * 8 + 2 * 3
     assert numbers_of(record) == numbers_of(record_of(X, labels, candidates=renamed, **settings))
 
 
@@ -108,7 +113,11 @@ def test_labels_probabilities_and_objects_in_theta_come_back_under_another_name(
         ({"sample_weight": np.ones(60)}, "its data differs, in the weights"),
         ({"seed": 1}, "its seed was 0"),
         ({"metrics": ["mae"]}, 'it has no scores by "mae"'),
-        ({"metrics": {"own": make_scorer(lambda y, p, **_: 2.0)}}, 'its metric "own" was another one'),
+        ({"metrics": {"own": pinball(0.2)}}, 'its metric "own" was another one'),
+        (
+            {"metrics": {"own": make_scorer(lambda y, p, **_: 1.0)}},
+            'the metric "own" is code of your own, which may have changed',
+        ),
         ({"protocol": KFoldCV(4, test=0.3)}, "its splits differ"),
         ({"candidates": {"m": Ridge(2)}}, 'the model of "m" differs'),
         ({"candidates": {"m": Candidate(Ridge(), preprocess="auto")}}, 'the model of "m" differs'),
@@ -116,7 +125,7 @@ def test_labels_probabilities_and_objects_in_theta_come_back_under_another_name(
     ],
 )
 def test_any_difference_takes_nothing_and_is_named(change, reason):
-    settings = SMALL | {"candidates": {"m": Ridge()}, "metrics": {"own": make_scorer(lambda y, p, **_: 1.0)}}
+    settings = SMALL | {"candidates": {"m": Ridge()}, "metrics": {"own": pinball(0.1)}}
     found = reusing(stored(record_of(X, Y, **settings)), **settings | change).record.summary.reuse
     assert (found.fits, found.reasons) == (0, [reason])
 
@@ -129,64 +138,92 @@ def test_other_versions_and_the_first_format_take_nothing():
     assert reusing(stored(record, contents=None), **settings).record.summary.reuse.fits == 0
 
 
-MODULE = """
-from sklearn.linear_model import Ridge
-import own_helpers
-import own_named
-SCALE, COLUMNS = {"by": 1}, [0]
-def picked(X, name="first"):
-    if not COLUMNS:
-        COLUMNS.append(0)
-    return getattr(own_named, name)(X[:, COLUMNS])
-class Own(Ridge):
-    offset = 0
-    calls = 0
-    def predict(self, X):
-        from own_late import late
-        type(self).calls += 1
-        picked(X)
-        return late(own_helpers.shift(super().predict(X))) * SCALE["by"] + self.offset
-"""
-FILES = {
-    "own_model": MODULE,
-    "own_helpers": "def shift(x):\n    return x + 0\n",
-    "own_named": "def first(x):\n    return x[0]\n",
-    "own_late": "def late(x):\n    return x * 1\n",
-}
+def squashed(X):
+    return np.tanh(X * squashed.factor * float(os.environ.get("FACTOR", 1)))
+
+
+@dataclass(slots=True)
+class Slotted:
+    function: object
+
+    def __call__(self, X):
+        return self.function(X)
+
+
+class Options(dict):
+    pass
+
+
+def behind(function, **options):
+    return make_pipeline(FunctionTransformer(function, **options), Ridge())
 
 
 @pytest.mark.parametrize(
-    ("file", "old", "new", "is_same"),
+    "value",
     [
-        ("own_model", "class Own", "def unused(): pass\n\n# a comment\nclass Own", True),
-        ("own_model", '"by": 1', '"by": 2', False),
-        ("own_model", "offset = 0", "offset = 1", False),
-        ("own_model", "+ self", "- self", False),
-        ("own_helpers", "+ 0", "+ 1", False),
-        ("own_late", "* 1", "* 2", False),
-        ("own_named", "x[0]", "x[1]", False),
-        ("own_model", ", [0]", ", [1]", False),
+        squashed,
+        Slotted(np.tanh),
+        Options(),
+        defaultdict(lambda: 1),
+        cache(squashed),
+        partial(np.apply_along_axis, squashed),
+        np.vectorize(squashed),
+        make_scorer(squashed),
+        behind(squashed),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_own_code_is_found_wherever_it_is_held(value):
+    assert code_of([value]).own
+
+
+def test_values_made_of_libraries_alone_differ_in_all_that_they_hold():
+    values = [
+        lambda: defaultdict(int),
+        lambda: defaultdict(float),
+        lambda: behind(np.tanh),
+        lambda: behind(np.sin),
+        lambda: behind(np.clip, kw_args={"min": pd.Timestamp("2020")}),
+        lambda: behind(np.clip, kw_args={"min": pd.Timestamp("2021")}),
+    ]
+    codes = [code_of(make()) for make in values]
+    assert codes == [code_of(make()) for make in values] and not any(code.own for code in codes)
+    assert len({code.digest for code in codes} - {None}) == len(values)
+
+
+@pytest.mark.parametrize(
+    ("version", "new_version", "change", "reason"),
+    [
+        (None, None, "nothing", '"m" has code of your own, squashed, but no version'),
+        ("1", "2", "nothing", '"m" had another version'),
+        ("1", "1", "attribute", 'the model of "m" differs'),
+        ("1", "1", "variable", 'a fit of "m" came out differently when it was made again'),
+        ("1", "1", "nothing", None),
     ],
 )
-def test_an_edit_anywhere_in_the_users_code_is_seen(file, old, new, is_same, monkeypatch):
-    def code(folder, files):
-        Path(folder).mkdir()
-        for name, text in files.items():
-            Path(folder, f"{name}.py").write_text(text)
-        monkeypatch.syspath_prepend(Path(folder).absolute())
-        model = importlib.import_module("own_model").Own()
-        before = code_of(model)
-        type(model)().fit(X, Y).predict(X)
-        assert code_of(model) == before is not None
-        for name in files:
-            del sys.modules[name]
-        return before
-
-    assert (code("a", FILES) == code("b", FILES | {file: FILES[file].replace(old, new)})) == is_same
+def test_own_code_never_gives_a_stale_fit(version, new_version, change, reason, monkeypatch):
+    monkeypatch.setattr(squashed, "factor", 1, raising=False)
+    earlier = stored(record_of(X, Y, candidates={"m": Candidate(behind(squashed), version=version)}, **SMALL))
+    if change == "attribute":
+        squashed.factor = 5
+    if change == "variable":
+        monkeypatch.setenv("FACTOR", "5")
+    settings = SMALL | {"candidates": {"m": Candidate(behind(squashed), version=new_version)}}
+    record = reusing(earlier, **settings).record
+    assert numbers_of(record) == numbers_of(record_of(X, Y, **settings))
+    reuse = record.summary.reuse
+    assert (reuse.fits, reuse.reasons) == ((0, [reason]) if reason else (8 + 3, []))
 
 
-def test_code_that_may_reach_anything_is_never_taken_for_equal():
-    assert code_of(lambda name: globals()[name]) is None
+def test_code_beside_an_egg_info_folder_is_the_users_own(monkeypatch):
+    Path("myproj.egg-info").mkdir()
+    Path("myproj.egg-info/PKG-INFO").write_text("Metadata-Version: 2.1\nName: myproj\nVersion: 0.1\n")
+    Path("myproj.egg-info/top_level.txt").write_text("myproj\n")
+    Path("myproj.py").write_text("def double(X):\n    return 2 * X\n")
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(libraries, "_installed", libraries._installed.__wrapped__)
+    code = code_of(importlib.import_module("myproj").double)
+    assert list(code.own) == ["double"] and libraries.distribution_of("myproj") is None
 
 
 def test_a_library_counts_by_its_version():
@@ -197,12 +234,32 @@ def test_a_library_counts_by_its_version():
 def test_fits_come_from_the_store_and_the_new_study_verifies(uri, capsys):
     X, y = numbered_data()
     settings = SMALL | {"n_jobs": 1, "report": False, "log_model": False}
-    first = mlsel.run(X, y, candidates={"spy": Candidate(Spy(), {"shift": [0, 1]})}, **settings)
+    first = mlsel.run(X, y, candidates={"spy": Candidate(Spy(), {"shift": [0, 1]}, version="1")}, **settings)
     before = len(Spy.fits)
-    more = {"spy": Candidate(Spy(), {"shift": [0, 1, 9]})}
+    more = {"spy": Candidate(Spy(), {"shift": [0, 1, 9]}, version="1")}
     second = mlsel.run(X, y, candidates=more, reuse=first.run_id[:8], **settings)
-    assert len(Spy.fits) - before == 8 + 1
+    assert len(Spy.fits) - before == 1 + 8 + 1
     assert f"Reused 19 fits from the study {first.run_id}." in capsys.readouterr().err
     assert call_json("verify", second.run_id)["ok"]
     with pytest.raises(mlsel.MlselError, match=r"reuse: .* has no study abcdef"):
         mlsel.run(X, y, candidates=more, reuse="abcdef", **settings)
+
+
+def test_a_resumed_study_counts_the_fits_that_it_had_reused(uri):
+    def space(trial):
+        if Path("stop").exists() and trial.number == 9:
+            raise KeyboardInterrupt
+        return {"alpha": trial.suggest_float("alpha", 1, 2)}
+
+    settings = SMALL | {"n_jobs": 1, "report": False, "log_model": False, "detail": "fold"}
+    old = {"tree": TREE}
+    first, more = (
+        mlsel.run(X, Y, candidates=old, **settings),
+        old | {"r": Candidate(Ridge(), space, trials=10)},
+    )
+    Path("stop").touch()
+    with pytest.raises(KeyboardInterrupt):
+        mlsel.run(X, Y, candidates=more, reuse=first.run_id, **settings)
+    Path("stop").unlink()
+    resumed = mlsel.resume(call_json("list")[0]["run_id"], X, Y, candidates=more)
+    assert resumed._record.summary.reuse.fits == 2 * 8 + 3

@@ -201,7 +201,8 @@ def test_a_fit_that_lacks_a_class_is_calibrated_from_its_probabilities():
     groups = np.where(THREE == 2, 9, np.arange(180) % 5)
     settings = {"groups": groups, "calibrate": "sigmoid", "protocol": NestedCV(3, 2)}
     found = conclusions_of(X, THREE, candidates=LOGISTIC | {"svc": LinearSVC()}, **settings)
-    assert found.estimate.value > 0 and "lack a class" in found.candidates["svc"].error
+    assert "lack a class" in found.candidates["svc"].error
+    assert found.estimate == conclusions_of(X, THREE, candidates=LOGISTIC, **settings).estimate
 
 
 @pytest.mark.parametrize(
@@ -222,9 +223,19 @@ def test_a_column_of_probabilities_gets_the_threshold_and_one_of_labels_does_not
         assert found.baseline.estimate.value == pytest.approx(cost(Y, chances > cut))
 
 
-def test_shuffled_targets_tune_for_the_cost_when_another_metric_chooses():
-    found = conclusions_of(X, Y, metric="log_loss", permutations=1, **TUNED)
-    assert found.permutation.scores[0] > found.estimate.value
+def test_shuffled_targets_get_the_whole_procedure_with_its_threshold():
+    shuffled = Y[np.random.default_rng([0, 0]).permutation(len(Y))]
+    for metric in ("cost", "log_loss"):
+        found = conclusions_of(X, Y, metric=metric, permutations=1, **TUNED)
+        due = conclusions_of(X, shuffled, metric=metric, **TUNED)
+        assert found.permutation.scores == [pytest.approx(due.estimate.value)]
+
+
+def test_a_metric_on_which_all_thresholds_tie_keeps_the_usual_one_and_says_so():
+    flat = make_scorer(lambda y, predicted: 1.0)
+    found = conclusions_of(X, Y, **TUNED | {"metric": flat})
+    assert found.selected.threshold == 0.5 and "tied_thresholds" in codes(found)
+    assert "tied_thresholds" not in codes(conclusions_of(X, Y, **TUNED))
 
 
 def test_no_interval_passes_the_highest_cost():

@@ -130,6 +130,8 @@ def check_unchanged(record: Record, X: Any, y: Any, keywords: dict[str, Any]) ->
 def check_no_overrides(record: Record, overrides: Iterable[str]) -> None:
     """The same for the --set options of `mlsel resume`. One that the record cannot confirm is a change."""
     known, given = record.setup.settings | {"metric": record.conclusions.metric}, override({}, overrides)
+    if isinstance(given.get("protocol"), dict):
+        known["protocol"] = {key: record.setup.protocol.get(key) for key in given["protocol"]}
     ignored = Settings.marked(Mark.HOW_IT_RUNS)
     _refuse([name for name, value in given.items() if name not in ignored and known.get(name, ...) != value])
 

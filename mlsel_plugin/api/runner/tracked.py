@@ -239,7 +239,7 @@ class _Attempt:
         if evidence.model is None:
             self.listener.note(
                 f'There is no model, as "{last.candidate}" could not be fitted on all rows: {last.error} '
-                "The estimate stands. To repeat that fit alone, perhaps with a higher fit_timeout: "
+                "The estimate stands. To repeat that fit, perhaps with a higher fit_timeout: "
                 f"{how_to_resume(journal)}"
             )
         assert last.chosen is not None

@@ -14,7 +14,7 @@ from mlsel_plugin.conclusions.measuring import measure
 from mlsel_plugin.data.text import shorten
 from mlsel_plugin.features import asked_for
 from mlsel_plugin.record.conclusions import Conclusions
-from mlsel_plugin.record.formats.studies import follows_today, limits_of
+from mlsel_plugin.record.formats.studies import MERGED_CODES, follows_today, limits_of
 from mlsel_plugin.record.held_out import held_out_models, logged_metric
 from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.storage import Record
@@ -97,8 +97,9 @@ def _repeatable(record: Record, metrics: list[Metric], skip: Callable[[str], Non
 
 def _codes(record: Record, found: Conclusions) -> str:
     """Return the codes of the warnings that both the study's release and this one can give."""
-    known = {*(each.code for each in record.summary.findings), *(set(record.summary.checks) & set(CODES))}
-    return ", ".join(sorted({each.code for each in found.warnings} & known))
+    early = {each.code for each in record.summary.findings} - set(CODES)
+    known = (early - MERGED_CODES.keys()) | (set(record.summary.checks) & set(CODES))
+    return ", ".join(sorted({MERGED_CODES.get(each.code, each.code) for each in found.warnings} & known))
 
 
 def _problem(path: Path, logged: Any, due: Any) -> Problem:

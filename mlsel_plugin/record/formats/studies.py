@@ -16,9 +16,8 @@ Content = dict[str, Any]
 # The warnings that today's rules give again, as each format gave them.
 CHECKS_OF_FORMAT_1 = ["optimistic_estimate", "edge_of_range", "unstable_choice", "failed_fits"]
 CHECKS_OF_FORMAT_2 = [
-    *CHECKS_OF_FORMAT_1, "no_model", "no_baseline", "no_better_than_baseline", "few_rows",
-    "few_rows_dominate", "uneven_folds", "undefined_metric", "lost_fits", "unconverged_fits",
-    "r2_small_folds",
+    *CHECKS_OF_FORMAT_1, "no_model", "no_better_than_baseline", "few_rows", "few_rows_dominate",
+    "uneven_folds", "undefined_metric", "unconverged_fits",
 ]  # fmt: skip
 # In formats 1 and 2, only these metrics had a value for each row.
 ROW_METRICS = (
@@ -30,6 +29,11 @@ SETTINGS_AFTER_FORMAT_1 = {
     "interval": "folds", "costs": None, "threshold": None, "calibrate": None, "importance": False,
     "time_budget": None,
 }  # fmt: skip
+MERGED_CODES = {
+    "r2_small_folds": "few_rows",
+    "no_baseline": "no_better_than_baseline",
+    "lost_fits": "failed_fits",
+}
 MANY_VALUES = 20
 
 

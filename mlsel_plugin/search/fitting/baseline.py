@@ -28,7 +28,9 @@ class _BestNumber(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.metric = metric
 
     def fit(self, X: Any, y: Array, sample_weight: Array | None = None) -> Self:
-        truth = Truth(np.asarray(y), sample_weight)
+        truth = Truth(
+            np.asarray(y), sample_weight, index=getattr(X, "index", None) if hasattr(X, "iloc") else None
+        )
 
         def score(number: float) -> float:
             self.number_ = number

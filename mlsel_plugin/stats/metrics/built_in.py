@@ -91,7 +91,7 @@ class Metric:
         """Return the score that `scorer` gives the model."""
         assert self.scorer is not None
         weights = {} if truth.weights is None else {"sample_weight": truth.weights}
-        return float(self.scorer(model, X, truth.y, **weights)) * (1 if self.greater_is_better else -1)
+        return float(self.scorer(model, X, truth.as_given, **weights)) * (1 if self.greater_is_better else -1)
 
     def loss(self, value: float) -> float:
         """Return the value with the sign that makes less better."""

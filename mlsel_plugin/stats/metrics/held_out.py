@@ -53,7 +53,8 @@ class HeldOut:
         """The targets and weights of `rows`."""
         parts = [split.truth for split in self.splits]
         weights = None if parts[0].weights is None else np.concatenate([part.row_weights for part in parts])
-        return Truth(np.concatenate([part.y for part in parts]), weights, parts[0].classes, parts[0].positive)
+        index = None if parts[0].index is None else parts[0].index.append([part.index for part in parts[1:]])
+        return replace(parts[0], y=np.concatenate([part.y for part in parts]), weights=weights, index=index)
 
     @cached_property
     def shares(self) -> Floats:

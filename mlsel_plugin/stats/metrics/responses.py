@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
@@ -25,15 +26,22 @@ class Truth:
     weights: Floats | None = None
     classes: Array | None = None
     positive: object = None
+    index: pd.Index | None = None  # of the user's Series, where a scorer may read it
 
     @classmethod
     def of(cls, data: Dataset, rows: Rows) -> Self:
-        return cls(data.y[rows], data.weights_of(rows), data.classes, data.positive)
+        index = None if data.index is None else data.index[rows]
+        return cls(data.y[rows], data.weights_of(rows), data.classes, data.positive, index)
 
     def at(self, rows: Rows) -> "Truth":
-        return Truth(
-            self.y[rows], None if self.weights is None else self.weights[rows], self.classes, self.positive
-        )
+        weights = None if self.weights is None else self.weights[rows]
+        index = None if self.index is None else self.index[rows]
+        return Truth(self.y[rows], weights, self.classes, self.positive, index)
+
+    @property
+    def as_given(self) -> Array | pd.Series:
+        """The targets as a scorer gets them in scikit-learn."""
+        return self.y if self.index is None else pd.Series(self.y, self.index)
 
     @property
     def row_weights(self) -> Floats:

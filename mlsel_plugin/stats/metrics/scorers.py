@@ -200,7 +200,7 @@ class _Scored:
     def __call__(self, truth: Truth, responses: Responses) -> float:
         options = self.options | ({} if truth.weights is None else {"sample_weight": truth.weights})
         if truth.classes is None or truth.positive is None:
-            return float(self.function(truth.y, ranking(truth, responses, self.needs), **options))
+            return float(self.function(truth.as_given, ranking(truth, responses, self.needs), **options))
         if self.takes_label:
             options = {"pos_label": truth.positive} | options
         # A function that is told no label expects the responses of the last class.
@@ -208,4 +208,4 @@ class _Scored:
         values = ranking(replace(truth, positive=wanted), responses, self.needs)
         if wanted != truth.positive and next(filter(responses.has, self.needs)) == "score":
             values = -values
-        return float(self.function(truth.y, values, **options))
+        return float(self.function(truth.as_given, values, **options))
