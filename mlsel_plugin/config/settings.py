@@ -64,7 +64,7 @@ def _in_seconds(value: object) -> object:
     if not isinstance(value, str) or re.fullmatch(r"[\d.]+", value.strip()):
         return _not_a_flag(value)
     with suppress(ValueError):
-        if re.fullmatch(r"(\s*[\d.]+\s*[a-z]+\s*)+", value.lower()):  # pandas would read "1:30" as hours
+        if re.fullmatch(r"(\s*[\d.]+\s*(?!ms)[hms][a-z]*\s*)+", value.lower()):  # pandas takes far more forms
             return pd.Timedelta(re.sub(r"(?<=sec|min)s\b", "", value.lower())).total_seconds()
     raise ValueError('Give seconds, or a time such as "90s", "10m" or "1.5h"')
 

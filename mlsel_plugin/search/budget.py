@@ -30,10 +30,10 @@ class Pace:
     slots: int
     fit_seconds: dict[str, float]
     """A worker's time for one fit, by candidate."""
-    analysis_seconds: dict[str, float] = field(default_factory=dict)
-    """A worker's time for the analyses of one outer refit, by candidate."""
     job_seconds: float = 0.0005
     """The time that each score takes besides: to propose it, to log it, and in which workers are idle."""
+    analysis_seconds: dict[str, float] = field(default_factory=dict)
+    """A worker's time for the analyses of one outer refit, by candidate."""
 
     def seconds(self, name: str, trials: int) -> float:
         """Return the time for a candidate's searches and refits."""

@@ -65,7 +65,7 @@ def test_two_studies_compare_as_their_candidates_would_in_one(protocol):
         assert (between.method, unpaired) == ("rows", [])
 
     private = study("ab", log_rows=False).shared()
-    assert private.predictions is None and conclude(private) == both.conclusions
+    assert private.predictions is None and conclude(private, {"subgroups": {}}) == both.conclusions
     assert compare_candidates(private, "roc_auc") == compare_candidates(both, "roc_auc")
 
     (without_rows,), _ = compare_studies(apart | {"b": study("b", log_rows=False).shared()})
@@ -85,6 +85,6 @@ def test_studies_on_other_splits_or_by_another_metric_of_the_same_name_are_not_p
 
 def test_a_margin_is_of_the_metric_that_chooses():
     record = record_of(X, Y, candidates=RIVALS, metrics=["mae"], margin=5, protocol=Holdout())
-    assert all(pair.practically_equal for pair in record.conclusions.comparisons)
+    assert {(pair.margin, pair.practically_equal) for pair in record.conclusions.comparisons} == {(5, True)}
     due = 0.01 * record.conclusions.estimates["mae"].value
     assert np.allclose([pair.margin for pair in compare_candidates(record, "mae")], due)

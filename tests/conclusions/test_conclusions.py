@@ -17,6 +17,7 @@ RIDGE, LOGISTIC = {"ridge": Ridge()}, {"logistic": LogisticRegression()}
 
 def test_time_makes_the_interval_approximate():
     assert conclusions_of(X, Y, candidates=RIDGE, time=np.arange(200)).estimate.approximate
+    assert not conclusions_of(X, Y, candidates=RIDGE).estimate.approximate
 
 
 def test_holm():

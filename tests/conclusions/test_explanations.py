@@ -50,7 +50,7 @@ def test_a_subgroup_has_the_score_of_its_held_out_rows(y, metric, oracle, column
     protocol = NestedCV(3, 2, repeats=2)
     result = result_of(y=y, subgroups=SITE, metric=metric, sample_weight=weights, protocol=protocol)
     found, rows = result.by("site"), result.predictions
-    assert list(found) == ["group", "rows", "value", "low", "high"]
+    assert list(found) == ["group", "rows", "value", "low", "high", "baseline", "skill"]
     assert dict(zip(found["group"], found["rows"], strict=True)) == dict(SITE.value_counts())
     for each in found.itertuples():
         own = rows[(SITE[rows["row"]] == each.group).to_numpy()]

@@ -57,7 +57,7 @@ def test_a_column_that_no_candidate_uses_is_no_leak_but_may_be_a_group():
 
 def test_resuming_sees_other_columns():
     a, b = (describe(study_of(TABLE, y, candidates={"r": Candidate(Ridge(), drop=name)})) for name in "ab")
-    assert differences(a, b) == ['the features of "r"']
+    assert differences(a, b) == {"candidates": 'the features of "r"'}
 
 
 @pytest.mark.parametrize(

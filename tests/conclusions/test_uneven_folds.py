@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 
-from mlsel_plugin import MlselError, NestedCV
+from mlsel_plugin import KFoldCV, MlselError, NestedCV
 from mlsel_plugin.conclusions.conclude import compare_candidates
 from mlsel_plugin.report import wording
 from mlsel_plugin.report.page import render
@@ -35,10 +35,18 @@ def test_the_pooled_value_stands_beside_the_mean(record):
     assert 'site "Davos", with 3 of 200 rows, carries 25%' in message and f"{estimate.pooled:.4f}" in message
 
 
-def test_a_side_metric_that_one_site_lacks_is_given_pooled(record):
+def test_a_side_metric_that_one_site_lacks_is_the_mean_of_the_others(record):
+    auc, rows = record.conclusions.estimates["roc_auc"], record.predictions
+    due = [roc_auc_score(own["y"], own["proba_1"]) for _, own in rows.groupby("fold") if len(own) > 3]
+    assert auc.value == pytest.approx(np.mean(due))
+    assert auc.pooled == pytest.approx(roc_auc_score(rows["y"], rows["proba_1"]))
+    assert 'site "Davos"' in messages(record)["undefined_metric"]
+
+
+def test_a_side_metric_that_no_split_has_is_given_pooled():
+    record = record_of(X[:40], LABELS[:40], **SETTINGS | {"groups": None, "protocol": KFoldCV("loo")})
     auc, rows = record.conclusions.estimates["roc_auc"], record.predictions
     assert (auc.value, auc.pooled) == (None, pytest.approx(roc_auc_score(rows["y"], rows["proba_1"])))
-    assert 'site "Davos"' in messages(record)["undefined_metric"]
     assert f"{auc.pooled:.4f}   over all rows at once" in wording.as_text(record.summary)
     with pytest.raises(MlselError, match="no value in some split"):
         compare_candidates(record, "roc_auc")

@@ -49,10 +49,10 @@ def test_settings_reach_the_plan_and_the_record():
 def test_a_setting_that_is_newer_than_a_study_must_stay_at_its_default():
     now = describe(study_of(*linear_data()))
     older = now.model_copy(update={"settings": {k: v for k, v in now.settings.items() if k != "margin"}})
-    assert differences(older, now) == []
-    assert differences(older, describe(study_of(*linear_data(), margin=1))) == [
-        "margin (it was None, and is 1.0)"
-    ]
+    assert differences(older, now) == {}
+    assert differences(older, describe(study_of(*linear_data(), margin=1))) == {
+        "margin": "margin (it was None, and is 1.0)"
+    }
 
 
 def test_a_quoted_number_of_folds_is_a_number():

@@ -20,7 +20,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from mlsel_plugin import Candidate, Holdout, KFoldCV, NestedCV
-from mlsel_plugin.data.text import number
+from mlsel_plugin.data.text import number, percent
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.report import drawing, wording
 from mlsel_plugin.report.diagnostics import diagnostics
@@ -346,7 +346,7 @@ def test_a_wild_interval_does_not_flatten_the_others():
 
 def test_rounding_changes_no_verdict():
     assert [wording.p_value(p) for p in (0.0496, 0.0494, 0.0504)] == ["p < 0.05", "p = 0.049", "p = 0.05"]
-    assert [wording.percent(share) for share in (0, 0.001, 0.999, 1)] == ["0%", "<1%", ">99%", "100%"]
+    assert [percent(share) for share in (0, 0.001, 0.999, 1)] == ["0%", "<1%", ">99%", "100%"]
 
 
 def test_many_candidates_and_classes_are_cut_short():
@@ -379,12 +379,14 @@ def test_the_page_does_not_grow_with_trials_and_rows(nested):
 @pytest.mark.parametrize("log_rows", [True, False])
 def test_the_cost_is_drawn_against_the_threshold_only_if_asked_for(log_rows):
     settings = {"candidates": {"bayes": GaussianNB()}, "protocol": NestedCV(3, 2), "log_rows": log_rows}
-    assert "decision" not in Page(record_of(X, LABELS, **settings)).sections
+    assert "threshold_curve" not in Page(record_of(X, LABELS, **settings)).sections
     costs = {"costs": {"fp": 1, "fn": 1.2}, "positive": "yes"}
     untuned = Page(record_of(X, LABELS, **settings, **costs)).sections
-    assert "set threshold to tune" in untuned["decision"]
+    assert "set threshold to tune" in untuned["threshold_curve"]
     record = record_of(X, LABELS, threshold="tune", **settings, **costs)
     tuned = Page(record).sections
-    assert all(words in tuned["decision"] for words in ("held-out cost", "delivered threshold", "baseline"))
+    assert all(
+        words in tuned["threshold_curve"] for words in ("held-out cost", "delivered threshold", "baseline")
+    )
     assert f'"yes" from a probability of {number(record.conclusions.selected.threshold)}' in tuned["answer"]
     assert f"slope {number(record.conclusions.calibration.slope.value)}" in tuned["answer"]

@@ -124,8 +124,10 @@ def test_two_outer_folds_are_refused():
         study_of(X, Y, candidates={"m": Ridge()}, protocol=NestedCV(2, "shared"))
 
 
-def test_only_the_quick_preset_shares_folds_unasked():
+def test_a_preset_shares_its_folds_unless_the_study_says_otherwise():
     def shares(**settings):
         return study_of(X, Y, **settings).plan.protocol.shares_folds
 
-    assert shares() and not shares(preset="thorough") and not shares(candidates={"m": Ridge()})
+    assert shares() and shares(preset="thorough") and shares(protocol=NestedCV(outer=4))
+    assert not shares(protocol=NestedCV(4, 5)) and not shares(protocol=NestedCV(outer=2))
+    assert not shares(candidates={"m": Ridge()})

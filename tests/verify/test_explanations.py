@@ -45,7 +45,7 @@ def test_every_part_outlives_a_stop_and_is_audited(client, monkeypatch):
     call("run", "study.yaml", status=130)
     run_id = call_json("list")[0]["run_id"]
     answer = call_json("resume", run_id)
-    assert sum(job.kind == "refit" and not job.deliver for job in made) == 4
+    assert sum(job.kind == "refit" and "model" not in job.keep for job in made) == 4
     assert answer == answer | json.loads(due.model_dump_json())
 
     result = mlsel.load(run_id)

@@ -63,7 +63,7 @@ def time_fits(plan: Plan, executor: ClosableExecutor, enough: float, limit: floa
         times = _seconds_of(jobs, executor, limit)
         slow = [job.candidate for job in jobs if job not in times]
         analysing = {job.candidate: max(times.get(job, limit) - means[job.candidate], 0) for job in jobs}
-    return Pace(plan, executor.slots, means, analysing), slow
+    return Pace(plan, executor.slots, means, analysis_seconds=analysing), slow
 
 
 def _seconds_of(jobs: list[Job], executor: ClosableExecutor, limit: float) -> dict[Job, float]:

@@ -58,9 +58,7 @@ def check_conclusions(record: Record, skip: Callable[[str], None]) -> Iterator[P
     assessment = summary.assessment.model_copy(update={"scores": searches.scores[PROCEDURE]} | _sizes(record))
     found = [
         *_differences(record.conclusions.model_copy(update=stored), due, ("conclusions",)),
-        *_differences(
-            _codes(record, record.conclusions), _codes(record, due), ("conclusions", "warning codes")
-        ),
+        *_differences(_codes(record, record.conclusions), _codes(record, due), ("conclusions", "warnings")),
         *_differences(summary.assessment, assessment, ("assessment",)),
     ]
     if summary.sums and repeatable:
