@@ -19,6 +19,7 @@ from mlsel_plugin.data.text import count, listed
 from mlsel_plugin.errors import MlselError, at, under
 from mlsel_plugin.search.plan.estimators import configured, last_step, library
 from mlsel_plugin.search.plan.plan import Plan, Recipe
+from mlsel_plugin.search.pruning import can_prune
 from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.responses import gives
 from mlsel_plugin.stats.metrics.scorers import takes_weights
@@ -84,6 +85,19 @@ def check_positive(plan: Plan, settings: Settings) -> None:
         raise MlselError(
             f"positive: Which class is the positive one? It matters for {listed(reasons)}. Set positive "
             f"(data.positive in a study file, pos_label in a scorer) to {choices}."
+        )
+
+
+def idle_pruner(plan: Plan) -> Iterator[Finding]:
+    """Warn of a pruner that can stop no trial. The result is right, so the study goes on."""
+    splits = max(map(len, plan.folding.inner.values()))
+    trials = max(recipe.most_trials or recipe.trials for recipe in plan.recipes.values())
+    if plan.pruner and not can_prune(plan.pruner, splits, trials, plan.batch):
+        yield Finding(
+            "idle_pruner",
+            f"The pruner can never stop a trial, with {count(splits, 'inner split')} and "
+            f"{count(trials, 'trial')} in rounds of {plan.batch}. Remove it, let it start sooner, or use "
+            "more inner folds or trials.",
         )
 
 

@@ -14,6 +14,7 @@ from mlsel_plugin.config.checks import (
     check_positive,
     check_weights_count,
     example_models,
+    idle_pruner,
     rare_classes,
     task_of,
 )
@@ -99,6 +100,7 @@ def prepare(inputs: Inputs, settings: Settings, begun: Setup | None = None) -> S
         *misaligned(inputs),
         *find_leaks(in_use(plan), unused_columns(inputs, plan), splits),
         *rare_classes(plan),
+        *idle_pruner(plan),
         *frozen_parts(plan, is_resumed=begun is not None),
     ]
     return Study(

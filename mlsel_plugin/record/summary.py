@@ -196,7 +196,7 @@ class Setup(Part):
     assumptions: list[str]
     versions: dict[str, str]
     preset_version: int = 2
-    """Which edition of the presets the study began with. A resumed study keeps it."""
+    """The edition of the presets and of `preprocess: auto` that the study began with. Resuming keeps it."""
     baseline: BaselineNote | None = None
     contents: Contents | None = None
     """None if it is not known that one code made all the fits. They are then never reused."""

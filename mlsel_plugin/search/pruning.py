@@ -14,29 +14,21 @@ from optuna.samplers import RandomSampler
 from optuna.storages import InMemoryStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from mlsel_plugin.data.text import count
-from mlsel_plugin.errors import MlselError
 from mlsel_plugin.search.samplers import STUDY_NAME, direction, quiet_optuna
 
-MOST_QUESTIONS = 5000  # after so many, `check_pruner` gives the pruner the benefit of the doubt
+MOST_QUESTIONS = 600  # after so many, `can_prune` gives the pruner the benefit of the doubt
 
 
-def check_pruner(pruner: BasePruner, n_splits: int, trials: int, batch: int) -> None:
-    """Refuse one of Optuna's pruners that would stop no trial, however bad, before its last inner split.
+def can_prune(pruner: BasePruner, n_splits: int, trials: int, batch: int) -> bool:
+    """Return whether the pruner would stop a trial that is bad enough, before its last inner split.
 
-    A pruner of the user's own is not judged, as it may go by θ or by the clock.
+    A pruner of the user's own is taken to, as it may go by θ or by the clock.
     """
     is_optunas = type(pruner).prune.__module__.startswith("optuna.")
     if not is_optunas or isinstance(pruner, NopPruner):
-        return
+        return True
     with quiet_optuna():
-        if any(_may_prune(pruner, maximize, n_splits, trials, batch) for maximize in (False, True)):
-            return
-    raise MlselError(
-        f"pruner: This {type(pruner).__name__} can never stop a trial, with {count(n_splits, 'inner split')} "
-        f"and {count(trials, 'trial')} in rounds of {batch}. Remove it, let it start sooner, or use more "
-        "inner folds or trials."
-    )
+        return any(_may_prune(pruner, maximize, n_splits, trials, batch) for maximize in (False, True))
 
 
 def _may_prune(pruner: BasePruner, maximize: bool, n_splits: int, trials: int, batch: int) -> bool:

@@ -8,6 +8,7 @@ import pytest
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import make_scorer, mean_pinball_loss, precision_score, roc_auc_score
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
@@ -89,7 +90,7 @@ def test_no_quantile_beats_the_baseline_under_the_median_absolute_error():
 
 def test_an_interval_keeps_within_known_bounds_and_has_a_width():
     y, few = np.arange(24) % 2, X[:24]
-    sure = {"m": LogisticRegression(C=1e6)}
+    sure = {"m": KNeighborsClassifier(1)}
     found = conclusions_of(few, y, metric="brier", candidates=sure, protocol=Holdout(0.3, 0.2))
     assert found.estimate.high == 1
     flat = conclusions_of(X, Y, metric=make_scorer(lambda y, p: 0.0), candidates={"m": Ridge()}, **SMALL)
@@ -142,7 +143,7 @@ def test_counts_under_a_poisson_metric_are_regression_with_candidates_that_suit_
     counts = np.random.default_rng(0).poisson(np.exp(X[:, 0] - 1)).clip(max=4)
     found = conclusions_of(X, counts, metric="neg_mean_poisson_deviance", protocol=NestedCV(3), trials=2)
     assert found.task == "regression" and all(own.estimate for own in found.candidates.values())
-    assert found.baseline.comparison.winner == "procedure" and "failed_fits" not in codes(found)
+    assert found.baseline.skill > 0.2 and "failed_fits" not in codes(found)
 
 
 def test_the_simplest_rule_runs_on_shared_folds_in_time():

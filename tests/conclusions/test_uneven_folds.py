@@ -44,7 +44,9 @@ def test_a_side_metric_that_one_site_lacks_is_the_mean_of_the_others(record):
 
 
 def test_a_side_metric_that_no_split_has_is_given_pooled():
-    record = record_of(X[:40], LABELS[:40], **SETTINGS | {"groups": None, "protocol": KFoldCV("loo")})
+    record = record_of(
+        X[:40], LABELS[:40], metrics=["roc_auc"], **SETTINGS | {"groups": None, "protocol": KFoldCV("loo")}
+    )
     auc, rows = record.conclusions.estimates["roc_auc"], record.predictions
     assert (auc.value, auc.pooled) == (None, pytest.approx(roc_auc_score(rows["y"], rows["proba_1"])))
     assert f"{auc.pooled:.4f}   over all rows at once" in wording.as_text(record.summary)

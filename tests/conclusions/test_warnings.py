@@ -12,6 +12,7 @@ from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 
 from mlsel_plugin import Candidate, Holdout, KFoldCV, NestedCV
+from mlsel_plugin.conclusions.diagnostics import CODES
 from tests.estimators import Moody
 from tests.support import codes, conclusions_of, linear_data
 
@@ -36,6 +37,7 @@ EARNED = {
     "failed_fits": (X, Y, {"candidates": {"m": Candidate(Moody(), {"mood": ["fine", "raise"]})}}),
     "unconverged_fits": (X, LABELS, {"candidates": {"m": LogisticRegression(max_iter=1)}}),
     "optimistic_estimate": (X, Y, {"candidates": KNN, "protocol": KFoldCV()}),
+    "idle_pruner": (X, Y, {"candidates": KNN, "pruner": "wilcoxon", "protocol": NestedCV(2, 3)}),
     "id_feature": (frame(number=range(200)), Y, {}),
     "target_leak": (frame(copy=Y * 2 + 1), Y, {}),
     "undeclared_group": (frame(customer_id=np.arange(200) // 4), Y, {}),
@@ -50,9 +52,6 @@ ELSEWHERE = [
     "worse_subgroup",
     "no_model",
     "fitted_candidate",
-    "gap_or_category",
-    "search_candidate",
-    "threshold_class",
     "undeclared_time",
     "one_class",
     "repeated_rows",
@@ -94,7 +93,7 @@ def test_a_sound_study_has_no_warning():
 def test_the_manual_explains_every_code():
     source = "".join(file.read_text() for file in (ROOT / "mlsel_plugin").rglob("*.py"))
     explained = set(re.findall(r"^\| `(\w+)`", (ROOT / "docs/warnings.md").read_text(), re.MULTILINE))
-    assert set(re.findall(r'Finding\(\s*"(\w+)"', source)) == explained == {*EARNED, *ELSEWHERE}
+    assert {*re.findall(r'Finding\(\s*"(\w+)"', source), *CODES} == explained == {*EARNED, *ELSEWHERE}
 
 
 @pytest.mark.parametrize(

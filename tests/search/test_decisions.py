@@ -268,7 +268,7 @@ def test_a_threshold_that_no_test_rows_check_is_optimistic():
         ({"costs": None, "metric": "cost"}, "Give the study costs"),
         ({"costs": None}, "nothing to tune it for"),
         ({"threshold": 17}, "probability from 0 to 1"),
-        ({"threshold": 0.3, "candidates": {"m": LinearSVC()}}, "no probabilities to compare"),
+        ({"threshold": 0.3, "candidates": {"m": LinearSVC()}}, "no probabilities to decide by"),
         ({"metrics": {"own": lambda model, X, y: 1}}, "needs the model itself"),
         ({"y": THREE, "positive": None, "costs": None}, "It parts two classes"),
         ({"y": VALUES, "positive": None, "candidates": {"m": Ridge()}}, "for classification"),

@@ -8,8 +8,8 @@ from optuna.distributions import FloatDistribution
 from optuna.trial import FrozenTrial, TrialState
 from sklearn.linear_model import Ridge
 
-from mlsel_plugin import Candidate, KFoldCV, MlselError
-from mlsel_plugin.search.pruning import SearchPruner, check_pruner
+from mlsel_plugin import Candidate, KFoldCV
+from mlsel_plugin.search.pruning import SearchPruner, can_prune
 from mlsel_plugin.search.samplers import STUDY_NAME, quiet_optuna
 from tests.support import linear_data, record_of
 
@@ -102,12 +102,10 @@ LIMITS = {
 
 
 @pytest.mark.parametrize("case", LIMITS)
-def test_a_pruner_is_refused_just_where_it_can_never_fire(case):
+def test_a_pruner_is_idle_just_where_it_can_never_fire(case):
     with quiet_optuna():
         make, never, enough = LIMITS[case]
-        check_pruner(make(), *enough, batch=4)
-        with pytest.raises(MlselError, match="can never stop a trial"):
-            check_pruner(make(), *never, batch=4)
+        assert can_prune(make(), *enough, batch=4) and not can_prune(make(), *never, batch=4)
 
 
 def test_a_pruner_that_is_meant_to_do_nothing_is_let_through():

@@ -70,14 +70,15 @@ def test_every_part_outlives_a_stop_and_is_audited(client, monkeypatch):
 
     folder = Path(client.download_artifacts(run_id, "mlsel", "."))
     summary = json.loads((folder / "study.json").read_text())
-    summary["sums"]["subgroups"]["site"][0]["low"] *= 1.1
+    summary["conclusions"]["subgroups"]["site"][0]["low"] *= 1.1
     (folder / "study.json").write_text(json.dumps(summary))
     importance = pd.read_parquet(folder / "importance.parquet")
     importance.assign(value=importance["value"] * 2).to_parquet(folder / "importance.parquet")
     client.log_artifacts(run_id, str(folder), "mlsel")
     said = problems()
     assert all(
-        part in said for part in ("sums.subgroups.site.0.low", "importance.0.value", "another importance")
+        part in said
+        for part in ("conclusions.subgroups.site.0.low", "importance.0.value", "another importance")
     )
 
 
