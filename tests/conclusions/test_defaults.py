@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.dummy import DummyRegressor
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import make_scorer, mean_pinball_loss, precision_score, roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
@@ -96,7 +96,10 @@ def test_an_interval_keeps_within_known_bounds_and_has_a_width():
     flat = conclusions_of(X, Y, metric=make_scorer(lambda y, p: 0.0), candidates={"m": Ridge()}, **SMALL)
     assert (flat.estimate.value, flat.estimate.low, flat.estimate.high) == (0, None, None)
     precise = make_scorer(precision_score, zero_division=0)
-    found = conclusions_of(few, y, metric=precise, time=np.arange(24), **LOGISTIC)
+    settings = {"candidates": {"m": DummyClassifier(strategy="constant", constant=1)}, "time": np.arange(24)}
+    found = conclusions_of(
+        few, (np.arange(24) % 17 < 6) * 1, metric=precise, protocol=NestedCV(3, 2), **settings
+    )
     assert (found.estimate.low, found.estimate.high) == (0, 1)
 
 
