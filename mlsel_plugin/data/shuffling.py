@@ -1,0 +1,257 @@
+"""Measure whether shuffled folds flatter a model, by setting them beside folds that respect a suspect column.
+
+The work is bounded by counts and never by a clock, so the outcome depends on the data and the seed alone.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import stats
+from sklearn.ensemble import ExtraTreesRegressor
+
+from mlsel_plugin.data.dataset import Dataset, Rows
+from mlsel_plugin.data.suspects import Kind, Survey, Suspect, explained_share, is_label, ranks_of, runs
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+RMSE, BRIER = "RMSE", "Brier score"
+LEAST_RATIOS = {RMSE: 1.2, BRIER: 1.4}  # the Brier score is a square
+LEAST_GAP = 0.04  # as a share of a constant's loss, since the ratio of two losses near 0 means little
+LEVEL = 0.05
+CLOSE_CALL = 1.1, 2  # a ratio between these is measured again, on more rows
+FOLDS, TIME_FOLDS, BLOCKS = 5, 3, 40
+FEWEST_ROWS, FIRST_ROWS, MOST_ROWS = 30, 1500, 6000
+MOST_FEATURES, MOST_OUTPUTS, ROWS_OF_A_GROUP, MOST_SEARCHED_ROWS = 12, 6, 20, 1_000_000
+# A tree's cost is counted in cells: its rows times its columns, and a fixed amount for any tree.
+TREE_CELLS, ALL_CELLS = 8000, 600_000
+FEWEST_TREES, MOST_TREES, MOST_ROUNDS = 3, 12, 3
+
+
+@dataclass(frozen=True)
+class ShuffleCheck:
+    """A small model's loss under shuffled folds, and where a suspect column cannot flatter it."""
+
+    kind: Kind
+    column: str
+    argument: str  # how to give the column to `mlsel.run`
+    metric: str
+    shuffled: float
+    strict: float  # for new groups, for later rows, or without the row number
+    flatters: bool
+
+    @property
+    def ratio(self) -> float:
+        """How many times as large the strict loss is."""
+        return self.strict / self.shuffled if self.shuffled else math.inf
+
+
+def check_shuffling(data: Dataset, unused: pd.DataFrame | None, seed: int) -> list[ShuffleCheck]:
+    """Measure the suspects among the features, `unused` columns, ids and index. Keep the worst of each kind.
+
+    With declared groups, only a row number can still flatter. With a declared time, nothing is measured.
+    """
+    if data.frame is None or data.time is not None or len(data) < FEWEST_ROWS:
+        return []
+    survey = Survey(data, unused)
+    suspects = survey.suspects()
+    if not suspects:
+        return []
+    measure = partial(_measure, survey, _best_features(survey), ALL_CELLS // len(suspects), seed)
+    measured = [(suspect, measure(suspect, FIRST_ROWS)) for suspect in suspects]
+    checks = {suspect: check for suspect, check in measured if check is not None}
+    ranked = sorted(checks, key=lambda each: (checks[each].flatters, checks[each].ratio), reverse=True)
+    if ranked and len(data) > FIRST_ROWS and CLOSE_CALL[0] < checks[ranked[0]].ratio < CLOSE_CALL[1]:
+        checks[ranked[0]] = measure(ranked[0], MOST_ROWS) or checks[ranked[0]]
+    worst: dict[Kind, ShuffleCheck] = {}
+    for suspect in ranked:
+        worst.setdefault(suspect.kind, checks[suspect])
+    return list(worst.values())
+
+
+def _measure(
+    survey: Survey, features: list[int], budget: int, seed: int, suspect: Suspect, most_rows: int
+) -> ShuffleCheck | None:
+    """Return None if the suspect has too few values to tell."""
+    data, random = survey.data, np.random.RandomState(seed)
+    rows, ranks = _sample(suspect, survey, most_rows, random)
+    if len(rows) < FEWEST_ROWS or ranks.max() < TIME_FOLDS:
+        return None
+    affordable = budget // (TREE_CELLS + len(rows) * (len(features) + MOST_OUTPUTS))
+    trees = int(np.clip(affordable, FEWEST_TREES, MOST_TREES))
+    rounds = int(np.clip(affordable // trees, 1, MOST_ROUNDS))
+    others = [survey.columns[k].iloc[rows] for k in features if k != suspect.position]
+    model = SmallModel.of(others, _outputs(data, rows), trees, random)
+    units = np.arange(len(rows)) if data.groups is None else pd.factorize(data.groups[rows])[0]
+    is_feature = suspect.position in survey.features
+    losses = [_losses(suspect, is_feature, model, ranks, units) for _ in range(rounds)]
+    shuffled, strict = np.mean(losses, axis=0)
+    return _judge(suspect, data.task, model, ranks, shuffled, strict)
+
+
+@dataclass(frozen=True)
+class SmallModel:
+    """Extra trees on the ranks of numbers, and on the mean target of each label."""
+
+    numbers: list[Rows]
+    labels: list[Rows]
+    outputs: Floats
+    trees: int
+    random: np.random.RandomState
+
+    @classmethod
+    def of(cls, columns: list[pd.Series], outputs: Floats, trees: int, random: np.random.RandomState) -> Self:
+        """Return the model on these features."""
+        numbers = [ranks_of(column) for column in columns if not is_label(column)]
+        labels = [ranks_of(column) + 1 for column in columns if is_label(column)]
+        return cls(numbers, labels, outputs, trees, random)
+
+    def with_number(self, ranks: Rows) -> Self:
+        """Return the model with one more number."""
+        return replace(self, numbers=[*self.numbers, ranks])
+
+    def with_label(self, codes: Rows) -> Self:
+        """Return the model with one more label."""
+        return replace(self, labels=[*self.labels, codes])
+
+    def shuffled_losses(self, units: Rows, folds: int = FOLDS) -> Floats:
+        """Return each row's squared error under shuffled folds of whole units."""
+        fold_of_row = self._deal(units, folds)
+        return self._losses([(fold_of_row != k, fold_of_row == k) for k in np.unique(fold_of_row)], units)
+
+    def forward_losses(self, times: Rows) -> Floats:
+        """Return each row's squared error after training on its past, or NaN for the earlier half.
+
+        On average these folds train on as many rows as the same number of shuffled folds.
+        """
+        starts = np.quantile(times, 0.5 + np.arange(TIME_FOLDS) / (2 * TIME_FOLDS), method="higher")
+        periods = np.searchsorted(starts.clip(min=1), times, side="right")
+        splits = [(periods < period, periods == period) for period in np.unique(periods)[1:]]
+        return self._losses(splits, np.arange(len(times)))
+
+    def _losses(self, splits: list[tuple[Mask, Mask]], units: Rows) -> Floats:
+        losses = np.full(len(units), np.nan)
+        forest = ExtraTreesRegressor(self.trees, min_samples_leaf=2, n_jobs=1, random_state=self.random)
+        for train, held in splits:
+            means = [self._means(codes, train, units) for codes in self.labels]
+            X = np.column_stack([*self.numbers, *means] or [np.zeros(len(units))])
+            y = self.outputs if self.outputs.shape[1] > 1 else self.outputs[:, 0]
+            errors = forest.fit(X[train], y[train]).predict(X[held]) - y[held]
+            losses[held] = np.square(errors).reshape(len(errors), -1).sum(axis=1)
+        return losses
+
+    def _means(self, codes: Rows, train: Mask, units: Rows) -> Floats:
+        """Return the mean target of each row's label. A training row gets it from other units."""
+        level = self.outputs @ np.arange(1, self.outputs.shape[1] + 1)
+        level = (level - level[train].mean()) / (level.std() or 1)
+        parts = np.where(train, self._deal(units, FOLDS), FOLDS)
+        cells = codes * (FOLDS + 1) + parts
+
+        def total_of_others(values: Floats) -> Floats:
+            known = np.where(train, values, 0)
+            return np.bincount(codes, known)[codes] - np.bincount(cells, known)[cells]
+
+        means: Floats = total_of_others(level) / (total_of_others(np.ones(len(codes))) + 0.5)
+        return means
+
+    def _deal(self, units: Rows, folds: int) -> Rows:
+        dealt: Rows = self.random.permutation(units.max() + 1)[units] % folds
+        return dealt
+
+
+def _losses(
+    suspect: Suspect, is_feature: bool, without: SmallModel, ranks: Rows, units: Rows
+) -> tuple[Floats, Floats]:
+    """Return each row's squared error under shuffled folds, and where the suspect cannot flatter."""
+    model = without.with_number(ranks) if is_feature else without
+    if suspect.kind == "row_number":
+        return model.shuffled_losses(units), without.shuffled_losses(units)
+    if suspect.kind == "time":
+        return model.shuffled_losses(units, TIME_FOLDS), model.forward_losses(ranks)
+    strict = model if suspect.is_amount else without
+    if is_feature:
+        model = model.with_label(ranks)  # trees alone are slow to learn each group's level
+    return model.shuffled_losses(units), strict.shuffled_losses(ranks)
+
+
+def _judge(
+    suspect: Suspect, task: str, model: SmallModel, ranks: Rows, shuffled: Floats, strict: Floats
+) -> ShuffleCheck:
+    """Shuffling flatters if the gap is large, and holds across the groups or across runs of rows."""
+    metric, power = (RMSE, 0.5) if task == "regression" else (BRIER, 1)
+    shuffled_loss, strict_loss = float(shuffled.mean() ** power), float(np.nanmean(strict) ** power)
+    constant_loss = model.outputs.var(axis=0).sum() ** power
+    if suspect.kind == "groups":
+        blocks = ranks
+    else:
+        blocks = (stats.rankdata(ranks, "ordinal") - 1) * BLOCKS // len(ranks)
+    gaps = pd.Series(strict - shuffled).groupby(blocks).mean().dropna()
+    flatters = (
+        strict_loss >= LEAST_RATIOS[metric] * shuffled_loss
+        and strict_loss - shuffled_loss > LEAST_GAP * constant_loss
+        and _is_beyond_noise(gaps)
+    )
+    return ShuffleCheck(
+        suspect.kind, suspect.name, suspect.argument, metric, shuffled_loss, strict_loss, bool(flatters)
+    )
+
+
+def _is_beyond_noise(gaps: pd.Series) -> bool:
+    """A test of the mean sees a gap that lies in some of the groups, and one of ranks a gap with outliers."""
+    if gaps.nunique() < 2:
+        return False
+    by_mean = stats.t.sf(gaps.mean() / gaps.sem(), len(gaps) - 1)
+    by_rank = stats.wilcoxon(gaps, alternative="greater", method="asymptotic").pvalue
+    return bool(min(by_mean, by_rank) < LEVEL)
+
+
+def _best_features(survey: Survey) -> list[int]:
+    """Return the positions of the features that each tell most about the target."""
+
+    def strength(position: int) -> float:
+        ranks = survey.ranks[position]
+        if not is_label(survey.sample[position]):
+            ranks = ranks * 10 // (ranks.max() + 2)
+        return explained_share(ranks, survey.target)
+
+    return sorted(survey.features, key=strength, reverse=True)[:MOST_FEATURES]
+
+
+def _sample(suspect: Suspect, survey: Survey, most: int, random: np.random.RandomState) -> tuple[Rows, Rows]:
+    """Return few enough rows, which keep their neighbours, and their ranks by the suspect."""
+    rows, ranks = survey.rows[suspect.ranks >= 0], suspect.ranks[suspect.ranks >= 0]
+    if len(rows) > most and suspect.kind == "groups":
+        column = survey.columns[suspect.position].head(MOST_SEARCHED_ROWS)
+        rows = _whole_groups(column, survey.sample[suspect.position], most, random)
+        ranks = ranks_of(column.iloc[rows])
+    elif len(rows) > most:
+        kept = np.argsort(ranks, kind="stable")[runs(len(rows), most)]
+        rows, ranks = rows[kept], ranks[kept]
+    if survey.data.copies is not None:  # the study keeps those together anyway
+        kept = np.unique(survey.data.copies[rows], return_index=True)[1]
+        rows, ranks = rows[kept], ranks[kept]
+    return rows, np.unique(ranks, return_inverse=True)[1]
+
+
+def _whole_groups(column: pd.Series, sample: pd.Series, most: int, random: np.random.RandomState) -> Rows:
+    """Return the rows of some groups, with only a part of each large one."""
+    chosen = sample.dropna().drop_duplicates().sample(frac=1, random_state=random).head(most)
+    rows = random.permutation(np.flatnonzero(column.isin(chosen)))[: ROWS_OF_A_GROUP * most]
+    groups = pd.Series(random.permutation(len(chosen))[pd.factorize(column.iloc[rows])[0]], index=rows)
+    kept = groups.groupby(groups).head(max(ROWS_OF_A_GROUP, most // len(chosen)))
+    return np.asarray(kept.sort_values(kind="stable").index[:most])
+
+
+def _outputs(data: Dataset, rows: Rows) -> Floats:
+    """Return what the model predicts: the target's values, or whether a row is of each class."""
+    if data.codes is None:
+        return data.y[rows].reshape(len(rows), -1)[:, :MOST_OUTPUTS].astype(float)
+    if data.is_binary:
+        return data.codes[rows, None].astype(float)
+    classes = pd.factorize(data.codes[rows])[0] % MOST_OUTPUTS  # many classes are merged
+    return np.eye(classes.max() + 1)[classes]
