@@ -21,7 +21,7 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 RMSE, BRIER = "RMSE", "Brier score"
-LEAST_RATIOS = {RMSE: 1.2, BRIER: 1.4}  # the Brier score is a square
+LEAST_RATIOS = {RMSE: 1.2, BRIER: 1.2**2}  # the Brier score is a square
 LEAST_GAP = 0.04  # as a share of a constant's loss, since the ratio of two losses near 0 means little
 LEVEL = 0.05
 CLOSE_CALL = 1.1, 2  # a ratio between these is measured again, on more rows
