@@ -108,9 +108,12 @@ def run(
     y
         The target: one value for each row, or the name of a column of `X`.
     groups
-        Rows of one group stay on one side of every split. Given like `y`.
+        Rows of one group stay on one side of every split. Given like `y`. If a column looks like a group or a
+        time, and shuffled folds would flatter the estimate, the call stops and asks. False answers that rows
+        are to be shuffled, and also lets the copies of a row fall into different folds.
     time
-        Every split trains on earlier rows and tests on later ones. Given like `y`.
+        Every split trains on earlier rows and tests on later ones. Given like `y`. With `groups`, it tests
+        later rows of groups that it never saw. False answers that rows are to be shuffled.
     sample_weight
         The weight of each row, in fitting and in scoring. Given like `y`.
     id

@@ -6,6 +6,8 @@ from typing import Any
 from mlsel_plugin.api.runner.budgeting import expected_seconds
 from mlsel_plugin.config.planning import Study
 from mlsel_plugin.data.leaks import Finding
+from mlsel_plugin.data.question import finding
+from mlsel_plugin.data.shuffling import ShuffleCheck
 from mlsel_plugin.data.splitting.protocols import settings_of
 from mlsel_plugin.data.splitting.splits import Split
 from mlsel_plugin.data.text import count, duration
@@ -36,6 +38,10 @@ class DryRun:
     """Whether a fit was too slow to wait for, so that `seconds` is a lower bound."""
     time_budget: float | None
     assumptions: list[str]
+    copies: int
+    """The rows that repeat an earlier row, and stay in one fold with it."""
+    shuffle_checks: list[ShuffleCheck]
+    """How much shuffled folds flatter, by the columns that look like a group, a time or a row number."""
     warnings: list[Finding]
 
     def to_dict(self) -> dict[str, Any]:
@@ -48,32 +54,35 @@ class DryRun:
             ("Protocol", wording.protocol_name(self.protocol)),
         ]
         for loop, sizes in self.splits.items():
-            train, held = (
-                " to ".join(f"{n:,}" for n in sorted(set(sizes[part]))) for part in ("train", "held")
-            )
-            lines.append(
-                (
-                    f"{loop.title()} splits",
-                    f"{sizes['count']:,}, of {train} training and {held} held-out rows",
-                )
-            )
+            rows = f"{_span(sizes['train'])} training and {_span(sizes['held'])} held-out rows"
+            lines.append((f"{loop.title()} splits", f"{sizes['count']:,}, of {rows}"))
+        if self.copies:
+            lines.append(("Copies", f"{self.copies:,}, each in one fold with the row that it repeats"))
+        lines += [("Checked", finding(check)) for check in self.shuffle_checks]
         lines += [("Candidate", f"{name}: {count(n, 'trial')} a search") for name, n in self.trials.items()]
         lines.append(("Fits", f"{self.fits:,}, or fewer where a θ is proposed twice"))
-        time = f"{'more than' if self.at_least else 'about'} {duration(self.seconds)} on this machine"
-        if budget := self.time_budget:
-            verdict = "decides how many more" if budget >= self.seconds else "is less than that"
-            time += f" for these fewest trials; the budget of {budget:,g} s {verdict}"
-        lines += [("Time", time), *(("Assumed", assumption) for assumption in self.assumptions)]
+        lines.append(("Time", self._time()))
+        lines += [("Assumed", assumption) for assumption in self.assumptions]
         parts = [wording.columns(lines), wording.columns([("Column", "Role"), *self.columns.items()])]
-        return "\n\n".join([*parts, *(f"Warning ({each.code}): {each.message}" for each in self.warnings)])
+        parts += [f"Warning ({each.code}): {each.message}" for each in self.warnings]
+        return "\n\n".join(parts)
+
+    def _time(self) -> str:
+        time = f"{'more than' if self.at_least else 'about'} {duration(self.seconds)} on this machine"
+        if not self.time_budget:
+            return time
+        verdict = "decides how many more" if self.time_budget >= self.seconds else "is less than that"
+        return f"{time} for these fewest trials; the budget of {self.time_budget:,g} s {verdict}"
 
 
 def dry_run_of(study: Study) -> DryRun:
     """Describe a checked study, and time a few of its fits. Nothing is logged."""
     plan, data = study.plan, study.plan.data
     columns = {name: ROLES[role] for role, name in data.names.items() if role in ROLES}
-    for name, column in () if data.frame is None else data.frame.items():
-        columns[str(name)] = ", ".join(filter(None, [columns.get(name), f"feature ({kind_of(column)})"]))
+    if data.frame is not None:
+        for name, column in data.frame.items():
+            feature = f"feature ({kind_of(column)})"
+            columns[str(name)] = f"{columns[name]}, {feature}" if name in columns else feature
     splits = {"outer": plan.folding.outer, "inner": [s for own in plan.folding.inner.values() for s in own]}
     seconds, at_least = expected_seconds(study)
     return DryRun(
@@ -90,8 +99,14 @@ def dry_run_of(study: Study) -> DryRun:
         at_least=at_least,
         time_budget=study.settings.time_budget,
         assumptions=study.assumptions,
+        copies=data.n_copies,
+        shuffle_checks=study.shuffle_checks,
         warnings=study.findings,
     )
+
+
+def _span(ends: list[int]) -> str:
+    return " to ".join(f"{end:,}" for end in sorted(set(ends)))
 
 
 def _sizes(splits: list[Split]) -> dict[str, Any]:

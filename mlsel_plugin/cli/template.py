@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,10 @@ from ruamel.yaml.comments import CommentedMap
 
 from mlsel_plugin.config.files.schema import StudyFile
 from mlsel_plugin.config.files.studyfile import Origin, load_study
-from mlsel_plugin.data.groups import likely_groups
-from mlsel_plugin.data.leaks import is_id
+from mlsel_plugin.config.planning import Study
+from mlsel_plugin.data.question import question
 from mlsel_plugin.data.splitting.protocols import settings_of
+from mlsel_plugin.data.suspects import is_id
 from mlsel_plugin.search.plan.plan import Recipe
 from mlsel_plugin.search.plan.spaces import Choices
 
@@ -60,46 +62,54 @@ def schema() -> str:
 
 def project_files(origin: Origin) -> dict[str, str]:
     """Return the text of each file of a new project, by its name."""
-    study, given = (
-        load_study(origin),
-        origin.read().model_dump(mode="json", exclude_unset=True, by_alias=True),
-    )
-    plan, columns = study.plan, dict(study.plan.data.frame.items())
-    data = CommentedMap(given.pop("data") | {"task": plan.data.task})
-    if plan.data.positive is not None:
-        data["positive"] = plan.data.positive
-    ids = [name for name, column in columns.items() if is_id(column)]
-    if ids and len(ids) < len(columns) and "features" not in data:
-        data["drop"] = [*data.get("drop", []), *ids]
-        data.yaml_add_eol_comment("ids and row numbers say nothing about new data", "drop")
-    target = plan.data.y if plan.data.codes is None else plan.data.codes
-    likely = likely_groups(list(columns.values()), target.astype(float) if target.ndim == 1 else None)
-    groups = [column.name for column in likely if column.notna().all()]
-    if groups and not {"groups", "time"} & set(data):
-        data["groups"] = None
-        data.yaml_add_eol_comment(
-            f"perhaps {json.dumps(groups[0])}, which has several rows for each value", "groups"
-        )
-    protocol = {
-        key: value for key, value in settings_of(plan.protocol).items() if key not in ("gap", "select")
-    }
+    given = origin.read().model_dump(mode="json", exclude_unset=True, by_alias=True)
+    if given["data"].get("time") is None:  # a question is to be written into the file, and not asked
+        origin = replace(origin, overrides=[*origin.overrides, "data.time=false"])
+    study = load_study(origin)
+    yaml, text = YAML(), io.StringIO()
+    yaml.default_flow_style, yaml.width = None, 120
+    yaml.dump(_document(study, given), text)
+    project = MLPROJECT.format(name=json.dumps(Path(study.name).name))
+    return {"study.yaml": HEAD + text.getvalue(), "MLproject": project, SCHEMA_FILE: schema()}
+
+
+def _document(study: Study, given: dict[str, Any]) -> CommentedMap:
+    """Return the study file: what the user has `given`, and the defaults spelled out."""
+    plan, settings = study.plan, study.settings
+    data = _data_section(study, given["data"])
+    protocol = {k: v for k, v in settings_of(plan.protocol).items() if k not in ("gap", "select")}
+    protocol |= given.get("protocol", {})
     document = CommentedMap(
         name=study.name, data=data, metric=plan.metric.name, protocol=protocol, seed=plan.seed
     )
-    document.update(given | {"protocol": protocol | given.get("protocol", {})})
-    settings = study.settings
+    document.update(given | {"data": data, "protocol": protocol})
     is_quick = settings.candidates is None and settings.preset == "quick"
     if not (is_quick and (settings.trials or settings.time_budget)):  # those shape its spaces
         document.setdefault("candidates", {name: _candidate(recipe) for name, recipe in plan.recipes.items()})
     for key, remark in REMARKS.items():
         if key in document:
             document.yaml_set_comment_before_after_key(key, before=f"\n{remark}")
-    yaml, text = YAML(), io.StringIO()
-    yaml.default_flow_style, yaml.width = None, 120
-    data.fa.set_block_style()
-    yaml.dump(document, text)
-    project = MLPROJECT.format(name=json.dumps(Path(study.name).name))
-    return {"study.yaml": HEAD + text.getvalue(), "MLproject": project, SCHEMA_FILE: schema()}
+    return document
+
+
+def _data_section(study: Study, given: dict[str, Any]) -> CommentedMap:
+    data = study.plan.data
+    section = CommentedMap(given | {"task": data.task})
+    section.fa.set_block_style()
+    if data.positive is not None:
+        section["positive"] = data.positive
+    # Row numbers need no question, as they are dropped here.
+    asked = [check for check in study.shuffle_checks if check.flatters and check.kind != "row_number"]
+    times = [check.column for check in asked if check.kind == "time"]
+    ids = [name for name, column in data.frame.items() if is_id(column) and name not in times]
+    if 0 < len(ids) < len(data.feature_names) and "features" not in section:
+        section["drop"] = [*section.get("drop", []), *ids]
+        section.yaml_add_eol_comment("ids and row numbers say nothing about new data", "drop")
+    if asked and given.get("groups") is None and given.get("time") is None:
+        for check in asked:
+            section[check.kind] = None
+        section.yaml_set_comment_before_after_key(asked[0].kind, before=question(asked, "file"), indent=2)
+    return section
 
 
 def _candidate(recipe: Recipe) -> dict[str, Any]:
@@ -107,15 +117,16 @@ def _candidate(recipe: Recipe) -> dict[str, Any]:
     kind = type(recipe.model)
     usual = kind().get_params()
     fixed = {name: value for name, value in recipe.model.get_params().items() if value != usual[name]}
-    space = {
-        name: each.values
-        if isinstance(each, Choices)
-        else {key: each.describe()[key] for key in ("low", "high", "log")}
-        for name, each in recipe.space.branches[0].items()
-    }
-    return (
-        {"model": f"{kind.__module__.partition('._')[0]}.{kind.__name__}"}
-        | ({"params": fixed} if fixed else {})
-        | {"space": space, "complexity": list(recipe.complexity)}
-        | ({} if recipe.space.is_listed else {"trials": recipe.trials})
-    )
+    space: dict[str, Any] = {}
+    for name, each in recipe.space.branches[0].items():
+        if isinstance(each, Choices):
+            space[name] = each.values
+        else:
+            space[name] = {key: each.describe()[key] for key in ("low", "high", "log")}
+    section: dict[str, Any] = {"model": f"{kind.__module__.partition('._')[0]}.{kind.__name__}"}
+    if fixed:
+        section["params"] = fixed
+    section |= {"space": space, "complexity": list(recipe.complexity)}
+    if not recipe.space.is_listed:
+        section["trials"] = recipe.trials
+    return section

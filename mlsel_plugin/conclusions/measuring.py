@@ -39,7 +39,9 @@ def method_for(
 
 def _has_few_groups(held: HeldOut) -> bool:
     """A group of weight 0 says nothing, so it does not count."""
-    return held.groups is not None and len(np.unique(held.units[held.shares > 0])) < FEWEST_GROUPS
+    if held.groups is None or held.has_copies:
+        return False
+    return len(np.unique(held.units[held.shares > 0])) < FEWEST_GROUPS
 
 
 def method_of(record: RawRecord, metric: Metric, held: HeldOut) -> Method:

@@ -50,6 +50,7 @@ def describe(study: Study) -> Setup:
         candidates={name: describe_candidate(recipe, plan.data) for name, recipe in plan.recipes.items()},
         inner_repeats=plan.folding.inner_repeats,
         assumptions=study.assumptions,
+        shuffle_checks=study.shuffle_checks,
         versions={"mlsel": __version__, "python": platform.python_version()}
         | {name: _version(name) for name in LIBRARIES}
         | {str(name): __import__(str(name)).__version__ for name in boosters},
@@ -162,6 +163,7 @@ def _data(data: Dataset) -> DataNote:
         columns=columns_of(data),
         roles={role: name for role, name in data.names.items() if role != "table"},
         groups=None if data.groups is None else int(data.groups.max()) + 1,
+        copies=data.n_copies,
         classes=None if data.classes is None else data.classes.tolist(),
         positive=data.positive,
         dropped=list(data.dropped),

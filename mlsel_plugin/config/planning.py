@@ -31,9 +31,12 @@ from mlsel_plugin.config.recipes import (
     with_own_steps_first,
 )
 from mlsel_plugin.config.settings import Settings, checked
+from mlsel_plugin.data.copies import find_copies
 from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
 from mlsel_plugin.data.files.typed_columns import check_typed_column
-from mlsel_plugin.data.leaks import Finding, find_leaks, misaligned
+from mlsel_plugin.data.leaks import Finding, target_leaks
+from mlsel_plugin.data.question import question
+from mlsel_plugin.data.shuffling import ShuffleCheck, check_shuffling
 from mlsel_plugin.data.side_columns import with_subgroups
 from mlsel_plugin.data.splitting.protocols import NestedCV, Protocol, count_inner_splits, draw
 from mlsel_plugin.data.splitting.sharing import SHARED
@@ -64,6 +67,7 @@ class Study:
     settings: Settings
     assumptions: list[str]
     findings: list[Finding]
+    shuffle_checks: list[ShuffleCheck]
 
 
 def prepare(inputs: Inputs, settings: Settings, begun: Setup | None = None) -> Study:
@@ -95,10 +99,8 @@ def prepare(inputs: Inputs, settings: Settings, begun: Setup | None = None) -> S
         assumptions.append(f'positive class "{data.positive}"')
     if (time := data.names.get("time")) and time not in getattr(data.X, "columns", [time]):
         assumptions.append(f'"{time}" orders the rows, but is no feature unless you list it as one')
-    splits = [(split.train, split.held) for split in plan.folding.assessed_splits[:50]]
     findings = [
-        *misaligned(inputs),
-        *find_leaks(in_use(plan), unused_columns(inputs, plan), splits),
+        *target_leaks(in_use(plan)),
         *rare_classes(plan),
         *idle_pruner(plan),
         *frozen_parts(plan, is_resumed=begun is not None),
@@ -109,7 +111,27 @@ def prepare(inputs: Inputs, settings: Settings, begun: Setup | None = None) -> S
         settings,
         assumptions,
         findings,
+        _shuffle_checks(inputs, plan) if begun is None else begun.shuffle_checks,
     )
+
+
+def _shuffle_checks(inputs: Inputs, plan: Plan) -> list[ShuffleCheck]:
+    """Measure whether shuffled folds flatter. If they do, ask, unless the user has said to shuffle."""
+    if not plan.protocol.is_built_in:
+        return []
+    checks = check_shuffling(in_use(plan), unused_columns(inputs, plan), plan.seed)
+    flattering = [check for check in checks if check.flatters]
+    if flattering and inputs.groups is not False and inputs.time is not False:
+        raise MlselError(question(flattering, "command" if inputs.is_from_file else "python"))
+    return checks
+
+
+def _with_copies(data: Dataset, inputs: Inputs, protocol: Protocol, begun: Setup | None) -> Dataset:
+    """Copies stay together wherever mlsel would shuffle single rows."""
+    shuffles_rows = protocol.is_built_in and inputs.groups is None and data.time is None
+    if not shuffles_rows or (begun and not begun.data.copies):
+        return data
+    return replace(data, copies=find_copies(data))
 
 
 def _plan(inputs: Inputs, settings: Settings, begun: Setup | None) -> Plan:
@@ -137,6 +159,7 @@ def _plan(inputs: Inputs, settings: Settings, begun: Setup | None) -> Plan:
             recipes[name] = make_recipe(candidate, data, settings)
             examples[name] = example_models(recipes[name])
     protocol = _protocol(settings, begun)
+    data = _with_copies(data, inputs, protocol, begun)
     passes = 1 + settings.permutations
     fits_per_split = sum(recipe.trials for recipe in recipes.values()) * passes
     n_splits = count_inner_splits(protocol, data, settings.seed, limit=settings.max_fits // fits_per_split)

@@ -39,6 +39,11 @@ class Inputs:
     side: dict[str, pd.Series] = field(default_factory=dict)  # a table's columns for subgroups and a baseline
 
     @property
+    def is_from_file(self) -> bool:
+        """Whether a study file or the command line named the columns, and not a Python call."""
+        return self.unused is not None
+
+    @property
     def roles(self) -> dict[str, Column]:
         """The inputs that are no features, by their keywords in `mlsel.run`."""
         return {
@@ -106,6 +111,11 @@ class Dataset:
     def clusters(self) -> Rows | None:
         """A number for each set of rows that are not independent: a group, or a row and its copies."""
         return self.copies if self.groups is None else self.groups
+
+    @property
+    def n_copies(self) -> int:
+        """The number of rows that are kept with an earlier row, which they repeat."""
+        return 0 if self.copies is None else len(self) - int(self.copies.max()) - 1
 
     @property
     def is_binary(self) -> bool:

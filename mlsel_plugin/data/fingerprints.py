@@ -150,7 +150,7 @@ def digest(columns: Iterable[Iterable[object]]) -> str:
 
 def data_digests(data: Dataset) -> dict[str, str | None]:
     """Return a hash of the features, and one of each role. Ids change no result, so they have none."""
-    roles = {"target": data.y, "groups": data.groups, "time": data.time, "weights": data.weights}
+    roles = {"target": data.y, "groups": data.clusters, "time": data.time, "weights": data.weights}
     return {"features": digest(_feature_columns(data))} | {
         role: None if values is None else digest([values.ravel()]) for role, values in roles.items()
     }

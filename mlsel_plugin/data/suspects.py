@@ -5,7 +5,6 @@ A suspicion is only a reason to measure, which shuffling.py does. So it may be r
 
 import json
 import re
-import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from mlsel_plugin.data.dataset import Dataset, Rows
+from mlsel_plugin.data.files.dates import parse_dates, possible_formats
 from mlsel_plugin.models.preprocessing import kind_of
 
 Kind = Literal["groups", "time", "row_number"]
@@ -34,7 +34,6 @@ CYCLE_WORDS = {"age", "hour", "hr", "minute", "mnth", "weekday", "days", "weeks"
 ORIGIN_WORDS = {"birth", "birthdate", "birthday", "born", "dob", "built", "blt", "remod", "renovated"}
 # Years, and dates written as 202401, as 20240131, or in seconds or milliseconds since 1970.
 CALENDAR_RANGES = [(1800, 2100), (180001, 210012), (18000101, 21001231), (1e8, 4e9), (1e11, 4e12)]
-DATE_TEXT = r"(?i)\d{1,4}[-/. ](\d\d?|[a-z]{3,9})[-/. ]\d{1,4}|\d{4}-\d\d$|[a-z]{3,9} \d\d?, \d{4}"
 FEWEST_NAMED_GROUPS, FEWEST_GROUPS, MANY_GROUPS = 5, 10, 20
 FEWEST_TIMES, MANY_TIMES = 5, 20
 MOST_GROUP_SUSPECTS, MOST_COLUMNS, SURVEYED_ROWS, RUN = 3, 100, 12_000, 30
@@ -143,8 +142,13 @@ def _other_columns(data: Dataset, unused: pd.DataFrame | None) -> dict[str, pd.S
 
 def _argument(name: Hashable, data: Dataset) -> str:
     if isinstance(name, str):
-        return json.dumps(name, ensure_ascii=False)
+        return quoted(name)
     return f"X[{name!r}]" if hasattr(data.X, "columns") else f"X[:, {name}]"
+
+
+def quoted(name: str) -> str:
+    """Return a column's name in quotes and on one line, as Python and YAML both read it."""
+    return json.dumps(name, ensure_ascii=not name.isprintable())
 
 
 def is_label(column: pd.Series) -> bool:
@@ -246,15 +250,13 @@ def _counts_time(column: pd.Series) -> bool:
 
 
 def _dates_in_text(column: pd.Series) -> pd.Series | None:
-    first = column.dropna().head(20).astype(str)
-    if first.empty or not first.str.match(DATE_TEXT).all():
+    """Read text as dates. Of formats that fit as well, take one that puts the rows in order."""
+    text = column.astype(str).where(column.notna())
+    first = text.dropna().head(20)
+    if first.empty:
         return None
-    with warnings.catch_warnings(action="ignore"):
-        formats = {
-            pd.tseries.api.guess_datetime_format(first.iloc[0], dayfirst) for dayfirst in (False, True)
-        }
-    text = column.astype(str)
-    readings = [pd.to_datetime(text, format=f, utc=True, errors="coerce") for f in sorted(formats - {None})]
+    formats = [each for each in [None, *possible_formats(first.iloc[0])] if parse_dates(first, each).count()]
+    readings = [parse_dates(text, each) for each in formats]
     return max(readings, key=lambda dates: (dates.count(), dates.is_monotonic_increasing), default=None)
 
 

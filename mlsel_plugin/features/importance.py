@@ -163,7 +163,7 @@ def _shuffles(held: Rows) -> int:
 
 def _without_each_block(data: Dataset, held: Rows) -> Iterator[Rows]:
     """Yield the positions in `held` without each block. A block is whole groups, or a run of times."""
-    labels = data.time if data.time is not None else data.groups
+    labels = data.time if data.time is not None else data.clusters
     units = np.unique(held if labels is None else labels[held], return_inverse=True)[1]
     count = min(BLOCKS, units.max() + 1)
     blocks = units % count if data.time is None else units * count // (units.max() + 1)

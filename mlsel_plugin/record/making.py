@@ -54,7 +54,7 @@ def _assessment(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> Assessm
         scores=scores(evidence.procedure),
         draws={},
         held_share=len(rows) / sum(split.n_train for split in splits),
-        units=len(np.unique(rows if data.groups is None else data.groups[rows])),
+        units=len(np.unique(rows if data.clusters is None else data.clusters[rows])),
         assessed=list(evidence.assessed),
         baseline=None if error else scores(evidence.baseline),
         baseline_error=redact_error(error, may_quote_rows) if error and plan.baseline else None,

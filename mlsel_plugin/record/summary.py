@@ -6,6 +6,7 @@ from typing import Any, Self
 from pydantic import Field
 
 from mlsel_plugin.data.leaks import Finding
+from mlsel_plugin.data.shuffling import ShuffleCheck
 from mlsel_plugin.data.splitting.splits import Fold
 from mlsel_plugin.data.subgroups import Label
 from mlsel_plugin.data.text import count
@@ -62,6 +63,7 @@ class DataNote(Part):
     positive: Any
     dropped: list[int]
     subgroups: tuple[str, ...] = ()
+    copies: int = 0  # the rows that were kept in one fold with an earlier row, which they repeat
 
 
 class MetricNote(Part):
@@ -197,6 +199,8 @@ class Setup(Part):
     versions: dict[str, str]
     preset_version: int = 2
     """The edition of the presets and of `preprocess: auto` that the study began with. Resuming keeps it."""
+    shuffle_checks: list[ShuffleCheck] = Field(default_factory=list)
+    """How much shuffled folds flatter, by the columns that looked like a group, a time or a row number."""
     baseline: BaselineNote | None = None
     contents: Contents | None = None
     """None if it is not known that one code made all the fits. They are then never reused."""
@@ -221,7 +225,7 @@ class Assessment(Part):
     held_share: float
     """Held-out rows per training row."""
     units: int
-    """The number of groups, or else rows, that are held out at least once."""
+    """The number of groups, or else distinct rows, that are held out at least once."""
     assessed: list[str]
     """The candidates that were scored on every split."""
     baseline: dict[str, list[float | None]] | None

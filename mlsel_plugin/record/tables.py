@@ -51,7 +51,7 @@ def tabulate(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> dict[str, 
         frame = frame.assign(error=pd.array(errors, dtype=text_dtype())).astype(whole)
         tables[name] = pa.Table.from_pandas(frame, preserve_index=False)
     data = plan.data
-    roles = {"group": data.groups, "time": data.time}
+    roles = {"group": data.clusters, "time": data.time}
     if declared := {name: values for name, values in roles.items() if values is not None}:
         tables["rows"] = pa.table(declared)
     with suppress(Exception):  # a model that balks at the points between its rows just gets no curve

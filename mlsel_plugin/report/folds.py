@@ -111,7 +111,7 @@ def splits(record: Record) -> Splits:
 def _rows_in_order(record: Record) -> tuple[str, Rows]:
     """Return the words for the picture's order of rows, and all rows in that order."""
     declared = record.frame("rows")
-    if declared is None:
+    if declared is None or record.setup.data.copies:
         return "as given", np.arange(record.setup.data.rows)
     role = "time" if "time" in declared else "group"
     return f"by {role}", np.argsort(declared[role].to_numpy(), kind="stable")

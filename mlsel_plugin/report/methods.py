@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from mlsel_plugin.data.question import finding
 from mlsel_plugin.data.splitting.sharing import SHARED
 from mlsel_plugin.data.splitting.splits import Split
+from mlsel_plugin.data.suspects import quoted
 from mlsel_plugin.data.text import MOST_LISTED, count, listed, metric_name, number, shorten
 from mlsel_plugin.features import sections
 from mlsel_plugin.record.storage import Record
@@ -72,6 +74,14 @@ def _protocol(record: Record) -> Iterator[str]:
             yield f"Models were cross-validated{where} by {scheme}{repeats}, with {sizes}."
     if data.groups:
         yield f"No group{wording.by_column(data, 'groups')} had rows on both sides of a split."
+    if data.copies:
+        yield (
+            f"Each row stayed on one side of every split with its copies, {data.copies:,} in all, and "
+            "counted as one unit with them in the interval."
+        )
+    for check in setup.shuffle_checks:
+        if check.flatters:
+            yield f"We chose not to split by {quoted(check.column)}. {finding(check)}"
     if "time" in data.roles:
         gap = f", with a gap of {count(protocol['gap'], 'time')}" if protocol["gap"] else ""
         yield f"Training rows always preceded held-out rows in time{wording.by_column(data, 'time')}{gap}."
@@ -123,7 +133,7 @@ def _scheme(setup: Setup, scheme: Any) -> str:
 def _share(setup: Setup, split: Split, among: int) -> str:
     share = f"{count(len(split.held), 'row')} ({100 * len(split.held) / among:.3g}%)"
     if "time" in setup.data.roles:
-        return f"the latest {share}"
+        return f"{share}, the latest of some groups" if setup.data.groups else f"the latest {share}"
     return f"{share} at random{' in whole groups' if setup.data.groups else ''}{_stratified(setup)}"
 
 

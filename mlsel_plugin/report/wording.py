@@ -143,6 +143,8 @@ def design(summary: Summary) -> str:
         part = "test" if protocol["test"] else "validation"
         held = count(summary.assessment.units, f"{part} {'group' if summary.setup.data.groups else 'row'}")
         name = ", ".join([*(each for each in name.split(", ") if "%" not in each), held])
+    if summary.setup.data.copies:
+        respected.append("copies together")
     return ", ".join([name, *respected, *time_limits(protocol)])
 
 

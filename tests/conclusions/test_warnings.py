@@ -38,12 +38,9 @@ EARNED = {
     "unconverged_fits": (X, LABELS, {"candidates": {"m": LogisticRegression(max_iter=1)}}),
     "optimistic_estimate": (X, Y, {"candidates": KNN, "protocol": KFoldCV()}),
     "idle_pruner": (X, Y, {"candidates": KNN, "pruner": "wilcoxon", "protocol": NestedCV(2, 3)}),
-    "id_feature": (frame(number=range(200)), Y, {}),
     "target_leak": (frame(copy=Y * 2 + 1), Y, {}),
-    "undeclared_group": (frame(customer_id=np.arange(200) // 4), Y, {}),
     "uneven_folds": (X, Y, {"groups": SITES, "protocol": NestedCV("loo", 2)}),
     "undefined_metric": (X[:20], Y[:20], {"protocol": KFoldCV("loo"), "metric": "mse", "metrics": ["r2"]}),
-    "duplicate_rows": (np.vstack([X, X[:40]]), np.append(Y, Y[:40]), {}),
 }
 # These need workers, a fitted model or an evaluation, and are tested with those.
 ELSEWHERE = [
@@ -52,7 +49,6 @@ ELSEWHERE = [
     "worse_subgroup",
     "no_model",
     "fitted_candidate",
-    "undeclared_time",
     "one_class",
     "repeated_rows",
     "unknown_overlap",

@@ -164,6 +164,8 @@ class NestedSearchCV(BaseSearchCV):  # type: ignore[misc]
         protocol = protocol_of(self.cv, self.outer_cv, y, is_classifier(self.estimator), has_groups)
         if isinstance(protocol.outer, TimeSeriesSplit) and isinstance(protocol.inner, TimeSeriesSplit):
             roles["time"] = np.arange(len(y))
+        if not has_groups:
+            roles["groups"] = False  # as in scikit-learn, rows are split as they come, and nothing is asked
         name = type(last_step(self.estimator)[1]).__name__
         complexity = settings.pop("complexity", None)
         candidates = {name: Candidate(self.estimator, given, complexity=complexity, fit_params=fit_params)}

@@ -116,7 +116,7 @@ def _sizes(record: Record) -> dict[str, float]:
     sizes = {"held_share": len(units) / sum(split.n_train for split in splits)}
     if declared and "group" in declared.column_names:
         units = declared["group"].to_numpy()[units]
-    elif "groups" in record.setup.data.roles:
+    elif "groups" in record.setup.data.roles or record.setup.data.copies:
         return sizes
     return sizes | {"units": len(np.unique(units))}
 

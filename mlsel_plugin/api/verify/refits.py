@@ -18,6 +18,7 @@ from mlsel_plugin.config.files.sources import read_inputs
 from mlsel_plugin.config.files.studyfile import Origin
 from mlsel_plugin.config.own_baseline import column_recipe
 from mlsel_plugin.config.settings import Settings, checked
+from mlsel_plugin.data.copies import find_copies
 from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
 from mlsel_plugin.data.fingerprints import data_digests
 from mlsel_plugin.data.side_columns import with_subgroups
@@ -61,7 +62,11 @@ def read_data(record: Record, origin: Origin) -> tuple[Inputs, Dataset]:
     inputs = read_inputs(section, origin.folder, side)
     if not note.columns and inputs.X.shape[1] == note.features:
         inputs = replace(inputs, X=inputs.X.to_numpy())
-    return inputs, make_dataset(inputs, record.conclusions.task, None, bool(note.dropped))
+    data = make_dataset(inputs, record.conclusions.task, None, bool(note.dropped))
+    if note.copies:
+        rows = record.table("rows")  # a study whose rows are private has none
+        data = replace(data, copies=find_copies(data) if rows is None else rows["group"].to_numpy())
+    return inputs, data
 
 
 def check_data(record: Record, data: Dataset) -> Iterator[Problem]:

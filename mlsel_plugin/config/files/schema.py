@@ -39,10 +39,10 @@ class DataSection(DataOptions):
     """Columns that are not features."""
     categorical: Names = []
     """Columns whose numbers are codes."""
-    groups: Text | None = None
-    """Rows with one value here stay on one side of every split."""
-    time: Text | None = None
-    """Every split trains on the past by this column."""
+    groups: Literal[False] | Text | None = None
+    """Rows with one value here stay on one side of every split. With false, all rows are shuffled."""
+    time: Literal[False] | Text | None = None
+    """Every split trains on the past by this column. With false, the rows' order does not matter."""
     weight: Text | None = None
     """Weighs each row, in fitting and in scoring."""
     id: Text | None = None

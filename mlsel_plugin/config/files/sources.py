@@ -54,8 +54,8 @@ def read_inputs(section: DataSection, folder: Path, side: Sequence[str] = ()) ->
         return Inputs(
             X,
             y,
-            groups=_read_groups(table, roles["groups"]) if "groups" in roles else None,
-            time=table.times(roles["time"]) if "time" in roles else None,
+            groups=_read_groups(table, roles["groups"]) if "groups" in roles else section.groups,
+            time=table.times(roles["time"]) if "time" in roles else section.time,
             sample_weight=table.column(roles["weight"]) if "weight" in roles else None,
             ids=table.verbatim(roles["id"]) if "id" in roles else None,
             name=Path(section.path.removeprefix(SKLEARN)).stem,
@@ -99,7 +99,7 @@ def _find_roles(table: Table, section: DataSection) -> dict[str, str]:
     if not target:
         raise MlselError(f"data.target: Name the column to predict (--target). {table.remedy('')}")
     given = {"target": target} | {key: getattr(section, key) for key in ("groups", "time", "weight", "id")}
-    return {key: _find(table, key, [name])[0] for key, name in given.items() if name is not None}
+    return {key: _find(table, key, [name])[0] for key, name in given.items() if isinstance(name, str)}
 
 
 def _find_features(table: Table, section: DataSection, roles: dict[str, str]) -> list[str]:

@@ -177,7 +177,7 @@ class Fitter:
 
     def _resample(self, held: ModelOnRows, metric: Metric) -> Floats:
         """Bootstrap a scorer that needs the model, which only this worker has."""
-        rows, groups = self.plan.folding.assessed_splits[0].held, self.plan.data.groups
+        rows, groups = self.plan.folding.assessed_splits[0].held, self.plan.data.clusters
         units = np.arange(len(rows)) if groups is None else groups[rows]
         samples = bootstrap_samples(units, self.plan.seed, FEW_RESAMPLES)
         return np.array([held.score_or_nan(metric, sample) for sample in samples])

@@ -56,7 +56,8 @@ class PredictionSample:
         """Return the positions in `rows` of those that are in the sample."""
         if self.step == 1:
             return slice(None)
-        return np.flatnonzero((rows if self.data.groups is None else self.data.groups[rows]) % self.step == 0)
+        clusters = self.data.clusters
+        return np.flatnonzero((rows if clusters is None else clusters[rows]) % self.step == 0)
 
 
 TPE_START_UP = 10  # until so many trials have ended, TPE proposes at random

@@ -37,6 +37,8 @@ class HeldOut:
     """The same model on the inner splits of some outer splits. They show how unstable it is."""
     draws: dict[str, Floats] = field(default_factory=dict)
     """Bootstrap scores on a single split, for the scorers that need the model itself."""
+    has_copies: bool = False
+    """Whether `groups` only ties rows to their copies."""
 
     @cached_property
     def rows(self) -> Rows:

@@ -1,0 +1,68 @@
+"""Put the checks of shuffled folds into words, and ask what the model is for where they flatter."""
+
+import re
+import shlex
+
+from mlsel_plugin.data.shuffling import ShuffleCheck
+from mlsel_plugin.data.suspects import quoted
+from mlsel_plugin.data.text import number
+
+FINDINGS = {
+    "groups": "Rows repeat by {column}. A quick check gives {shuffled} for more rows of known groups, and "
+    "{strict} for new groups.",
+    "time": "Rows are dated by {column}. A quick check gives {shuffled} for rows between known ones, and "
+    "{strict} for later rows.",
+    "row_number": "The feature {column} numbers the rows. A quick check gives {shuffled} with it, and "
+    "{strict} without.",
+}
+Answer = tuple[str, dict[str, ShuffleCheck | None]]  # what the model is for, and the settings; None is False
+
+
+def finding(check: ShuffleCheck) -> str:
+    """Say what was measured, with both figures."""
+    return FINDINGS[check.kind].format(
+        column=quoted(check.column),
+        shuffled=f"{check.metric} {number(check.shuffled)}",
+        strict=number(check.strict),
+    )
+
+
+def question(checks: list[ShuffleCheck], style: str) -> str:
+    """Return the question about checks that flatter. The style is "python", "command" or "file"."""
+    answers = _answers(checks)
+    width = max(len(purpose) for purpose, _ in answers) + 1
+    lines = [*map(finding, checks), "Say which the model is for:"]
+    for purpose, settings in answers:
+        spelled = [_spelled(key, check, style) for key, check in settings.items()]
+        lines.append(f"  {purpose + ':':{width}}  {(' ' if style == 'command' else ', ').join(spelled)}")
+    return "\n".join(lines)
+
+
+def _answers(checks: list[ShuffleCheck]) -> list[Answer]:
+    by_kind = {check.kind: check for check in checks}
+    groups, row_number = by_kind.get("groups"), by_kind.get("row_number")
+    time = by_kind.get("time") or row_number
+    answers: list[Answer] = []
+    if groups:
+        answers.append(("new groups", {"groups": groups}))
+    if time:
+        answers.append(("later rows", {"time": time}))
+    if groups and time:
+        answers.append(("later rows of new groups", {"groups": groups, "time": time}))
+    if row_number:
+        answers.append(("rows without such a number", {"id": row_number}))
+    if groups:
+        return [*answers, ("more rows of known groups", {"groups": None})]
+    return [*answers, ("rows between known ones", {"time": None})]
+
+
+def _spelled(key: str, check: ShuffleCheck | None, style: str) -> str:
+    if style == "python":
+        return f"{key}={check.argument if check else False}"
+    value = _as_yaml(check.column) if check else "false"
+    return f"{key}: {value}" if style == "file" else f"--set {shlex.quote(f'data.{key}={value}')}"
+
+
+def _as_yaml(name: str) -> str:
+    is_plain = re.fullmatch(r"\w[\w.]*", name) and name.lower() not in ("true", "false", "null")
+    return name if is_plain else quoted(name)
