@@ -64,7 +64,9 @@ def measure(name: str, seed: int, way: str, budget: float | None, cores: int) ->
         else:
             uri, before = new_store("mlflow"), cpu_seconds().sum()
             with stopwatch() as seconds:
-                result = mlsel.run(X, y, n_jobs=cores, tracking_uri=uri, progress=False, **STUDIES[way])
+                result = mlsel.run(
+                    X, y, groups=False, n_jobs=cores, tracking_uri=uri, progress=False, **STUDIES[way]
+                )
             model, claim, chosen = result.model, result.estimate.value, result.selected.candidate
         used = cpu_seconds().sum() - before
     if has_classes(y):

@@ -163,7 +163,7 @@ def _data(data: Dataset) -> DataNote:
         columns=columns_of(data),
         roles={role: name for role, name in data.names.items() if role != "table"},
         groups=None if data.groups is None else int(data.groups.max()) + 1,
-        copies=data.n_copies,
+        copies=data.n_copies or None,
         classes=None if data.classes is None else data.classes.tolist(),
         positive=data.positive,
         dropped=list(data.dropped),

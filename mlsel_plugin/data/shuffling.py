@@ -216,7 +216,7 @@ def _best_features(survey: Survey) -> list[int]:
     def strength(position: int) -> float:
         ranks = survey.ranks[position]
         if not is_label(survey.sample[position]):
-            ranks = ranks * 10 // (ranks.max() + 2)
+            ranks = (ranks + 1) * 10 // (ranks.max() + 2)  # tenths
         return explained_share(ranks, survey.target)
 
     return sorted(survey.features, key=strength, reverse=True)[:MOST_FEATURES]

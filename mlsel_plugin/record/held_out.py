@@ -52,7 +52,7 @@ def held_out_models(record: RawRecord, searches: Searches) -> dict[str, HeldOut]
             scores,
             [HeldOut(inner[place[:2]], groups) for place in places if place[:2] in inner],
             draws[names[model][0]],
-            has_copies=record.setup.data.copies > 0,
+            has_copies=bool(record.setup.data.copies),
         )
     return models
 

@@ -63,7 +63,7 @@ class DataNote(Part):
     positive: Any
     dropped: list[int]
     subgroups: tuple[str, ...] = ()
-    copies: int = 0  # the rows that were kept in one fold with an earlier row, which they repeat
+    copies: int | None = None  # the rows that were kept in one fold with an earlier row, which they repeat
 
 
 class MetricNote(Part):

@@ -1,6 +1,6 @@
 # Grouped rows: predict a new chick's later weights from its first three weighings.
 # Those three all but name the chick, so ordinary folds reward a model for recognising it. To see how much:
-#   mlsel run study.yaml --set data.groups=null
+#   mlsel run study.yaml --set data.groups=false
 #
 # Data: ChickWeight in R's datasets package, from Crowder and Hand (1990), Analysis of Repeated Measures.
 # Here the weights of days 0, 2 and 4 are columns, and each later weighing is a row.

@@ -15,7 +15,7 @@ from mlsel_plugin.api.runner.core import run_study
 from mlsel_plugin.config.describing import describe, differences
 from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.tracking.delivery.shipping import deliver
-from tests.support import codes, conclusions_of, linear_data
+from tests.support import conclusions_of, linear_data
 
 X, y = linear_data(90, 4)
 TABLE = pd.DataFrame(X, columns=list("abcd"))
@@ -50,9 +50,8 @@ def test_a_block_of_columns_gets_a_paired_test():
 
 def test_a_column_that_no_candidate_uses_is_no_leak_but_may_be_a_group():
     table = TABLE.assign(copy=y, endless=np.inf, patient=np.arange(90) // 3)
-    own = {"ridge": Candidate(Ridge(), features=["a"], preprocess="auto")}
-    assert codes(conclusions_of(table, y, candidates=own, **SMALL)) >= {"undeclared_group"}
-    assert {finding.code for finding in study_of(table, y, candidates=own).findings} == {"undeclared_group"}
+    study = study_of(table, y, candidates={"ridge": Candidate(Ridge(), features=["a"], preprocess="auto")})
+    assert not study.findings and [check.column for check in study.shuffle_checks] == ["patient"]
 
 
 def test_resuming_sees_other_columns():

@@ -127,6 +127,26 @@ def test_small_groups_are_found_in_a_long_and_wide_table():
     assert asked(X, y) == {"groups": '"customer"'}
 
 
+def test_columns_of_any_type_can_stand_beside_a_suspect():
+    gaps = np.arange(400) % 7 == 0
+    X = FARMS.assign(
+        empty=np.nan,
+        no_text=None,
+        no_date=pd.NaT,
+        flag=pd.array(FARM > 20, dtype="boolean"),
+        few=np.where(gaps, np.nan, FARM % 2),
+        endless=np.where(gaps, np.inf, FARM % 30),
+        year=pd.Series(2000 + UNSORTED % 9, dtype="Int64").mask(gaps),
+        count=pd.Series(UNSORTED % 30, dtype="int64[pyarrow]").mask(gaps),
+        mixed=pd.Series([1, "a", 2.5, None] * 100),
+        shelf=pd.Categorical(UNSORTED % 25, categories=range(-5, 40)),
+        span=pd.to_timedelta(UNSORTED, "s"),
+        month=DAYS[UNSORTED].to_period("M"),
+        band=pd.cut(NOISE, 12),
+    )
+    assert asked(X, YIELD) == {"groups": '"farm"'}
+
+
 def test_the_check_depends_on_the_seed_alone():
     first, again, other = (check_shuffling(dataset(FARMS, YIELD), None, seed) for seed in (0, 0, 1))
     assert first == again != other
@@ -146,7 +166,7 @@ def test_python_is_asked_in_keywords_with_both_figures():
     ]
 
 
-@pytest.mark.parametrize("name", ["farm", "it's: #1\n", "false"])
+@pytest.mark.parametrize("name", ["farm", "it's: #1", "false"])
 def test_each_answer_for_the_command_line_runs(name, tmp_path):
     table = pd.DataFrame({name: FARM, "sold": DAYS, "x": NOISE, "y": 3 * YIELD + WALK / WALK.std() * 3})
     table.to_parquet(tmp_path / "t.parquet")
@@ -195,4 +215,4 @@ def test_nested_search_cv_never_asks_and_splits_copies_as_scikit_learn_does():
     search = mlsel.NestedSearchCV(Ridge(), {"alpha": [1]}, cv=RepeatedKFold(n_splits=2, n_repeats=1)).fit(
         X, y
     )
-    assert search.result_._record.setup.data.copies == 0
+    assert search.result_._record.setup.data.copies is None

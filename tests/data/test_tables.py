@@ -228,8 +228,8 @@ def test_other_formats():
 
 def test_a_row_number_in_a_file_sorted_by_class_is_named():
     table = pd.DataFrame({"Unnamed: 0": range(60), "x": np.random.default_rng(0).normal(size=60)})
-    (finding,) = study_of(table, np.repeat(["a", "b"], 30)).findings
-    assert finding.code == "id_feature" and '"Unnamed: 0"' in finding.message
+    with pytest.raises(MlselError, match='id="Unnamed: 0"'):
+        study_of(table, np.repeat(["a", "b"], 30))
 
 
 @pytest.mark.parametrize("model", [Ridge(), ExtraTreesRegressor(20), "ridge_polynomial"], ids=str)

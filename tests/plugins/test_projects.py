@@ -15,10 +15,10 @@ from mlflow import MlflowClient
 from ruamel.yaml import YAML
 
 import mlsel_plugin as mlsel
+from mlsel_plugin import MlselError
 from mlsel_plugin.api.runner.core import run_study
 from mlsel_plugin.config.files.studyfile import Origin, load_study
 from tests.commands import ROOT, call_json, environment_without_mlsel, write_study
-from tests.support import codes
 from tests.trees import tree_of
 
 pytestmark = pytest.mark.slow
@@ -159,9 +159,10 @@ def test_training_error_falls_with_the_degree_while_test_error_turns_up(protocol
 
 
 def test_ordinary_folds_flatter_the_grouped_project():
-    (grouped, _), (ordinary, _) = project("chick_weight"), project("chick_weight", "data.groups=null")
+    (grouped, _), (ordinary, _) = project("chick_weight"), project("chick_weight", "data.groups=false")
     assert (grouped.estimate.value, ordinary.estimate.value) == pytest.approx((38.4, 28.0), abs=1)
-    assert "undeclared_group" in codes(ordinary) - codes(grouped)
+    with pytest.raises(MlselError, match=r"--set data\.groups=chick"):
+        project("chick_weight", "data.groups=null")
 
 
 @pytest.mark.parametrize("name", ["diabetes", "seatbelts"])
