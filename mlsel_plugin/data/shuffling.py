@@ -154,7 +154,7 @@ class SmallModel:
 
         def total_of_others(values: Floats) -> Floats:
             known = np.where(train, values, 0)
-            return np.bincount(codes, known)[codes] - np.bincount(cells, known)[cells]
+            return (np.bincount(codes, known)[codes] - np.bincount(cells, known)[cells]).astype(float)
 
         means: Floats = total_of_others(level) / (total_of_others(np.ones(len(codes))) + 0.5)
         return means
@@ -254,4 +254,4 @@ def _outputs(data: Dataset, rows: Rows) -> Floats:
     if data.is_binary:
         return data.codes[rows, None].astype(float)
     classes = pd.factorize(data.codes[rows])[0] % MOST_OUTPUTS  # many classes are merged
-    return np.eye(classes.max() + 1)[classes]
+    return np.asarray(np.eye(classes.max() + 1)[classes])

@@ -108,7 +108,7 @@ def runs(size: int, most: int) -> Rows:
     if size <= most:
         return np.arange(size)
     starts = np.linspace(0, size - RUN, most // RUN).astype(int)
-    return (starts[:, None] + np.arange(RUN)).ravel()
+    return np.concatenate([np.arange(start, start + RUN) for start in starts])
 
 
 def _promising(frame: pd.DataFrame) -> list[pd.Series]:

@@ -197,7 +197,7 @@ class Divider:
             else:
                 distinct = pool[np.unique(units, return_index=True)[1]]
                 for train, held in self._shuffled(folds, distinct, random):
-                    yield np.isin(units, train), np.isin(units, held)
+                    yield np.flatnonzero(np.isin(units, train)), np.flatnonzero(np.isin(units, held))
 
     def _shuffled(self, folds: int, pool: Rows, random: np.random.RandomState) -> list[Pair]:
         """Return folds of whole groups, stratified if the classes allow it."""
