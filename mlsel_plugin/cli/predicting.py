@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from mlsel_plugin.tracking.delivery.new_rows import NewRows
-    from mlsel_plugin.tracking.models import DeliveredModel
+    from mlsel_plugin.tracking.models import StoredModel
 
 CHUNK_ROWS = 20_000
 MOST_WARNINGS = 10
@@ -49,24 +49,26 @@ def predict(
 ) -> None:
     """Apply a model to a table, and write a line for each row.
 
-    MODEL is a study's run id, models:/ID, models:/NAME/VERSION or models:/NAME@ALIAS. The study's id column
+    MODEL is a study's run id, or any model's URI, such as models:/NAME@ALIAS. The study's id column
     is copied to the output. The table is read as the study's was. To change that: --set data.read.sep=";"
     """
     from mlsel_plugin.cli.prediction_files import writer_for, written_whole
-    from mlsel_plugin.tracking.models import DeliveredModel
+    from mlsel_plugin.tracking.models import StoredModel
 
     if output and output.exists() and Path(data).exists() and output.samefile(data):
         raise MlselError(f"{output} is the input. Name another file for the predictions.")
     write = writer_for(output, as_json)
-    model = DeliveredModel.find(name, tracking_uri)
-    with writing(output or "stdout"), written_whole(output) as stream, stdout_kept_clear():
-        if proba and not hasattr(model.estimator, "predict_proba"):
-            raise MlselError("--proba: This model gives no probabilities. Leave the flag out.")
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*keep_default_na")  # here no "NA" was taken for a gap
-            warnings.filterwarnings("ignore", "No value of")  # such rows are counted for the whole file
-            warnings.showwarning = lambda message, *_, **__: _warn(str(message))
-            write(_predictions(model, data, overrides, keep, proba), stream)
+    model = StoredModel.find(name, tracking_uri)
+    with (
+        writing(output or "stdout"),
+        written_whole(output) as stream,
+        stdout_kept_clear(),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", ".*keep_default_na")  # here no "NA" was taken for a gap
+        warnings.filterwarnings("ignore", "No value of")  # such rows are counted for the whole file
+        warnings.showwarning = lambda message, *_, **__: _warn(str(message))
+        write(_predictions(model, data, overrides, keep, proba), stream)
 
 
 def _warn(message: str) -> None:
@@ -74,13 +76,14 @@ def _warn(message: str) -> None:
 
 
 def _predictions(
-    model: "DeliveredModel", path: str, overrides: tuple[str, ...], keep: tuple[str, ...], proba: bool
+    model: "StoredModel", path: str, overrides: tuple[str, ...], keep: tuple[str, ...], proba: bool
 ) -> Iterator["pd.DataFrame"]:
     """Yield the output for one chunk of the file after another."""
+    from mlsel_plugin.models.inputs import InputDescription
     from mlsel_plugin.tracking.delivery.novelties import Novelties
 
     ids = [model.id_column] if model.id_column else []
-    novelties = Novelties(model.inputs)
+    novelties = Novelties(getattr(model.loaded, "inputs", InputDescription("other")))
     first = last = 0  # row numbers
     for number, rows in enumerate(model.read(path, overrides, [*ids, *keep], CHUNK_ROWS)):
         if number == 0 and ids and rows.table.match(ids[0]) is None:
@@ -102,7 +105,7 @@ def _predictions(
         )
 
 
-def _output(model: "DeliveredModel", rows: "NewRows", kept: list[str], proba: bool) -> "pd.DataFrame":
+def _output(model: "StoredModel", rows: "NewRows", kept: list[str], proba: bool) -> "pd.DataFrame":
     import pandas as pd
 
     with at("--keep"):
@@ -111,10 +114,10 @@ def _output(model: "DeliveredModel", rows: "NewRows", kept: list[str], proba: bo
     has_one_target = made.shape[1] == 1
     made = made.set_axis(["prediction"], axis=1) if has_one_target else made.add_prefix("prediction_")
     if proba:
-        probabilities = model.respond(rows.features, "predict_proba")
-        if probabilities.ndim != 2 or not has_one_target:
-            raise MlselError("--proba: This model predicts several targets. Leave the flag out.")
-        names = [f"proba_{label}" for label in model.estimator.classes_]
+        probabilities = model.respond(rows.features, "proba")
+        if probabilities is None or model.classes is None:
+            raise MlselError("--proba: This model gives no probabilities of one target. Leave the flag out.")
+        names = [f"proba_{label}" for label in model.classes]
         made = made.join(pd.DataFrame(probabilities, columns=names))
     for name in copied:
         if name in made.columns:

@@ -11,11 +11,11 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 
 import mlsel_plugin as mlsel
 from mlsel_plugin.cli import predicting
-from mlsel_plugin.tracking.models import DeliveredModel
+from mlsel_plugin.tracking.models import StoredModel
 from tests.commands import call, call_json
 from tests.delivery.frames import post
 from tests.evaluation.models import QUICK
@@ -62,7 +62,7 @@ def test_a_registered_model_predicts_a_file_in_chunks(client, monkeypatch):
         "models:/prices/latest",
         "models:/prices@champion",
     ):
-        assert DeliveredModel.find(name, None).study.place.study == result.run_id
+        assert StoredModel.find(name, None).study.place.study == result.run_id
     found = read(
         call("predict", "models:/prices@champion", "new.csv", "--keep", "Y", "--keep", "region").stdout
     )
@@ -134,7 +134,7 @@ def test_what_training_never_saw_is_counted(towns):
     Path("new.csv").write_text("town,size,age\nLima,,1\nRome,,\noslo,,3\noslo,,4\nOslo,,5\n")
     assert call("predict", towns.run_id, "new.csv").stderr.splitlines() == [
         'Warning: In 3 of 5 rows, "town" holds what training never saw, as "oslo". Did you mean "Oslo"?',
-        'Warning: In all 5 rows, "size" is empty, unlike in training.',
+        'Warning: In all 5 rows, "size" is empty.',
         'Warning: In 1 of 5 rows, "age" is empty, as it never was in training.',
     ]
     Path("new.csv").write_text("town,size,age\nOslo,,1\nRome,2,2\n")
@@ -162,3 +162,16 @@ def test_the_name_of_the_output_gives_its_format(towns):
     call("predict", towns.run_id, "new.parquet", "--keep", "note", "-o", "out.xlsx")
     cell = openpyxl.load_workbook("out.xlsx").active["A2"]
     assert (cell.value, cell.data_type) == ("=1+1", "s")
+
+
+def test_a_model_of_another_tool_predicts_a_file(client):
+    X, y = TABLE[["size", "y"]].dropna(), np.resize(["no", "yes"], 35)
+    model = LogisticRegression().fit(X, y)
+    signature = mlflow.models.infer_signature(X)
+    mlflow.sklearn.save_model(
+        model, "other", signature=signature, pip_requirements=[], serialization_format="cloudpickle"
+    )
+    X.to_csv("new.csv", index=False)
+    found = read(call("predict", "other", "new.csv", "--proba").stdout)
+    assert list(found["prediction"]) == list(model.predict(X))
+    assert list(found["proba_yes"]) == pytest.approx(model.predict_proba(X)[:, 1])

@@ -37,7 +37,7 @@ def write(cells):
     [
         (["1", "2", "", "NA", "5.5", "-999.0"], [1, 2, 5.5]),
         (["true", "false", "", "", "true"], [True, False, True]),
-        (["01", "NA", "a"], ["01", "NA", "a"]),
+        (["01", "NA", "a", "b"], ["01", "NA", "a", "b"]),
         (["01/02/2024", "03/02/2024", "", "", "13/02/2024"], FEBRUARY),
         (['"1,400"', "2", "3", "4", '"1,200.5"'], [1400.0, 2, 3, 4, 1200.5]),
     ],
@@ -45,6 +45,11 @@ def write(cells):
 def test_the_last_cells_tell_how_to_read_the_first(cells, due):
     write(cells)
     assert read_for(due, "t.csv") == due
+    # With no model to give the type, the whole file gives it.
+    parts = [chunk.column("a") for chunk in read_chunks(Path("t.csv"), OPTIONS, 2)]
+    whole = read_table(Path("t.csv"), OPTIONS).column("a")
+    assert {part.dtype for part in parts} == {whole.dtype}
+    assert pd.concat(parts, ignore_index=True).equals(whole)
 
 
 @pytest.mark.parametrize(

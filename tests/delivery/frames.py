@@ -18,7 +18,7 @@ from mlsel_plugin import Holdout
 from mlsel_plugin.api.runner.core import run_study
 from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.tracking.delivery import shipping
-from mlsel_plugin.tracking.models import DeliveredModel
+from mlsel_plugin.tracking.models import StoredModel
 from mlsel_plugin.tracking.reading import Store
 
 MOMENTS = [datetime(2024, 1, 31, 9, 30), datetime(2024, 7, 1), datetime(2023, 3, 4, 23, 59, 58)]
@@ -117,7 +117,7 @@ def save(X, y, candidate, folder="model", **settings):
     done = run_study(study)
     evidence, summary = done.evidence, done.record.summary
     shipping.save_model(evidence.model, study.plan.data, summary, Path(folder).absolute())
-    return evidence.model, DeliveredModel(Store(None), str(Path(folder).absolute()), None)
+    return evidence.model, StoredModel(Store(None), str(Path(folder).absolute()))
 
 
 def as_text(frame):

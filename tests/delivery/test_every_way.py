@@ -48,8 +48,8 @@ def test_all_ways_agree_on_every_type_of_column(seed, preprocess):
     new = frame.iloc[picked, random.permutation(len(names))].assign(extra="more").reset_index(drop=True)
     for way, found in every_way(model, new):
         assert found == pytest.approx(fitted.predict(frame)[picked], abs=1e-6), way
-    assert model.profile.was_in_training(model.inputs, new, Y[picked]).all()
-    assert not model.unseen(new)
+    assert model.loaded.profile.was_in_training(model.loaded.inputs, new, Y[picked]).all()
+    assert not model.loaded.unseen(new)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_a_polars_table_is_made_again():
         }
     )
     fitted, model = save(frame, Y, Candidate(Ridge(), preprocess="auto"))
-    assert model.inputs.conform(frame.to_pandas().astype(str).replace("nan", None)).equals(frame)
+    assert model.loaded.inputs.conform(frame.to_pandas().astype(str).replace("nan", None)).equals(frame)
     assert model.estimator.predict(frame.select(reversed(frame.columns))) == pytest.approx(
         fitted.predict(frame)
     )
@@ -109,7 +109,7 @@ def test_sparse_rows_and_dicts_are_served():
     X = sparse.random(ROWS, 4, 0.5, "csr", rng=0)
     fitted, model = save(X, Y, XGBRegressor(n_estimators=3), "sparse")
     assert list(mlflow.pyfunc.load_model(model.uri).predict(X.toarray())) == list(fitted.predict(X))
-    assert model.profile.was_in_training(model.inputs, X.toarray(), Y).all()
+    assert model.loaded.profile.was_in_training(model.loaded.inputs, X.toarray(), Y).all()
     rows = [{"a": k, "b": "xy"[k % 2]} for k in range(ROWS)]
     fitted, model = save(rows, Y, make_pipeline(DictVectorizer(), Ridge()), "dicts")
     body = json.dumps({"dataframe_records": rows})
@@ -128,7 +128,7 @@ def test_a_gap_beside_the_category_na_is_warned_of():
 def test_a_models_own_refusal_names_the_column():
     frame = pd.DataFrame({"town": ["a", "b"] * 12})
     _, model = save(frame, Y, make_pipeline(OneHotEncoder(), Ridge()))
-    assert model.unseen(pd.DataFrame({"town": ["a", "c"]})) == {"town": ["c"]}
+    assert model.loaded.unseen(pd.DataFrame({"town": ["a", "c"]})) == {"town": ["c"]}
     with pytest.raises(ValueError, match='"town" has the new category "c"'):
         model.estimator.predict(pd.DataFrame({"town": ["c"]}))
 

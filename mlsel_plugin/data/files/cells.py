@@ -6,6 +6,7 @@ Cells are stripped text, indexed by their row numbers in the file.
 import re
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import pandas as pd
 
 from mlsel_plugin.data.files import codes, dates
@@ -106,6 +107,25 @@ def read_cells(
     _check_not_dates(given, text_format)
     _check_not_numbers(given, given.drop(numbers.index), text_format)
     return as_text(cells, text_format), None
+
+
+def common_dtype(
+    parts: Iterable[pd.Series], text_format: TextFormat, known: Sequence[str]
+) -> np.dtype | None:
+    """Return the dtype of a column that comes in parts, or None if it is text."""
+    dtypes, has_gaps = set(), False
+    for cells in parts:
+        values, _ = read_cells(cells, text_format, known)
+        if parsing.without_gaps(cells, text_format).empty:
+            has_gaps = True
+        else:
+            dtypes.add(values.dtype)
+    kinds = {dtype.kind for dtype in dtypes}
+    if kinds <= set("bif") and (has_gaps or len(kinds) > 1):
+        return np.dtype(float)
+    if len(kinds) == 1 and kinds != {"O"}:
+        return np.result_type(*dtypes)
+    return None
 
 
 def read_times(

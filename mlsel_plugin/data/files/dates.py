@@ -70,7 +70,8 @@ def find_format(parts: Iterable[pd.Series], known: Sequence[str]) -> str | None:
                 continue
             if first is None:
                 first = cells.head(1)
-                guessed = _guesses(first.item())
+                # A year of two digits names no century, so such a format must be given.
+                guessed = [each for each in possible_formats(first.item()) if "%y" not in each]
             given = [each for each in given if not parse_dates(cells, each).hasnans]
             readings = {each: _parse(cells, each) for each in guessed}
             guessed = [each for each in guessed if len(readings[each]) == len(cells)]
@@ -82,12 +83,6 @@ def find_format(parts: Iterable[pd.Series], known: Sequence[str]) -> str | None:
     if readings_differ and len(guessed) > 1:
         raise which_format(first, "may have the day or the month first, as may every date in it", guessed)
     return guessed[0]
-
-
-def _guesses(cell: str) -> list[str]:
-    if re.fullmatch(ISO_DATE, cell):
-        return []
-    return [each for each in possible_formats(cell) if "%y" not in each]  # two digits name no century
 
 
 def which_format(cells: pd.Series, problem: str, formats: Sequence[str]) -> MlselError:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 from zipfile import is_zipfile
 
 import pandas as pd
@@ -11,7 +12,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from mlsel_plugin.data.files import codes, dates
-from mlsel_plugin.data.files.cells import as_text, find_marks, read_cells, read_times
+from mlsel_plugin.data.files.cells import as_text, common_dtype, find_marks, read_cells, read_times
 from mlsel_plugin.data.files.headers import NO_HEADER, column_names, looks_like_data, tidy_name, unique_names
 from mlsel_plugin.data.files.options import FileFormat, ReadOptions
 from mlsel_plugin.data.files.text_files import SEPARATORS, TextFile
@@ -42,6 +43,7 @@ class Table:
     whole_column: Callable[[str], Iterable[pd.Series]] | None = None  # if these cells are only a chunk
     marks: FileFormat = NO_STUDY  # the separator and the marks in numbers that were found
     study: FileFormat = NO_STUDY  # if these are new rows for a model, what its study's file showed
+    dtypes: dict[str, Any] = field(default_factory=dict)  # of a chunk's columns in the whole file
 
     @cached_property
     def text_format(self) -> TextFormat:
@@ -112,6 +114,8 @@ class Table:
             values = _with_gaps(cells, self.options)
         elif as_labels:
             values = as_text(cells, self.text_format)
+        elif self.whole_column:
+            values = self._chunk_column(name, self.whole_column)
         else:
             values, self.date_formats[name] = read_cells(cells, self.text_format, self._known_formats(name))
         return values.reset_index(drop=True)
@@ -143,6 +147,19 @@ class Table:
             self.date_formats[name] = dates.find_format(given, [*self._known_formats(name), *known])
         return self.date_formats[name]
 
+    def _chunk_column(self, name: str, whole_column: Callable[[str], Iterable[pd.Series]]) -> pd.Series:
+        """Return this chunk of a column, with the type that all of its chunks have."""
+        date_format = self.date_format(name)
+        known = [date_format] if date_format else []
+        if name not in self.dtypes:
+            self.dtypes[name] = common_dtype(whole_column(name), self.text_format, known)
+        cells = self.cells[name]
+        if self.dtypes[name] is None:
+            return as_text(cells, self.text_format)
+        if without_gaps(cells, self.text_format).empty:
+            return pd.Series(index=cells.index, name=name, dtype=self.dtypes[name])
+        return read_cells(cells, self.text_format, known)[0].astype(self.dtypes[name])
+
     def _known_formats(self, name: str) -> list[str]:
         in_study = [each for own, each in self.study.dates.items() if self.match(own) == name]
         return [*self.text_format.date_formats, *in_study]
@@ -169,7 +186,7 @@ def read_table(path: Path, options: ReadOptions, study: FileFormat = NO_STUDY) -
 
 
 def read_chunks(path: Path, options: ReadOptions, rows: int, study: FileFormat = NO_STUDY) -> Iterator[Table]:
-    """Yield a file as tables of at most `rows` rows. `Table.column` would type each one on its own.
+    """Yield a file as tables of at most `rows` rows. A column has the same type in each.
 
     The whole file is checked before the first chunk. Only a workbook is ever held in memory whole.
     """
@@ -223,12 +240,12 @@ def _text_tables(
     def whole_column(name: str) -> Iterator[pd.Series]:
         return (block[positions[name]].rename(name) for block in blocks())
 
-    date_formats: dict[str, str | None] = {}  # all chunks share them
+    table = Table(pd.DataFrame(), options, False, hint, unsaved, marks=marks, study=study)
+    if rows:
+        table = replace(table, whole_column=whole_column)
+    # The chunks share what is found about their columns.
     for block in blocks() if rows else [pd.concat(kept)]:
-        cells = block[list(positions.values())].set_axis(list(positions), axis=1)
-        yield Table(
-            cells, options, False, hint, unsaved, date_formats, whole_column if rows else None, marks, study
-        )
+        yield replace(table, cells=block[list(positions.values())].set_axis(list(positions), axis=1))
 
 
 def _parquet_frames(path: Path, rows: int | None) -> Iterator[pd.DataFrame]:

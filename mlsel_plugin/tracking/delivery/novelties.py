@@ -40,13 +40,15 @@ class Novelties:
             example, match = self.examples[name]
             hint = f' Did you mean "{match}"?' if match else ""
             yield f'In {self._share(rows)}, "{name}" holds what training never saw, as "{example}".{hint}'
-        for column in self.inputs.each_column(len(self.gaps)):
-            gaps = self.gaps[column.name]
-            had_values = column.value_type is not NoneType
-            if gaps == self.rows > 1 and (had_values or not column.had_gaps):
-                yield f'In all {self.rows:,} rows, "{column.name}" is empty, unlike in training.'
-            elif gaps and had_values and not column.had_gaps:
-                yield f'In {self._share(gaps)}, "{column.name}" is empty, as it never was in training.'
+        columns = {column.name: column for column in self.inputs.columns}
+        for name, gaps in self.gaps.items():
+            column = columns.get(name)  # of a matrix, or of another tool's model, nothing is known
+            had_gaps = column is not None and column.had_gaps
+            had_values = column is not None and column.value_type is not NoneType
+            if gaps == self.rows > 1 and (had_values or not had_gaps):
+                yield f'In all {self.rows:,} rows, "{name}" is empty.'
+            elif gaps and had_values and not had_gaps:
+                yield f'In {self._share(gaps)}, "{name}" is empty, as it never was in training.'
 
     def _add_unseen(self, column: Column, values: pd.Series) -> None:
         self.unseen[column.name] += len(values)
