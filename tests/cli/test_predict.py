@@ -21,7 +21,7 @@ from tests.delivery.frames import post
 from tests.evaluation.models import QUICK
 
 STUDY = """
-data: {path: old.csv, target: y, id: key, read: {decimal: ",", missing: [-999]}}
+data: {path: old.csv, target: y, id: key, time: false, read: {decimal: ",", missing: [-999]}}
 protocol: {kind: holdout}
 n_jobs: 1
 report: false

@@ -71,7 +71,7 @@ def test_labels_that_differ_only_in_case_get_a_question(name):
     with pytest.raises(MlselError, match='"a" holds "yes" and "Yes"'):
         study_of(inputs.X, inputs.y)
     inputs = read(cells, name, categorical=["a"])
-    assert list(study_of(inputs.X, inputs.y).plan.data.X["a"]) == cells
+    assert list(study_of(inputs.X, inputs.y, time=False).plan.data.X["a"]) == cells
 
 
 @pytest.mark.parametrize(
