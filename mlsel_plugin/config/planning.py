@@ -111,17 +111,18 @@ def prepare(inputs: Inputs, settings: Settings, begun: Setup | None = None) -> S
         settings,
         assumptions,
         findings,
-        _shuffle_checks(inputs, plan) if begun is None else begun.shuffle_checks,
+        _shuffle_checks(inputs, plan, is_resumed=begun is not None),
     )
 
 
-def _shuffle_checks(inputs: Inputs, plan: Plan) -> list[ShuffleCheck]:
-    """Measure whether shuffled folds flatter. If they do, ask, unless the user has said to shuffle."""
+def _shuffle_checks(inputs: Inputs, plan: Plan, is_resumed: bool) -> list[ShuffleCheck]:
+    """Measure whether shuffled folds flatter. If they do, ask, unless shuffling is already settled."""
     if not plan.protocol.is_built_in:
         return []
     checks = check_shuffling(in_use(plan), unused_columns(inputs, plan), plan.seed)
     flattering = [check for check in checks if check.flatters]
-    if flattering and inputs.groups is not False and inputs.time is not False:
+    is_settled = is_resumed or inputs.groups is False or inputs.time is False
+    if flattering and not is_settled:
         raise MlselError(question(flattering, "command" if inputs.is_from_file else "python"))
     return checks
 

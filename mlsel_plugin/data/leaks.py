@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from mlsel_plugin.data.dataset import Dataset, Inputs
+from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.data.suspects import is_hashable
 from mlsel_plugin.models.preprocessing import kind_of
 
@@ -58,17 +58,3 @@ def _names_classes(column: pd.Series, target: NDArray[np.float64], classes: int)
     np.add.at(table, (levels, target.astype(int)), 1)
     errors = len(target) - table.max(axis=1).sum()
     return bool(errors <= 0.02 * (len(target) - table.sum(axis=0).max()))
-
-
-def misaligned(inputs: Inputs) -> Iterator[Finding]:
-    """Yield a warning for each input whose pandas index is that of X in another order."""
-    for role, values in inputs.roles.items():
-        pair = inputs.X, values
-        if all(isinstance(each, pd.Series | pd.DataFrame) for each in pair):
-            own, other = (each.index for each in pair)
-            if own.is_unique and not own.equals(other) and own.symmetric_difference(other, sort=False).empty:
-                yield Finding(
-                    "misaligned_index",
-                    f"X and {role} have the same index in another order, and rows are paired by position. If "
-                    f"the index should pair them, give {role}.loc[X.index].",
-                )

@@ -81,7 +81,7 @@ def _protocol(record: Record) -> Iterator[str]:
         )
     for check in setup.shuffle_checks:
         if check.flatters:
-            yield f"We chose not to split by {quoted(check.column)}. {finding(check)}"
+            yield f"The splits took no account of {quoted(check.column)}. {finding(check)}"
     if "time" in data.roles:
         gap = f", with a gap of {count(protocol['gap'], 'time')}" if protocol["gap"] else ""
         yield f"Training rows always preceded held-out rows in time{wording.by_column(data, 'time')}{gap}."

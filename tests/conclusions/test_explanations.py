@@ -89,8 +89,9 @@ def test_subgroups_follow_their_rows_past_those_without_a_target():
 def test_rows_of_one_group_count_as_one_in_an_interval():
     twice = np.repeat(np.arange(100), 6)
     copies = {"X": TABLE.iloc[twice], "y": Y.iloc[twice], "subgroups": {"all": np.ones(ROWS)}}
-    plain, grouped = (result_of(**copies, groups=groups).by("all") for groups in (None, twice))
-    assert (grouped["high"] - grouped["low"])[0] > 2 * (plain["high"] - plain["low"])[0]
+    found = (result_of(**copies, groups=groups).by("all") for groups in (False, twice, None))
+    shuffled, grouped, together = ((each["high"] - each["low"])[0] for each in found)
+    assert min(grouped, together) > 2 * shuffled
 
 
 @pytest.mark.parametrize(

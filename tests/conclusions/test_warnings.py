@@ -60,7 +60,6 @@ ELSEWHERE = [
     "worse_than_study",
     "studies_differ",
     "missing_role",
-    "misaligned_index",
 ]
 
 

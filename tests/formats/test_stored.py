@@ -260,7 +260,11 @@ def test_a_stored_journal_resumes_with_its_fits(stored, client):
         ).to_dict()
     else:
         answer = call_json("resume", study)
-    assert_holds(answer, answer_in(stored))
+    due = answer_in(stored)
+    # These guesses have since become measurements, which the record holds.
+    guesses = [each for each in due["warnings"] if each["code"] in ("undeclared_group", "undeclared_time")]
+    due["warnings"] = [each for each in due["warnings"] if each not in guesses]
+    assert_holds(answer, due)
     seconds = set(mlsel.load(study).fits.query("kind == 'inner'")["seconds"])
     assert len(kept) > 4 and kept <= seconds
     assert {run["status"] for run in tree_of(client, study).values()} == {"FINISHED"}
