@@ -32,8 +32,8 @@ from mlsel_plugin.config.recipes import (
 )
 from mlsel_plugin.config.settings import Settings, checked
 from mlsel_plugin.data.copies import find_copies
-from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
-from mlsel_plugin.data.files.typed_columns import check_typed_column
+from mlsel_plugin.data.dataset import Dataset, Inputs, as_columns, make_dataset
+from mlsel_plugin.data.files.typed_columns import check_spellings, check_typed_column
 from mlsel_plugin.data.leaks import Finding, target_leaks
 from mlsel_plugin.data.question import question
 from mlsel_plugin.data.shuffling import ShuffleCheck, check_shuffling
@@ -143,6 +143,9 @@ def _plan(inputs: Inputs, settings: Settings, begun: Setup | None) -> Plan:
         settings.positive,
         settings.drop_missing_target,
     )
+    if begun is None:
+        target = inputs.X[inputs.y] if isinstance(inputs.y, str) else inputs.y
+        check_spellings(as_columns("y", target).iloc[:, 0].rename(data.names["y"]))
     data = with_subgroups(data, inputs, settings.subgroups)
     _check_sampler(settings.sampler)
     recipes, examples, checked_sets = {}, {}, set()
@@ -153,7 +156,7 @@ def _plan(inputs: Inputs, settings: Settings, begun: Setup | None) -> Plan:
         with under(f"candidates.{name}"):
             columns = feature_positions(candidate, data, is_pairwise=False)
         if candidate.preprocess == "auto" and columns not in checked_sets:
-            _check_table(data.only(columns), settings.max_width)
+            _check_table(data.only(columns), settings.max_width, is_new=begun is None)
             checked_sets.add(columns)
     for name, candidate in candidates.items():
         with under(f"candidates.{name}"):
@@ -325,11 +328,13 @@ def _check_fits(fits: int, settings: Settings) -> None:
         )
 
 
-def _check_table(data: Dataset, most: int) -> None:
+def _check_table(data: Dataset, most: int, is_new: bool) -> None:
     if data.frame is None:
         return
     for _, column in data.frame.items():
         check_typed_column(column)
+        if is_new:
+            check_spellings(column)
     if (width := encoded_width(data.frame)) > most:
         raise MlselError(
             f"Encoded, the table would have up to {width:,} columns, and the limit is {most:,}. Drop some "

@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
+from mlsel_plugin.data.files.cells import read_times
+from mlsel_plugin.data.files.options import FileFormat
 from mlsel_plugin.data.subgroups import Partition
 from mlsel_plugin.data.text import count
 from mlsel_plugin.errors import MlselError, suggest
+from mlsel_plugin.models.parsing import TextFormat
 from mlsel_plugin.models.preprocessing import as_frame
 
 Rows = NDArray[np.integer[Any]]
@@ -35,7 +38,7 @@ class Inputs:
     name: str = "data"
     unused: pd.DataFrame | None = None  # a table's other columns, searched for undeclared groups
     ids: Column = None  # never a feature, and given back with the predictions
-    date_formats: dict[str, str] = field(default_factory=dict)  # of the features that a file held as text
+    file_format: FileFormat = field(default_factory=FileFormat)  # if the data came from a file
     side: dict[str, pd.Series] = field(default_factory=dict)  # a table's columns for subgroups and a baseline
 
     @property
@@ -72,7 +75,7 @@ class Dataset:
     ids: NDArray[Any] | None = None  # as the user gave them; they may repeat or be missing
     index: pd.Index | None = None  # of the target, where a scorer of the user's own may read it
     group_labels: NDArray[Any] | None = None  # the user's label for each number in `groups`
-    date_formats: dict[str, str] = field(default_factory=dict)  # by feature, unless written as 2024-01-31
+    file_format: FileFormat = field(default_factory=FileFormat)  # if the data came from a file
     subgroups: tuple[str, ...] = ()  # the declared columns
     partitions: dict[str, Partition] = field(default_factory=dict)  # by those, the groups and the time
     positive_is_assumed: bool = False  # neither the user nor the labels say which class is positive
@@ -199,7 +202,7 @@ def make_dataset(inputs: Inputs, task: str | None, positive: Any, drop_missing_t
         dropped=tuple(np.flatnonzero(missing).tolist()),
         ids=_unchanged(single["id"]) if "id" in single else None,
         group_labels=None if labels is None else _unchanged(labels),
-        date_formats=inputs.date_formats,
+        file_format=inputs.file_format,
     )
 
 
@@ -324,6 +327,9 @@ def _evident_positive(classes: NDArray[Any] | None) -> Any:
 def _time_ranks(column: pd.Series) -> Rows:
     if isinstance(column.dtype, pd.CategoricalDtype) and not column.dtype.ordered:
         column = column.astype(column.dtype.categories.dtype)
+    column, _ = read_times(column.reset_index(drop=True).rename("time"), TextFormat())
+    if column.hasnans:
+        raise MlselError("time: It has a word for a gap, such as NA. Fill it in.")
     if pd.api.types.infer_dtype(column) in ("string", "mixed", "mixed-integer"):
         parsed = pd.to_datetime(column.astype(str), format="ISO8601", utc=True, errors="coerce")
         if parsed.hasnans:

@@ -237,20 +237,3 @@ class StoredModel:
         if "MLmodel" not in [Path(file.path).name for file in self.store.ask(repository.list_artifacts, "")]:
             raise MlselError(f"There is no MLflow model at {self.address.location}. Check the URI.")
         return Path(self.store.ask(repository.download_artifacts, "", self._scratch.name))
-
-
-class DeliveredModel(StoredModel):
-    """A study's model, which is asked by the names of its methods."""
-
-    def __init__(self, store: Store, uri: str, run_id: None = None) -> None:
-        super().__init__(store, uri)
-
-    @property
-    def inputs(self) -> InputDescription:
-        """The description of its input."""
-        assert isinstance(self.loaded, Delivered)
-        return self.loaded.inputs
-
-    def respond(self, X: Features, kind: str = "predict") -> Array:
-        """Call one of its methods."""
-        return np.asarray(super().respond(X, "proba" if kind == "predict_proba" else "prediction"))

@@ -175,3 +175,31 @@ def test_a_model_of_another_tool_predicts_a_file(client):
     found = read(call("predict", "other", "new.csv", "--proba").stdout)
     assert list(found["prediction"]) == list(model.predict(X))
     assert list(found["proba_yes"]) == pytest.approx(model.predict_proba(X)[:, 1])
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_what_the_study_found_holds_for_new_rows(client, mark):
+    table = pd.DataFrame({
+        "day": pd.date_range("2024-01-01", periods=36, freq="5D").strftime("%d%m%Y"),
+        "month": pd.date_range("2020-01-01", periods=36, freq="MS").strftime("%b-%Y"),
+        "code": np.resize(["1.1", "1.10", "2"] if mark == "." else ["01", "1", "2"], 36),
+        "x": np.resize([0.5, 2.25, 7, 4], 36),
+    })  # fmt: skip
+    table["y"] = np.resize([0, 9, 4], 36) + table["x"] + np.arange(36)
+    table.to_csv("old.csv", sep=";", decimal=mark, index=False)
+    Path("study.yaml").write_text(
+        "data: {path: old.csv, target: y, time: day, categorical: [code]}\n"
+        + STUDY.split("\n", 2)[2].replace("Ridge}", "LinearRegression}")
+    )
+    result = mlsel.load(call_json("run", "study.yaml")["run_id"])
+    # Alone, this file would leave open both the decimal mark and the order of day and month.
+    days = ["01082024", "02072024"]
+    new = pd.DataFrame({"day": days, "month": "Jan-2024", "code": "2", "x": f"5{mark}620"})
+    new.assign(y=[f"57{mark}620", f"58{mark}620"]).to_csv("new.csv", sep=";", index=False)
+    due = result.model.predict(new.assign(x=5.62, month=pd.Timestamp("2024-01-01")))
+    assert due == pytest.approx(57.62, abs=0.1)
+    assert [row["prediction"] for row in call_json("predict", result.run_id, "new.csv")] == pytest.approx(due)
+    served = post(mlflow.pyfunc.load_model(result.model_uri), Path("new.csv").read_text(), "text/csv")
+    assert served == pytest.approx(due)
+    (rows,) = StoredModel.find(result.run_id, None).read("new.csv")
+    assert list(rows.table.times("day").dt.month) == [8, 7] and rows.table.column("y")[0] == 57.62

@@ -12,7 +12,7 @@ from mlsel_plugin import MlselError
 from mlsel_plugin.config.files.schema import DataSection
 from mlsel_plugin.config.files.sources import read_inputs
 from mlsel_plugin.config.planning import study_of
-from mlsel_plugin.data.dataset import make_dataset
+from mlsel_plugin.data.dataset import Inputs, make_dataset
 from mlsel_plugin.models.preprocessing import Preprocessor
 
 MONTHS = pd.date_range("2014-07-01", periods=30, freq="MS")
@@ -65,11 +65,10 @@ def test_measurements_are_numbers_however_they_are_written(cells):
 @pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
 def test_labels_that_differ_only_in_case_get_a_question(name):
     cells = ["yes", "yes", "Yes", "no", "no", "No"] * 10
-    with pytest.raises(MlselError, match='"a" holds "yes" and "Yes"'):
-        read(cells, name, target="a")
-    inputs = read(cells, name)
-    with pytest.raises(MlselError, match='"a" holds "yes" and "Yes"'):
-        study_of(inputs.X, inputs.y)
+    for target in ("a", "y"):
+        inputs = read(cells, name, target)
+        with pytest.raises(MlselError, match='"a" holds "yes" and "Yes"'):
+            study_of(inputs.X, inputs.y)
     inputs = read(cells, name, categorical=["a"])
     assert list(study_of(inputs.X, inputs.y, time=False).plan.data.X["a"]) == cells
 
@@ -150,6 +149,8 @@ IN_ORDER = {
 def test_time_has_its_true_order(case, name):
     ranks = make_dataset(read(IN_ORDER[case], name, time="a"), None, None, False).time
     assert list(ranks) == list(range(len(ranks)))
+    from_python = Inputs(ranks[:, None], ranks, time=list(IN_ORDER[case]))
+    assert list(make_dataset(from_python, None, None, False).time) == list(ranks)
 
 
 def test_time_in_two_possible_orders_gets_a_question():

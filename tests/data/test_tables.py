@@ -1,6 +1,7 @@
 """A table as people save it gives the clean file's values, or a message that names the remedy."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -170,7 +171,7 @@ def test_the_stored_settings_read_the_file_again():
 def test_the_only_date_format_that_fits_is_used_and_kept(cells, dates, date_format):
     inputs = read("a,y\n" + "".join(f"{cell},1\n" for cell in cells))
     assert list(inputs.X["a"]) == list(pd.to_datetime(dates))
-    assert inputs.date_formats == {"a": date_format}
+    assert inputs.file_format.dates == {"a": date_format}
 
 
 @pytest.mark.parametrize("name", ["heart.data", "export"])
@@ -283,8 +284,10 @@ def test_time_keeps_its_order_when_it_is_also_a_category():
     section = DataSection(path="t.csv", target="y", time="week", categorical="week", features="week")
     inputs = read_inputs(section, Path())
     assert list(inputs.time) == list(range(1, 13)) and inputs.X["week"].dtype == "category"
+    ranks = make_dataset(replace(inputs, time=inputs.X["week"]), None, None, False).time
+    assert list(ranks) == list(range(12))
     with pytest.raises(MlselError, match="no certain order"):
-        study_of(inputs.X, inputs.y, time=inputs.X["week"])
+        study_of(inputs.X, inputs.y, time=["early", "late"] * 6)
 
 
 def test_a_code_is_known_again_after_it_was_taken_for_a_number():

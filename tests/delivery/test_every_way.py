@@ -2,6 +2,7 @@
 
 import io
 import json
+from pathlib import Path
 
 import mlflow
 import numpy as np
@@ -137,3 +138,13 @@ def test_a_server_refuses_a_short_row():
     _, model = save(pd.DataFrame({"a": Y, "b": Y**2}), Y, Candidate(Ridge(), preprocess="auto"))
     with pytest.raises(mlflow.MlflowException, match="Expected 2 columns, got 1"):
         post(mlflow.pyfunc.load_model(model.uri), "a,b\n1,2\n3\n", "text/csv")
+
+
+@pytest.mark.parametrize("dtype", ["str", "category"])
+@pytest.mark.parametrize("name", ["zyx{}", "dr zyx{} van berg"], ids=["categories", "text"])
+def test_without_log_rows_a_model_holds_no_name_that_only_one_row_has(name, dtype):
+    names = pd.Series(["Oslo"] * 6 + [name.format(k) for k in range(ROWS - 6)], dtype=dtype)
+    frame, new = pd.DataFrame({"name": names}), pd.DataFrame({"name": ["Oslo", "Lima"]})
+    fitted, model = save(frame, Y, Candidate(Ridge(), preprocess="auto"), log_rows=False)
+    assert not [file for file in Path(model.uri).rglob("*") if file.is_file() and b"zyx" in file.read_bytes()]
+    assert model.estimator.predict(new) == pytest.approx(fitted.predict(new))

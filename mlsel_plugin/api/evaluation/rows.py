@@ -287,6 +287,8 @@ class InFile(Source):
         if found is None:
             return None
         with at(self.path):
+            if role == "time":
+                return self.table.times(found)
             return self.table.column(found, role == "groups" or (role == "y" and self.has_text_labels))
 
     def remedy(self, name: str) -> str:

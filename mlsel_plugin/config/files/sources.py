@@ -11,7 +11,6 @@ from mlsel_plugin.data.dataset import Inputs
 from mlsel_plugin.data.files.cells import as_text
 from mlsel_plugin.data.files.options import FileFormat
 from mlsel_plugin.data.files.tables import NO_STUDY, Table, read_table
-from mlsel_plugin.data.files.typed_columns import check_spellings
 from mlsel_plugin.errors import MlselError, at, suggest
 
 SKLEARN = "sklearn:"
@@ -50,7 +49,6 @@ def read_inputs(section: DataSection, folder: Path, side: Sequence[str] = ()) ->
     with at(section.path):
         X = pd.DataFrame({name: _read_column(table, name, name in labels) for name in features}, copy=False)
         y = _read_column(table, roles["target"], roles["target"] in labels)
-        check_spellings(y)
         return Inputs(
             X,
             y,
@@ -62,7 +60,7 @@ def read_inputs(section: DataSection, folder: Path, side: Sequence[str] = ()) ->
             unused=pd.DataFrame(
                 {name: _typed_or_text(table, name) for name in table.names if name not in used}
             ),
-            date_formats={name: each for name, each in table.file_format.dates.items() if name in used},
+            file_format=table.file_format,
             side={name: _typed_or_text(table, own, own in labels) for name, own in beside.items() if own},
         )
 

@@ -51,7 +51,6 @@ def check_typed_column(column: pd.Series) -> None:
             'pandas.to_numeric. If it holds labels, give it the dtype "category", or list it under '
             "data.categorical."
         )
-    check_spellings(column)
 
 
 def check_spellings(column: pd.Series) -> None:
@@ -59,7 +58,7 @@ def check_spellings(column: pd.Series) -> None:
 
     They may be one label, as "yes" and "Yes" are, or two, as the genotypes "Aa" and "aa" are.
     """
-    if pd.api.types.infer_dtype(column) != "string":
+    if pd.api.types.infer_dtype(column) != "string" or kind_of(column) != "category":
         return
     counts = column.value_counts()
     words = pd.Index([tidy_name(label).casefold() for label in counts.index])

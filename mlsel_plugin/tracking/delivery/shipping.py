@@ -6,7 +6,7 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ from mlsel_plugin.config.recipes import tags_of
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.errors import MlselError, one_line
 from mlsel_plugin.models.columns import DateColumn
-from mlsel_plugin.models.delivered import Attached, attach, detach
+from mlsel_plugin.models.delivered import Attached, attach, detach, without_rare_labels
 from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.models.parsing import TextFormat
 from mlsel_plugin.models.preprocessing import Features, as_frame
@@ -55,8 +55,11 @@ def deliver(model: BaseEstimator, data: Dataset, summary: Summary) -> BaseEstima
         inputs = replace(inputs, positions=positions, study_width=len(data.feature_names))
     for column in inputs.columns:
         if isinstance(column, DateColumn):
-            column.pattern = data.date_formats.get(str(column.name))
-    inputs = replace(inputs, text_format=text_format_of(read_settings(summary)))
+            column.pattern = data.file_format.dates.get(str(column.name))
+    marks = {key: mark for key, mark in asdict(data.file_format).items() if mark and key != "dates"}
+    inputs = replace(inputs, text_format=text_format_of(read_settings(summary) | marks))
+    if not summary.setup.settings["log_rows"]:
+        model = without_rare_labels(model, inputs)
     return attach(model, inputs, portable.to_bytes)
 
 
@@ -120,7 +123,7 @@ def save_model(model: BaseEstimator, data: Dataset, summary: Summary, folder: Pa
         source = Path(scratch, "model")
         source.mkdir()
         (source / MODEL_FILE).write_bytes(content)
-        (source / INPUTS_FILE).write_text(json.dumps(_facts(summary)), encoding="utf-8")
+        (source / INPUTS_FILE).write_text(json.dumps(_facts(data, summary)), encoding="utf-8")
         TrainingProfile.learn(inputs, data, log_rows).save(source)
         mlflow.pyfunc.save_model(
             str(folder),
@@ -136,10 +139,11 @@ def save_model(model: BaseEstimator, data: Dataset, summary: Summary, folder: Pa
         )
 
 
-def _facts(summary: Summary) -> dict[str, Any]:
+def _facts(data: Dataset, summary: Summary) -> dict[str, Any]:
     """What `mlsel predict` and `mlsel evaluate` need, so that they work when the study is gone."""
     study = StudyNote.of(summary).model_dump(mode="json")
-    return {"read": read_settings(summary), "id": study["roles"].get("id"), "study": study}
+    read = read_settings(summary) | {"found": asdict(data.file_format)}
+    return {"read": read, "id": study["roles"].get("id"), "study": study}
 
 
 def _check_repeats(
