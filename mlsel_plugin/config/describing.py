@@ -83,6 +83,8 @@ def differences(before: Setup, now: Setup) -> dict[str, str]:
         changed["metrics"] = names
     if before.data.positive != now.data.positive:
         changed["positive"] = f"positive (it was {before.data.positive})"
+    if set(before.data.subgroups) != set(now.data.subgroups):
+        changed["subgroups"] = f"subgroups (they were {', '.join(before.data.subgroups) or 'none'})"
     if ("id" in before.data.roles) != ("id" in now.data.roles):
         changed["id"] = f"id (it was {before.data.roles.get('id')})"
     if (before.baseline and before.baseline.fingerprint) != (now.baseline and now.baseline.fingerprint):
@@ -114,7 +116,7 @@ def _edits(before: Setup, now: Setup) -> list[str]:
     pythons = {setup.versions["python"].rpartition(".")[0] for setup in (before, now)}
     if before.contents is None or now.contents is None or len(pythons) > 1:
         return []
-    was, present = before.contents.own_code, now.contents.own_code
+    was, present = before.contents.everything.own, now.contents.everything.own
     edited = [name for name in was if was[name] and present.get(name) and was[name] != present[name]]
     return [f"the code of {listed(edited)}"] if edited else []
 

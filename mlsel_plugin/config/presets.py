@@ -13,6 +13,7 @@ from mlsel_plugin.config.candidates import Candidate, Portfolio
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.models.boosting import BoostingClassifier, BoostingRegressor
 
+PRESET_NAMES = ("linear", "forest", "boosting")
 # From so many rows on: the most rounds of boosting, and its learning rate.
 SCHEDULES = {0: (150, 0.2), 300: (200, 0.15), 1500: (300, 0.12), 10_000: (400, 0.12)}
 MOST_ROWS_FOR_QUANTILE_REGRESSION = 3000  # its linear programme is slow

@@ -149,7 +149,9 @@ class Code(Part):
     libraries: dict[str, str] = Field(default_factory=dict)
     """The versions of its libraries, but for those that every study has."""
     own: dict[str, str] = Field(default_factory=dict)
-    """A digest of each class, function and module of the user's own."""
+    """A digest of each class and function of the user's own."""
+    values: str = ""
+    """A digest of the value and of the global values that those name. A fit may change these."""
 
 
 class CandidateContent(Code):
@@ -166,8 +168,8 @@ class Contents(Part):
     postprocessors: str
     metrics: dict[str, Code]
     candidates: dict[str, CandidateContent]
-    own_code: dict[str, str]
-    """All the user's code that the study runs: that of the spaces and the baseline too."""
+    everything: Code
+    """Of all the user's objects that the study runs: the values in its spaces and its baseline too."""
 
 
 class Reuse(Part):

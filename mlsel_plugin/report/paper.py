@@ -135,7 +135,9 @@ def _of_feature(feature: Feature[Any], summary: Summary) -> Table:
     is_shown = [first.column is not None, True, any(table.counts_rows for table in tables), True]
     lines = [list(compress(line, is_shown)) for line in lines]
 
-    caption = f"{feature.describe(result, summary).note} Intervals are of 95%. {_design(summary)}"
+    caption = f"{feature.describe(result, summary).note} {_design(summary)}"
+    if any(table.has_intervals for table in tables):
+        caption += " In brackets are 95% intervals."
     if summary.conclusions.estimate.optimistic:
         caption += " The scores are optimistic: the same rows took part in the choice."
     frame = feature.frame(result)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 from mlsel_plugin.data.text import (
@@ -312,7 +313,8 @@ def _score_rows(table: ScoreTable, scores: list[Score]) -> list[list[str]]:
     for score in scores:
         label = "(missing)" if score.label is None else str(score.label)
         rows.append([label, f"{score.rows or 0:,}", number(score.value), interval(score), score.flag])
-    return rows if table.counts_rows else [[row[0], *row[2:]] for row in rows]
+    is_shown = [True, table.counts_rows, True, table.has_intervals, True]
+    return [list(compress(row, is_shown)) for row in rows]
 
 
 def _table_as_text(table: ScoreTable) -> str:

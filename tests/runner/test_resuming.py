@@ -158,36 +158,62 @@ def test_an_edited_module_beside_the_study_file_is_refused_by_name(uri, monkeypa
 SOURCE = """
 import os
 from sklearn.linear_model import Ridge
+LATE, STEPS = 0.0, {"shift": lambda: 0 + 0}
 def shift():
-    return float(os.environ.get("SHIFT", 0)) + 0
+    return float(os.environ.get("SHIFT", 0)) + STEPS["shift"]() - 0
 class Own(Ridge):
-    def fit(self, X, y):
-        if self.alpha == 6 and os.path.exists("stop"):
+    late = 0
+    def fit(self, X, y, also_late=0):
+        if len(X) == 60 and os.path.exists("stop"):
             raise KeyboardInterrupt
-        return super().fit(X, y * 1 + shift())
+        only_of_one_theta = (self.alpha == 2) * (LATE + self.late + also_late)
+        return super().fit(X, y * 1 + shift() + only_of_one_theta)
 """
+EDITS = {
+    ("y * 1", "y * 2"): "the code of Own.fit",
+    ("- 0", "- 1"): "the code of shift",
+    ("0 + 0", "0 + 1"): "the code of <lambda>",
+    ("= 0.0", "= 1.0"): 'a fit of "own" now comes out differently',
+    ("late = 0", "late = 1"): 'a fit of "own" now comes out differently',
+    ("also_late=0", "also_late=1"): 'a fit of "own" now comes out differently',
+}
 
 
-def test_resuming_refuses_own_code_that_was_edited_or_reads_something_else(uri, monkeypatch):
-    def candidates(source):
-        cell = {"__name__": "__main__"}  # as in a notebook, it has no file
-        exec(source, cell)
-        return {"own": mlsel.Candidate(cell["Own"](), {"alpha": [1, 2, 6]})}
+def own_candidates(source):
+    cell = {"__name__": "__main__"}  # as in a notebook, it has no file
+    exec(source, cell)
+    return {"own": mlsel.Candidate(cell["Own"](), {"alpha": [1, 2, 6]})}
 
+
+def stopped_study(source):
     Path("stop").touch()
     with pytest.raises(KeyboardInterrupt):
-        mlsel.run(X, Y, candidates=candidates(SOURCE), **QUICK)
+        mlsel.run(X, Y, candidates=own_candidates(source), **QUICK)
     Path("stop").unlink()
-    (journal,) = Journal.all()
-    for old, new, name in (("y * 1", "y * 2", "Own.fit"), ("+ 0", "+ 1", "shift")):
-        with pytest.raises(mlsel.MlselError, match=f"has changed since the study began: the code of {name}"):
-            mlsel.resume(journal.run_id, X, Y, candidates=candidates(SOURCE.replace(old, new)))
-    monkeypatch.setenv("SHIFT", "1")
+    return next(Journal.all()).run_id
+
+
+def test_resuming_refuses_own_code_that_was_edited(uri):
+    run_id = stopped_study(SOURCE)
+    for edit, cause in EDITS.items():
+        with pytest.raises(mlsel.MlselError, match=f"has changed since the study began: {cause}"):
+            mlsel.resume(run_id, X, Y, candidates=own_candidates(SOURCE.replace(*edit)))
+    resumed = mlsel.resume(run_id, X, Y, candidates=own_candidates(SOURCE))
+    assert numbers_of(resumed._record) == numbers_of(
+        record_of(X, Y, candidates=own_candidates(SOURCE), **QUICK)
+    )
+
+
+def test_resuming_tells_a_changed_variable_from_a_model_that_never_repeats_itself(uri, monkeypatch):
+    # Each fit is off by another small amount.
+    source = SOURCE.replace("y * 1", "y + next(NOISE) / 1000") + "NOISE = iter([0, 9, 1, 7, 3] * 99)"
+    candidates, run_id = own_candidates(source.replace("[0, 9", "[5, 9")), stopped_study(source)
+    monkeypatch.setenv("SHIFT", "5")
     with pytest.raises(mlsel.MlselError, match='a fit of "own" now comes out differently'):
-        mlsel.resume(journal.run_id, X, Y, candidates=candidates(SOURCE))
+        mlsel.resume(run_id, X, Y, candidates=candidates)
     monkeypatch.delenv("SHIFT")
-    resumed = mlsel.resume(journal.run_id, X, Y, candidates=candidates(SOURCE))
-    assert numbers_of(resumed._record) == numbers_of(record_of(X, Y, candidates=candidates(SOURCE), **QUICK))
+    due = record_of(X, Y, candidates=candidates, **QUICK).conclusions.estimate.value
+    assert mlsel.resume(run_id, X, Y, candidates=candidates).estimate.value == pytest.approx(due, rel=0.01)
 
 
 @pytest.mark.parametrize("name", ["facts.json", "journal.db"])

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sys
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache, partial
@@ -23,9 +24,13 @@ from mlsel_plugin.api.runner.core import run_study
 from mlsel_plugin.config.describing import describe
 from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.data import libraries
-from mlsel_plugin.record.contents import code_of
+from mlsel_plugin.record.code import code_of
+from mlsel_plugin.record.contents import theta_digest
 from mlsel_plugin.record.reuse import EarlierFits
 from mlsel_plugin.record.storage import Record
+from mlsel_plugin.search.plan.jobs import Theta
+from mlsel_plugin.search.plan.plan import Recipe
+from mlsel_plugin.search.plan.spaces import Space
 from tests.commands import call_json
 from tests.estimators import Moody, Spy
 from tests.support import linear_data, numbered_data, numbers_of, record_of
@@ -224,6 +229,21 @@ def test_code_beside_an_egg_info_folder_is_the_users_own(monkeypatch):
     monkeypatch.setattr(libraries, "_installed", libraries._installed.__wrapped__)
     code = code_of(importlib.import_module("myproj").double)
     assert list(code.own) == ["double"] and libraries.distribution_of("myproj") is None
+
+
+def test_a_module_that_is_named_like_one_of_pythons_is_the_users_own(monkeypatch):
+    Path("sched.py").write_text("def double(X):\n    return 2 * X\n")
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, "sched", raising=False)
+    assert list(code_of(importlib.import_module("sched").double).own) == ["double"]
+
+
+def test_a_parameter_that_names_a_file_counts_with_its_content():
+    digests = set()
+    for content in ("1", "2", "1"):
+        Path("splits.json").write_text(content)
+        digests.add(theta_digest(Theta.of({"file": "splits.json"}), Recipe(Ridge(), Space.of(None))))
+    assert len(digests) == 2
 
 
 def test_a_library_counts_by_its_version():

@@ -17,6 +17,7 @@ from mlsel_plugin.config.describing import describe, differences, settings_in
 from mlsel_plugin.config.files.document import override
 from mlsel_plugin.config.files.studyfile import Origin
 from mlsel_plugin.config.planning import Study, study_of
+from mlsel_plugin.config.presets import PRESET_NAMES
 from mlsel_plugin.config.settings import Mark, Settings
 from mlsel_plugin.data.splitting.protocols import PROTOCOLS
 from mlsel_plugin.errors import MlselError
@@ -118,7 +119,7 @@ def check_unchanged(record: Record, X: Any, y: Any, keywords: dict[str, Any]) ->
     if given.keys() & {"trials", "sampler", "preset"} and "candidates" not in given:
         given["candidates"] = None  # these are compared through the candidates that they give
     if before.settings["time_budget"] is None and "trials" not in given and "candidates" in given:
-        named = given["candidates"] or {}
+        named = given["candidates"] or PRESET_NAMES
         known["trials"] = {name: note.trials for name, note in before.candidates.items() if name in named}
     now = describe(study_of(X, y, begun=before, **known | given))
     if before.settings["time_budget"] is not None:  # it has chosen the trials and the samplers

@@ -22,7 +22,7 @@ from mlsel_plugin.errors import Halted, MlselError, StudyFailed, at, log_failure
 from mlsel_plugin.record.contents import with_own_code
 from mlsel_plugin.record.reuse import EarlierFits
 from mlsel_plugin.record.storage import Record
-from mlsel_plugin.record.summary import Setup
+from mlsel_plugin.record.summary import Contents, Setup
 from mlsel_plugin.search.budget import Budget
 from mlsel_plugin.search.execution.executors import ClosableExecutor
 from mlsel_plugin.search.plan.plan import Plan
@@ -45,6 +45,7 @@ from mlsel_plugin.tracking.upload.writers import ClientWriter
 
 OPENING_SECONDS = 5
 REQUESTS_PER_RUN = 3
+MOST_RECHECKED = 30  # θ of each candidate
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def run_tracked(
         with journal.held():
             is_new = journal.facts.place is None
             if not is_new:
-                _refuse_stale_fits(study.plan, journal, executor)
+                _refuse_stale_fits(study.plan, journal, executor, setup.contents)
             if setup.contents is None:  # a later attempt must know of the mixture
                 journal.note(setup=journal.facts.setup.model_copy(update={"contents": None}))
             with explained(str(client.tracking_uri)):
@@ -134,12 +135,16 @@ def _resumed_setup(study: Study, before: Setup, listener: ProgressListener) -> S
     return setup.model_copy(update=kept | {"settings": setup.settings | before.settings})
 
 
-def _refuse_stale_fits(plan: Plan, journal: Journal, executor: ClosableExecutor) -> None:
-    """The user's own code may read what no digest shows, so make one of its stored fits again."""
-    examples = stored_examples(plan, journal.recall, with_own_code(plan))
-    changed = changed_fits(examples, executor)
-    random = changed_fits(changed, executor)  # a model that never repeats itself proves nothing
-    stale = [job.candidate for job in changed if job not in random]
+def _refuse_stale_fits(
+    plan: Plan, journal: Journal, executor: ClosableExecutor, now: Contents | None
+) -> None:
+    """Make a stored fit of the user's own code again. If a value that it names has changed, make several."""
+    before = journal.facts.setup.contents
+    has_other_values = before and now and before.everything.values != now.everything.values
+    examples = stored_examples(
+        plan, journal.recall, with_own_code(plan), MOST_RECHECKED if has_other_values else 1
+    )
+    stale = dict.fromkeys(job.candidate for job in changed_fits(examples, executor, allows_chance=True))
     if stale:
         raise MlselError(
             f"This has changed since the study began: a fit of {quoted(stale)} now comes out differently. "
