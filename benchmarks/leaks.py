@@ -46,8 +46,7 @@ class Table:
         return rows.dropna(subset=self.target).head(MOST_ROWS).reset_index(drop=True)
 
 
-# Every third table, from the third on, had no part in tuning the check.
-TABLES = [
+TUNED_ON = [
     Table("datasets/ChickWeight", "weight", groups="Chick"),
     Table("lme4/sleepstudy", "Reaction", groups="Subject"),
     Table("nlme/Orthodont", "distance", groups="Subject"),
@@ -77,42 +76,59 @@ TABLES = [
     Table("mlmRev/Hsb82", "mAch", groups="school"),
     Table("modeldata/Sacramento", "price", groups="zip"),
     Table("modeldata/ames", "Sale_Price", groups="Neighborhood", time="Year_Sold"),
-    Table("lme4/grouseticks", "TICKS", groups="BROOD", drop="INDEX"),
     Table("ggplot2/economics", "unemploy", time="date"),
     Table("ISLR/Auto", "mpg", time="year"),
-    Table("ISLR/Weekly", "Today", time="Year", drop="Direction"),
     Table("ISLR/Smarket", "Direction", time="Year"),
     Table("ISLR/OJ", "Purchase", groups="StoreID", time="WeekofPurchase"),
-    Table("Ecdat/Computers", "price", time="trend"),
     Table("ISLR/Wage", "wage", time="year", drop="logwage"),
     Table("nycflights13/weather", "visib", time="time_hour"),
-    Table("Ecdat/Garch", "dm", time="date"),
     Table("datasets/airquality", "Ozone", time="Month"),
     Table("mosaicData/Births78", "births", time="date"),
+    Table("wooldridge/phillips", "inf", time="year", drop="cinf"),
+    Table("openintro/ncbirths", "weight", drop="lowbirthweight"),
+    Table("ggplot2/diamonds", "price"),
+    Table("ISLR/College", "Outstate"),
+    Table("modeldata/credit_data", "Status"),
+    Table("modeldata/hpc_data", "class", groups="protocol"),
+    Table("ISLR/Credit", "Balance", drop="ID"),
+    Table("MASS/Boston", "medv"),
+    Table("palmerpenguins/penguins", "body_mass_g"),
+    Table("MASS/biopsy", "class", groups="ID"),
+    Table("Ecdat/Wages1", "wage"),
+    Table("carData/TitanicSurvival", "survived"),
+    Table("modeldata/attrition", "Attrition"),
+    Table("AER/CPS1985", "wage"),
+]
+# These were first tried when the check was final. Move a table up once it has shaped the check.
+HELD_OUT = [
+    Table("lme4/grouseticks", "TICKS", groups="BROOD", drop="INDEX"),
+    Table("ISLR/Weekly", "Today", time="Year", drop="Direction"),
+    Table("Ecdat/Computers", "price", time="trend"),
+    Table("Ecdat/Garch", "dm", time="date"),
     Table(
         "mosaicData/Weather", "avg_humidity", groups="city", time="date", drop="high_humidity low_humidity"
     ),
-    Table("wooldridge/phillips", "inf", time="year", drop="cinf"),
-    Table("openintro/ncbirths", "weight", drop="lowbirthweight"),
     Table("wooldridge/hprice3", "lprice", time="year", drop="price"),
-    Table("ggplot2/diamonds", "price"),
-    Table("ISLR/College", "Outstate"),
     Table("modeldata/concrete", "compressive_strength"),
-    Table("modeldata/credit_data", "Status"),
-    Table("modeldata/hpc_data", "class", groups="protocol"),
     Table("modeldata/wa_churn", "churn"),
-    Table("ISLR/Credit", "Balance", drop="ID"),
-    Table("MASS/Boston", "medv"),
     Table("ISLR/Hitters", "Salary"),
-    Table("palmerpenguins/penguins", "body_mass_g"),
-    Table("MASS/biopsy", "class", groups="ID"),
     Table("mosaicData/SaratogaHouses", "price"),
-    Table("Ecdat/Wages1", "wage"),
-    Table("carData/TitanicSurvival", "survived"),
     Table("modeldata/mlc_churn", "churn", groups="state"),
-    Table("modeldata/attrition", "Attrition"),
-    Table("AER/CPS1985", "wage"),
     Table("AER/Affairs", "affairs"),
+    Table("nlme/Pixel", "pixel", groups="Dog"),
+    Table("nlme/Dialyzer", "rate", groups="Subject"),
+    Table("nlme/Soybean", "weight", groups="Plot"),
+    Table("nlme/RatPupWeight", "weight", groups="Litter"),
+    Table("lme4/Penicillin", "diameter", groups="plate"),
+    Table("lme4/cake", "angle", groups="replicate"),
+    Table("carData/Blackmore", "exercise", groups="subject"),
+    Table("mlmRev/bdf", "langPOST", groups="schoolNR"),
+    Table("mlmRev/guImmun", "immun", groups="mom", drop="kid"),
+    Table("plm/EmplUK", "wage", groups="firm", time="year"),
+    Table("wooldridge/airfare", "fare", groups="id", drop="lfare"),
+    Table("wooldridge/barium", "chnimp", time="t", drop="lchnimp"),
+    Table("wooldridge/intdef", "i3", time="year", drop="ci3"),
+    Table("Ecdat/Housing", "price"),
 ]
 
 
@@ -180,7 +196,7 @@ def flattery(data: Dataset, kind: str, column: str) -> float:
 def main() -> None:
     header("Table", "Tuned on", "Asks about", "The check's ratio", "The judge's ratio", "Copies", "Seconds")
     results = []
-    for position, table in enumerate(TABLES):
+    for table in [*TUNED_ON, *HELD_OUT]:
         data = dataset(table)
         started = time.process_time()
         checks = check(data)
@@ -191,7 +207,7 @@ def main() -> None:
         columns = {(worst.kind, worst.column)} if asked else known
         with warnings.catch_warnings(action="ignore"):
             judged = max((flattery(data, *each) for each in columns if each[1]), default=np.nan)
-        is_tuned = position % 3 != 2
+        is_tuned = table in TUNED_ON
         results.append({"tuned on": is_tuned, "stopped": bool(asked), "ratio": judged})
         row(
             table.source,

@@ -22,12 +22,12 @@ Mask = NDArray[np.bool_]
 
 RMSE, BRIER = "RMSE", "Brier score"
 LEAST_RATIOS = {RMSE: 1.2, BRIER: 1.2**2}  # the Brier score is a square
-LEAST_GAP = 0.04  # as a share of a constant's loss, since the ratio of two losses near 0 means little
-LEVEL = 0.05
-CLOSE_CALL = 1.1, 2  # a ratio between these is measured again, on more rows
+LEAST_GAP = 0.02  # as a share of a constant's loss, since the ratio of two losses near 0 means little
+LEVELS = {"groups": 0.1, "time": 0.02, "row_number": 0.02}  # a test over a few groups has little power
+CLOSE_CALL = 1.1, 2  # a ratio between these is measured again, with more rows or trees
 FOLDS, TIME_FOLDS, BLOCKS = 5, 3, 40
-FEWEST_ROWS, FIRST_ROWS, MOST_ROWS = 30, 1500, 6000
-MOST_FEATURES, MOST_OUTPUTS, ROWS_OF_A_GROUP, MOST_SEARCHED_ROWS = 12, 6, 20, 1_000_000
+FEWEST_ROWS, FIRST_ROWS, SECOND_CELLS, MOST_ROWS = 30, 1200, 100_000, 10_000
+MOST_FEATURES, MOST_OUTPUTS, ROWS_OF_A_GROUP, MOST_SEARCHED_ROWS = 12, 4, 20, 1_000_000
 # A tree's cost is counted in cells: its rows times its columns, and a fixed amount for any tree.
 TREE_CELLS, ALL_CELLS = 8000, 600_000
 FEWEST_TREES, MOST_TREES, MOST_ROUNDS = 3, 12, 3
@@ -62,12 +62,16 @@ def check_shuffling(data: Dataset, unused: pd.DataFrame | None, seed: int) -> li
     suspects = survey.suspects()
     if not suspects:
         return []
-    measure = partial(_measure, survey, _best_features(survey), ALL_CELLS // len(suspects), seed)
-    measured = [(suspect, measure(suspect, FIRST_ROWS)) for suspect in suspects]
-    checks = {suspect: check for suspect, check in measured if check is not None}
+    features = _best_features(survey)
+    measure = partial(_measure, survey, features, np.random.RandomState(seed))
+    measured = {suspect: measure(suspect, FIRST_ROWS, ALL_CELLS // len(suspects)) for suspect in suspects}
+    checks = {suspect: check for suspect, check in measured.items() if check is not None}
     ranked = sorted(checks, key=lambda each: (checks[each].flatters, checks[each].ratio), reverse=True)
-    if ranked and len(data) > FIRST_ROWS and CLOSE_CALL[0] < checks[ranked[0]].ratio < CLOSE_CALL[1]:
-        checks[ranked[0]] = measure(ranked[0], MOST_ROWS) or checks[ranked[0]]
+    could_do_better = len(data) > FIRST_ROWS or len(suspects) > 2
+    if ranked and could_do_better and CLOSE_CALL[0] < checks[ranked[0]].ratio < CLOSE_CALL[1]:
+        width = len(features) + _outputs(data, survey.rows).shape[1]
+        more_rows = min(MOST_ROWS, SECOND_CELLS // width)
+        checks[ranked[0]] = measure(ranked[0], more_rows, ALL_CELLS // 2) or checks[ranked[0]]
     worst: dict[Kind, ShuffleCheck] = {}
     for suspect in ranked:
         worst.setdefault(suspect.kind, checks[suspect])
@@ -75,10 +79,15 @@ def check_shuffling(data: Dataset, unused: pd.DataFrame | None, seed: int) -> li
 
 
 def _measure(
-    survey: Survey, features: list[int], budget: int, seed: int, suspect: Suspect, most_rows: int
+    survey: Survey,
+    features: list[int],
+    random: np.random.RandomState,
+    suspect: Suspect,
+    most_rows: int,
+    budget: int,
 ) -> ShuffleCheck | None:
     """Return None if the suspect has too few values to tell."""
-    data, random = survey.data, np.random.RandomState(seed)
+    data = survey.data
     rows, ranks = _sample(suspect, survey, most_rows, random)
     if len(rows) < FEWEST_ROWS or ranks.max() < TIME_FOLDS:
         return None
@@ -89,8 +98,8 @@ def _measure(
     model = SmallModel.of(others, _outputs(data, rows), trees, random)
     units = np.arange(len(rows)) if data.groups is None else pd.factorize(data.groups[rows])[0]
     is_feature = suspect.position in survey.features
-    losses = [_losses(suspect, is_feature, model, ranks, units) for _ in range(rounds)]
-    shuffled, strict = np.mean(losses, axis=0)
+    errors = [_errors(suspect, is_feature, model, ranks, units) for _ in range(rounds)]
+    shuffled, strict = np.square(errors).sum(axis=-1).mean(axis=0)
     return _judge(suspect, data.task, model, ranks, shuffled, strict)
 
 
@@ -119,64 +128,73 @@ class SmallModel:
         """Return the model with one more label."""
         return replace(self, labels=[*self.labels, codes])
 
-    def shuffled_losses(self, units: Rows, folds: int = FOLDS) -> Floats:
-        """Return each row's squared error under shuffled folds of whole units."""
-        fold_of_row = self._deal(units, folds)
-        return self._losses([(fold_of_row != k, fold_of_row == k) for k in np.unique(fold_of_row)], units)
+    def shuffled_errors(self, units: Rows, folds: int = FOLDS) -> Floats:
+        """Return each row's errors under shuffled folds of whole units."""
+        fold_of_row = _deal(units, folds, self.random)
+        return self._errors([(fold_of_row != k, fold_of_row == k) for k in np.unique(fold_of_row)], units)
 
-    def forward_losses(self, times: Rows) -> Floats:
-        """Return each row's squared error after training on its past, or NaN for the earlier half.
+    def forward_errors(self, times: Rows) -> Floats:
+        """Return each row's errors after training on its past, or NaN for the earlier half.
 
-        On average these folds train on as many rows as the same number of shuffled folds.
+        On average these folds train on no fewer rows than the same number of shuffled folds.
         """
-        starts = np.quantile(times, 0.5 + np.arange(TIME_FOLDS) / (2 * TIME_FOLDS), method="higher")
-        periods = np.searchsorted(starts.clip(min=1), times, side="right")
+        ends = np.quantile(times, 0.5 + np.arange(TIME_FOLDS) / (2 * TIME_FOLDS), method="higher")
+        periods = np.searchsorted(ends.clip(max=times.max() - 1), times)
         splits = [(periods < period, periods == period) for period in np.unique(periods)[1:]]
-        return self._losses(splits, np.arange(len(times)))
+        return self._errors(splits, np.arange(len(times)))
 
-    def _losses(self, splits: list[tuple[Mask, Mask]], units: Rows) -> Floats:
-        losses = np.full(len(units), np.nan)
+    def _errors(self, splits: list[tuple[Mask, Mask]], units: Rows) -> Floats:
+        errors = np.full(self.outputs.shape, np.nan)
+        y = self.outputs if self.outputs.shape[1] > 1 else self.outputs[:, 0]
         forest = ExtraTreesRegressor(self.trees, min_samples_leaf=2, n_jobs=1, random_state=self.random)
         for train, held in splits:
-            means = [self._means(codes, train, units) for codes in self.labels]
-            X = np.column_stack([*self.numbers, *means] or [np.zeros(len(units))])
-            y = self.outputs if self.outputs.shape[1] > 1 else self.outputs[:, 0]
-            errors = forest.fit(X[train], y[train]).predict(X[held]) - y[held]
-            losses[held] = np.square(errors).reshape(len(errors), -1).sum(axis=1)
-        return losses
+            X = np.column_stack([*self.numbers, *self._means(train, units)] or [np.zeros(len(units))])
+            predicted = forest.fit(X[train], y[train]).predict(X[held])
+            errors[held] = predicted.reshape(len(predicted), -1) - self.outputs[held]
+        return errors
 
-    def _means(self, codes: Rows, train: Mask, units: Rows) -> Floats:
-        """Return the mean target of each row's label. A training row gets it from other units."""
+    def _means(self, train: Mask, units: Rows) -> list[Floats]:
+        """Return each label's mean target, row by row. A training row gets it from other units."""
         level = self.outputs @ np.arange(1, self.outputs.shape[1] + 1)
         level = (level - level[train].mean()) / (level.std() or 1)
-        parts = np.where(train, self._deal(units, FOLDS), FOLDS)
-        cells = codes * (FOLDS + 1) + parts
-
-        def total_of_others(values: Floats) -> Floats:
-            known = np.where(train, values, 0)
-            return (np.bincount(codes, known)[codes] - np.bincount(cells, known)[cells]).astype(float)
-
-        means: Floats = total_of_others(level) / (total_of_others(np.ones(len(codes))) + 0.5)
-        return means
-
-    def _deal(self, units: Rows, folds: int) -> Rows:
-        dealt: Rows = self.random.permutation(units.max() + 1)[units] % folds
-        return dealt
+        parts = np.where(train, _deal(units, FOLDS, self.random), FOLDS)
+        return [_mean_of_other_parts(level, codes, parts) for codes in self.labels]
 
 
-def _losses(
+def _deal(units: Rows, folds: int, random: np.random.RandomState) -> Rows:
+    """Return a fold for each row, the same for all rows of a unit."""
+    dealt: Rows = random.permutation(units.max() + 1)[units] % folds
+    return dealt
+
+
+def _mean_of_other_parts(values: Floats, codes: Rows, parts: Rows) -> Floats:
+    """Average over a code's rows in other parts, drawn towards 0. The part numbered FOLDS adds nothing."""
+    cells = codes * (FOLDS + 1) + parts
+
+    def total(addends: Floats) -> Floats:
+        known = np.where(parts < FOLDS, addends, 0)
+        return (np.bincount(codes, known)[codes] - np.bincount(cells, known)[cells]).astype(float)
+
+    return total(values) / (total(np.ones(len(codes))) + 0.5)
+
+
+def _errors(
     suspect: Suspect, is_feature: bool, without: SmallModel, ranks: Rows, units: Rows
 ) -> tuple[Floats, Floats]:
-    """Return each row's squared error under shuffled folds, and where the suspect cannot flatter."""
+    """Return each row's errors under shuffled folds, and where the suspect cannot flatter."""
     model = without.with_number(ranks) if is_feature else without
     if suspect.kind == "row_number":
-        return model.shuffled_losses(units), without.shuffled_losses(units)
+        return model.shuffled_errors(units), without.shuffled_errors(units)
     if suspect.kind == "time":
-        return model.shuffled_losses(units, TIME_FOLDS), model.forward_losses(ranks)
-    strict = model if suspect.is_amount else without
-    if is_feature:
-        model = model.with_label(ranks)  # trees alone are slow to learn each group's level
-    return model.shuffled_losses(units), strict.shuffled_losses(ranks)
+        return model.shuffled_errors(units, TIME_FOLDS), model.forward_errors(ranks)
+    strict = (model if suspect.is_amount else without).shuffled_errors(ranks)
+    if not is_feature:
+        return model.shuffled_errors(units), strict
+    # A learner finds each group's level as trees do, or adds it to its prediction as a linear model does.
+    by_trees = model.with_label(ranks).shuffled_errors(units)
+    parts = _deal(units, FOLDS, model.random)
+    by_adding = strict - np.column_stack([_mean_of_other_parts(each, ranks, parts) for each in strict.T])
+    return min(by_trees, by_adding, key=lambda errors: np.square(errors).sum()), strict
 
 
 def _judge(
@@ -194,20 +212,20 @@ def _judge(
     flatters = (
         strict_loss >= LEAST_RATIOS[metric] * shuffled_loss
         and strict_loss - shuffled_loss > LEAST_GAP * constant_loss
-        and _is_beyond_noise(gaps)
+        and _p_value(gaps) < LEVELS[suspect.kind]
     )
     return ShuffleCheck(
         suspect.kind, suspect.name, suspect.argument, metric, shuffled_loss, strict_loss, bool(flatters)
     )
 
 
-def _is_beyond_noise(gaps: pd.Series) -> bool:
+def _p_value(gaps: pd.Series) -> float:
     """A test of the mean sees a gap that lies in some of the groups, and one of ranks a gap with outliers."""
     if gaps.nunique() < 2:
-        return False
+        return 1
     by_mean = stats.t.sf(gaps.mean() / gaps.sem(), len(gaps) - 1)
     by_rank = stats.wilcoxon(gaps, alternative="greater", method="asymptotic").pvalue
-    return bool(min(by_mean, by_rank) < LEVEL)
+    return float(min(by_mean, by_rank))
 
 
 def _best_features(survey: Survey) -> list[int]:

@@ -57,7 +57,7 @@ class Survey:
     def __init__(self, data: Dataset, unused: pd.DataFrame | None) -> None:
         self.data = data
         self.rows = runs(len(data), SURVEYED_ROWS)
-        features, others = _promising(data.frame), _other_columns(data, unused)
+        features, others = _promising(data.frame, MOST_COLUMNS), _other_columns(data, unused)
         self.columns = [*features, *others.values()]
         self.arguments = [*(_argument(column.name, data) for column in features), *others]
         self.sample = [column.iloc[self.rows] for column in self.columns]
@@ -108,15 +108,16 @@ def runs(size: int, most: int) -> Rows:
     if size <= most:
         return np.arange(size)
     starts = np.linspace(0, size - RUN, most // RUN).astype(int)
-    return np.concatenate([np.arange(start, start + RUN) for start in starts])
+    positions: Rows = np.add.outer(starts, np.arange(RUN)).ravel()
+    return positions
 
 
-def _promising(frame: pd.DataFrame) -> list[pd.Series]:
+def _promising(frame: pd.DataFrame, most: int) -> list[pd.Series]:
     """Return the columns to survey. Of too many, take those with a telling name, then labels and dates."""
     names, kinds = frame.columns, [dtype.kind for dtype in frame.dtypes]
     spread = np.random.RandomState(0).permutation(len(names))
     order = sorted(spread, key=lambda k: (not _is_telling(names[k]), kinds[k] in "biuf", kinds[k] == "f"))
-    columns = (frame.iloc[:, k] for k in sorted(order[:MOST_COLUMNS]))
+    columns = (frame.iloc[:, k] for k in sorted(order[:most]))
     return [column for column in columns if is_hashable(column)]
 
 
@@ -124,7 +125,7 @@ def _other_columns(data: Dataset, unused: pd.DataFrame | None) -> dict[str, pd.S
     """Return the columns that are no features, by how to give each to `mlsel.run`."""
     columns = {}
     if unused is not None and not unused.empty:
-        for column in _promising(unused):
+        for column in _promising(unused, MOST_COLUMNS // 5):
             kept = column.reset_index(drop=True).drop(index=list(data.dropped)) if data.dropped else column
             columns[_argument(column.name, data)] = kept
     index = data.frame.index
@@ -157,12 +158,11 @@ def is_label(column: pd.Series) -> bool:
 
 
 def is_hashable(column: pd.Series) -> bool:
-    """Say whether a column's values can be compared, as lists and dicts cannot."""
-    if column.dtype.kind != "O" or isinstance(column.dtype, pd.StringDtype | pd.CategoricalDtype):
+    """Say, by a sample, whether a column's values can be compared, as lists and dicts cannot."""
+    if column.dtype.kind != "O":
         return True
-    if pd.api.types.infer_dtype(column) == "string":
-        return True
-    return all(issubclass(kind, Hashable) for kind in set(map(type, column.to_numpy())))
+    sample = column.iloc[runs(len(column), 1500)].to_numpy()
+    return all(issubclass(kind, Hashable) for kind in set(map(type, sample)))
 
 
 def ranks_of(column: pd.Series) -> Rows:
