@@ -21,16 +21,16 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 RMSE, BRIER = "RMSE", "Brier score"
-LEAST_RATIOS = {RMSE: 1.2, BRIER: 1.2**2}  # the Brier score is a square
+LEAST_RATIOS = {RMSE: 1.25, BRIER: 1.45}  # an RMSE a fifth too low; the Brier score is a square
 LEAST_GAP = 0.02  # as a share of a constant's loss, since the ratio of two losses near 0 means little
 LEVELS = {"groups": 0.1, "time": 0.02, "row_number": 0.02}  # a test over a few groups has little power
-CLOSE_CALL = 1.1, 2  # a ratio between these is measured again, with more rows or trees
+CLOSE_CALL = 1.1, 2  # a ratio between these is measured again, with more rows or rounds
 FOLDS, TIME_FOLDS, BLOCKS = 5, 3, 40
 FEWEST_ROWS, FIRST_ROWS, SECOND_CELLS, MOST_ROWS = 30, 1200, 100_000, 10_000
 MOST_FEATURES, MOST_OUTPUTS, ROWS_OF_A_GROUP, MOST_SEARCHED_ROWS = 12, 4, 20, 1_000_000
 # A tree's cost is counted in cells: its rows times its columns, and a fixed amount for any tree.
 TREE_CELLS, ALL_CELLS = 8000, 600_000
-FEWEST_TREES, MOST_TREES, MOST_ROUNDS = 3, 12, 3
+FEWEST_TREES, MOST_TREES, MOST_ROUNDS = 3, 8, 6
 
 
 @dataclass(frozen=True)
@@ -64,14 +64,15 @@ def check_shuffling(data: Dataset, unused: pd.DataFrame | None, seed: int) -> li
         return []
     features = _best_features(survey)
     measure = partial(_measure, survey, features, np.random.RandomState(seed))
-    measured = {suspect: measure(suspect, FIRST_ROWS, ALL_CELLS // len(suspects)) for suspect in suspects}
+    share = ALL_CELLS // max(len(suspects), 3)
+    measured = {suspect: measure(suspect, FIRST_ROWS, share) for suspect in suspects}
     checks = {suspect: check for suspect, check in measured.items() if check is not None}
     ranked = sorted(checks, key=lambda each: (checks[each].flatters, checks[each].ratio), reverse=True)
-    could_do_better = len(data) > FIRST_ROWS or len(suspects) > 2
-    if ranked and could_do_better and CLOSE_CALL[0] < checks[ranked[0]].ratio < CLOSE_CALL[1]:
+    if ranked and CLOSE_CALL[0] < checks[ranked[0]].ratio < CLOSE_CALL[1]:
         width = len(features) + _outputs(data, survey.rows).shape[1]
         more_rows = min(MOST_ROWS, SECOND_CELLS // width)
-        checks[ranked[0]] = measure(ranked[0], more_rows, ALL_CELLS // 2) or checks[ranked[0]]
+        budget = ALL_CELLS if len(data) <= FIRST_ROWS else ALL_CELLS // 2
+        checks[ranked[0]] = measure(ranked[0], more_rows, budget) or checks[ranked[0]]
     worst: dict[Kind, ShuffleCheck] = {}
     for suspect in ranked:
         worst.setdefault(suspect.kind, checks[suspect])
@@ -173,9 +174,10 @@ def _mean_of_other_parts(values: Floats, codes: Rows, parts: Rows) -> Floats:
 
     def total(addends: Floats) -> Floats:
         known = np.where(parts < FOLDS, addends, 0)
-        return (np.bincount(codes, known)[codes] - np.bincount(cells, known)[cells]).astype(float)
+        return np.asarray(np.bincount(codes, known)[codes] - np.bincount(cells, known)[cells], dtype=float)
 
-    return total(values) / (total(np.ones(len(codes))) + 0.5)
+    means: Floats = total(values) / (total(np.ones(len(codes))) + 0.5)
+    return means
 
 
 def _errors(
