@@ -111,7 +111,7 @@ def simulate(name, seed):
     with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
         candidates = case.candidates(data["X"].shape[1])
         study = study_of(
-            **data,
+            **{"groups": False} | data,  # rows drawn with replacement repeat, but are independent
             candidates=candidates,
             protocol=case.protocol,
             metric=metric,

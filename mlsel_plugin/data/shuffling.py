@@ -75,7 +75,8 @@ def check_shuffling(data: Dataset, unused: pd.DataFrame | None, seed: int) -> li
         checks[ranked[0]] = measure(ranked[0], more_rows, budget) or checks[ranked[0]]
     worst: dict[Kind, ShuffleCheck] = {}
     for suspect in ranked:
-        worst.setdefault(suspect.kind, checks[suspect])
+        if checks[suspect].flatters or not suspect.is_amount:  # an amount that is cleared was no group
+            worst.setdefault(suspect.kind, checks[suspect])
     return list(worst.values())
 
 

@@ -35,7 +35,7 @@ ORIGIN_WORDS = {"birth", "birthdate", "birthday", "born", "dob", "built", "blt",
 # Years, and dates written as 202401, as 20240131, or in seconds or milliseconds since 1970.
 CALENDAR_RANGES = [(1800, 2100), (180001, 210012), (18000101, 21001231), (1e8, 4e9), (1e11, 4e12)]
 FEWEST_NAMED_GROUPS, FEWEST_GROUPS, MANY_GROUPS = 5, 10, 20
-FEWEST_TIMES, MANY_TIMES = 5, 20
+FEWEST_TIMES = 5
 MOST_GROUP_SUSPECTS, MOST_COLUMNS, SURVEYED_ROWS, RUN = 3, 100, 12_000, 30
 
 
@@ -91,7 +91,8 @@ class Survey:
             signs = _signs_of_groups(column, ranks, _settled_columns(first_ranks, k), self.target)
             is_named = _is_named_like_a_group(column)
             is_amount = _is_whole(column) and not is_named and signs < 3
-            if signs >= (2 if is_amount and ranks.max() + 1 < MANY_GROUPS else 1):
+            needed = 2 if is_amount and ranks.max() + 1 < MANY_GROUPS else 1
+            if signs >= needed or _counts_up(column):
                 likelihood = is_named, signs, explained_share(ranks, self.target)
                 found.append((likelihood, replace(self._suspect("groups", k, ranks), is_amount=is_amount)))
         found.sort(key=lambda pair: pair[0], reverse=True)
@@ -245,8 +246,15 @@ def _counts_time(column: pd.Series) -> bool:
     if not (TIME_WORDS | NAME_ENDINGS | ID_WORDS).issuperset(words):
         return False
     is_day_of_month = (low, high) == (1, 31)
-    fills_its_range = _is_whole(values) and values.nunique() >= max(MANY_TIMES, 0.9 * (high - low))
-    return _is_sorted(ranks_of(values)) or (fills_its_range and not is_day_of_month)
+    return _is_sorted(ranks_of(values)) or (_counts_up(values) and not is_day_of_month)
+
+
+def _counts_up(column: pd.Series) -> bool:
+    """Say whether a column holds many whole numbers that follow one another, as days and codes do."""
+    if not _is_whole(column):
+        return False
+    span = float(column.max()) - float(column.min())
+    return bool(column.nunique() >= max(MANY_GROUPS, 0.9 * span))
 
 
 def _dates_in_text(column: pd.Series) -> pd.Series | None:

@@ -10,6 +10,7 @@ data:
   path: sales-2008.csv
   target: price
   id: parcel
+  groups: false  # next year's sales are in the same neighborhoods
 metric: mae
 metrics: [r2]
 register: prices

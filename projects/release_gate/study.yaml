@@ -8,6 +8,7 @@ data:
   path: sales-2008.csv
   target: price
   id: parcel
+  groups: false  # next year's sales are in the same neighborhoods
   subgroups: [building]
 metric: mae
 require: {mae: 25000}

@@ -86,6 +86,10 @@ def test_dates_and_groups_that_say_nothing_raise_no_question():
     assert asked(FARMS.assign(customer_id=FARM, sold=DAYS, row=range(400)), NOISE + YIELD[UNSORTED]) == {}
 
 
+def test_numbered_groups_are_found_beside_a_far_stronger_feature():
+    assert asked(FARMS, YIELD + 4 * NOISE) == {"groups": '"farm"'}
+
+
 def test_a_column_that_is_no_feature_counts_if_the_features_give_it_away():
     size = pd.DataFrame({"size": RANDOM.normal(size=40)[FARM]})
     y = np.where(np.arange(400) % 50, YIELD, np.nan)
@@ -169,7 +173,9 @@ def test_python_is_asked_in_keywords_with_both_figures():
 
 @pytest.mark.parametrize("name", ["farm", "it's: #1", "false"])
 def test_each_answer_for_the_command_line_runs(name, tmp_path):
-    table = pd.DataFrame({name: FARM, "sold": DAYS, "x": NOISE, "y": 3 * YIELD + WALK / WALK.std() * 3})
+    table = pd.DataFrame(
+        {name: [f"f{k}" for k in FARM], "sold": DAYS, "x": NOISE, "y": YIELD + np.arange(400) / 25}
+    )
     table.to_parquet(tmp_path / "t.parquet")
     origin = Origin("t.parquet", str(tmp_path), "y")
     with pytest.raises(MlselError) as raised:
