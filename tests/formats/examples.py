@@ -56,6 +56,13 @@ candidates:
   poisson: {model: sklearn.linear_model.PoissonRegressor, space: {alpha: [0.01, 1]}}
   tree: {model: sklearn.tree.DecisionTreeRegressor, space: {min_samples_leaf: [5, 10]}}
 """
+MONTHS = f"""\
+data: {{{VISITS}, target: label}}
+protocol: {{outer: 3, inner: 3}}
+log_model: false
+candidates:
+  {LOGISTIC}
+"""
 FINISHED = {
     "model": f"""\
 data: {{path: table.csv, target: label, drop: [y, site, w]}}
@@ -78,6 +85,7 @@ log_model: false
 log_rows: false
 {CLASSIFIERS}""",
     "decisions": DECISIONS,
+    "months": MONTHS,
     "three-classes": f"""\
 data: {{{VISITS}, target: grade}}
 protocol: {{outer: 2, inner: 2}}
@@ -133,6 +141,7 @@ log_model: false
 """,
     ),
     "file-decisions": (30, DECISIONS),
+    "file-months": (28, MONTHS),
     "file-own-class": (
         24,
         """\
@@ -383,6 +392,9 @@ def store(name, folder):
             write_table()
         else:
             write_visits("table.csv", 90, seed=0)
+        if name.endswith("months"):  # format 2 took these for categories
+            table = pd.read_csv("table.csv", parse_dates=["day"])
+            table.assign(day=table["day"].dt.strftime("%b-%y")).to_csv("table.csv", index=False)
         answer = EXAMPLES[name](name, folder)
         for file in ["table.csv", *Path().glob("*.yaml"), *Path().glob("*.py")]:
             shutil.copy(file, folder)

@@ -59,7 +59,7 @@ def read_data(record: Record, origin: Origin) -> tuple[Inputs, Dataset]:
             section = origin.read().data
     baseline = record.setup.baseline
     side = [*note.subgroups, *([baseline.column] if baseline and baseline.column else [])]
-    inputs = read_inputs(section, origin.folder, side)
+    inputs = read_inputs(section, origin.folder, side, note)
     if not note.columns and inputs.X.shape[1] == note.features:
         inputs = replace(inputs, X=inputs.X.to_numpy())
     data = make_dataset(inputs, record.conclusions.task, None, bool(note.dropped))

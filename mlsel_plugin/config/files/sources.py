@@ -1,6 +1,7 @@
 """Read the data that a study file names, and give each column its role."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +13,8 @@ from mlsel_plugin.data.files.cells import as_text
 from mlsel_plugin.data.files.options import FileFormat
 from mlsel_plugin.data.files.tables import NO_STUDY, Table, read_table
 from mlsel_plugin.errors import MlselError, at, suggest
+from mlsel_plugin.models.preprocessing import kind_of
+from mlsel_plugin.record.summary import DataNote
 
 SKLEARN = "sklearn:"
 SKLEARN_SETS = ("breast_cancer", "diabetes", "digits", "iris", "wine")
@@ -31,10 +34,13 @@ def open_table(section: DataSection, folder: Path, study: FileFormat = NO_STUDY)
     return Table(getattr(datasets, f"load_{name}")(as_frame=True).frame, section.read, has_types=True)
 
 
-def read_inputs(section: DataSection, folder: Path, side: Sequence[str] = ()) -> Inputs:
+def read_inputs(
+    section: DataSection, folder: Path, side: Sequence[str] = (), studied: DataNote | None = None
+) -> Inputs:
     """Read the table, and split it into the features and the columns with another role.
 
-    The subgroups and any of the columns `side` that the table has are also kept, under those very names.
+    The subgroups and any of the columns `side` that the table has are also kept, under those very names. A
+    feature that was a category when the table was `studied` stays one, though it may now be read as a date.
     """
     table = open_table(section, folder)
     roles = _find_roles(table, section)
@@ -46,8 +52,17 @@ def read_inputs(section: DataSection, folder: Path, side: Sequence[str] = ()) ->
     subgroups = _find(table, "subgroups", section.subgroups or [])
     labels.update(name for name in subgroups if _holds_codes(table, name))  # these need no question
     beside = {name: table.match(name) for name in [*(section.subgroups or ()), *side]}
+    were_categories = (
+        {each["name"] for each in studied.columns if each["kind"] == "category"} if studied else set()
+    )
     with at(section.path):
-        X = pd.DataFrame({name: _read_column(table, name, name in labels) for name in features}, copy=False)
+        columns = {}
+        for name in features:
+            if name in were_categories and name not in labels:
+                columns[name] = _read_category(table, name)
+            else:
+                columns[name] = _read_column(table, name, name in labels)
+        X = pd.DataFrame(columns, copy=False)
         y = _read_column(table, roles["target"], roles["target"] in labels)
         return Inputs(
             X,
@@ -63,6 +78,14 @@ def read_inputs(section: DataSection, folder: Path, side: Sequence[str] = ()) ->
             file_format=table.file_format,
             side={name: _typed_or_text(table, own, own in labels) for name, own in beside.items() if own},
         )
+
+
+def _read_category(table: Table, name: str) -> pd.Series:
+    with suppress(MlselError):
+        column = table.column(name)
+        if kind_of(column) == "category":
+            return column
+    return table.column(name, True)
 
 
 def _read_column(table: Table, name: str, as_labels: bool) -> pd.Series:

@@ -67,17 +67,17 @@ class Origin:
 def load_study(origin: Origin, begun: Setup | None = None) -> Study:
     """Read a study file and its table, and plan the study. A resumed one has `begun` already."""
     with origin.place():
-        return prepare(*_load_inputs(origin), begun)
+        return prepare(*_load_inputs(origin, begun), begun)
 
 
-def _load_inputs(origin: Origin) -> tuple[Inputs, Settings]:
+def _load_inputs(origin: Origin, begun: Setup | None) -> tuple[Inputs, Settings]:
     file = origin.read()
     settings = _settings(file, Builder(origin.folder))
     if not (settings.name or origin.is_table):
         stem = Path(origin.source).stem
         settings = settings.model_copy(update={"name": None if stem == "study" else stem})
     side = [file.baseline.column] if file.baseline and file.baseline.column else []
-    return read_inputs(file.data, origin.folder, side), settings
+    return read_inputs(file.data, origin.folder, side, begun.data if begun else None), settings
 
 
 def _settings(file: StudyFile, builder: Builder) -> Settings:
