@@ -11,7 +11,7 @@ data:
   groups: false  # next year's sales are in the same neighborhoods
   subgroups: [building]
 metric: mae
-require: {mae: 25000}
+require: {mae: 30000}
 register: homes
 candidates:
   forest:

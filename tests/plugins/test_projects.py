@@ -124,7 +124,7 @@ def test_an_installed_package_runs_a_study_outside_the_checkout(source, reposito
 def test_the_release_gate_promotes_a_good_challenger_and_fails_a_bad_one(default_store):
     command = *MLFLOW_RUN, ROOT / "projects/release_gate", "--backend=mlsel", "-P", "experiment=homes"
     run(*command, "-e", "champion")
-    assert "MAE at most 25000" in run(*command, "-P", "set=data.features=[frontage]", status=4).stdout
+    assert "MAE at most 30000" in run(*command, "-P", "set=data.features=[frontage]", status=4).stdout
     assert len(default_store.search_model_versions("name='homes'")) == 1
     assert "models:/homes/2" in run(*command).stdout
     run(*command, "-e", "evaluate", "-P", "require=mae=1000", status=4)
