@@ -22,6 +22,7 @@ from mlsel_plugin.data.text import quoted
 from mlsel_plugin.errors import MlselError, one_line
 from mlsel_plugin.models.preprocessing import Features
 from mlsel_plugin.stats.metrics.responses import METHODS, Array, gives
+from mlsel_plugin.tracking.store.connection import untraced
 
 # The objectives of LightGBM's and XGBoost's boosters whose classes are 0, 1 and so on.
 CLASSIFYING = ("binary", "multi", "cross_entropy")
@@ -37,7 +38,7 @@ class Foreign:
     def __init__(self, folder: Path) -> None:
         self.code = _OwnCode(folder)
         with self.code.in_use(), warnings.catch_warnings(action="ignore"):
-            self.pyfunc = load_model(str(folder), suppress_warnings=True)
+            self.pyfunc = untraced(load_model)(str(folder), suppress_warnings=True)
         self.schema = self.pyfunc.metadata.get_input_schema()
         self.raw: Any = None
         with suppress(NotImplementedError):

@@ -154,7 +154,9 @@ def test_links_lead_from_the_study_to_a_fit(site, visitor):
     fit = site.study.fits.query("candidate == @ARABIC and fold == 1 and trial == @fold.trial and split == 1")
     expect(page.get_by_text(digits(fit["validation"].iloc[0]))).to_be_visible()
     visitor.open(fits)
-    visitor.expect_runs(["refit", *["split 0", "split 1"] * 4])
+    visitor.expect_runs(
+        ["refit", *(f"trial {trial} split {split}" for trial in range(4) for split in range(2))]
+    )
 
 
 def test_a_chart_draws_every_trial_whatever_the_space(site, visitor):

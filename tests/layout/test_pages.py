@@ -21,6 +21,7 @@ from mlsel_plugin.search.plan.spaces import Space
 from mlsel_plugin.tracking.layout.axes import Axes
 from mlsel_plugin.tracking.layout.markdown import CUT, DESCRIPTION, markdown_text
 from mlsel_plugin.tracking.layout.params import study_params
+from mlsel_plugin.tracking.layout.runs import distinct_in_any_case
 from mlsel_plugin.tracking.layout.views import LONGEST_VIEW, TAG, as_tag
 from mlsel_plugin.tracking.upload import uploader
 from tests.commands import call, call_json
@@ -232,3 +233,9 @@ def test_long_names_stay_distinct_and_one_with_brackets_keeps_its_order(client):
     cells = re.findall(r"^\|\[(.*?)\]", client.get_run(result.run_id).data.tags[DESCRIPTION], re.MULTILINE)
     assert "07" in cells[0] and "28" in cells[1] and len(cells[0]) < 60
     assert markdown_text("מודל (ישן) - חדש").count("\u2068") == 1
+
+
+def test_keys_differ_for_a_database_that_ignores_case():
+    params = distinct_in_any_case({"nb.model": "a", "NB.model": "b", "ñb.model": "c"})
+    assert list(params.values()) == ["a", "b", "c"] and params["nb.model"] == "a"
+    assert len({key.casefold().replace("ñ", "n") for key in params}) == 3

@@ -1,6 +1,7 @@
 """Reaching a store: what is refused, what is left untouched, and what is never shown."""
 
 import re
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -17,6 +18,7 @@ from mlsel_plugin.data.libraries import is_at_least
 from mlsel_plugin.tracking.store.connection import storable
 from tests.commands import ROOT, call, call_json
 from tests.estimators import Moody
+from tests.support import linear_data
 from tests.tracking.studies import assert_predicts_as, run_small
 
 MLFLOW_2_SCHEMA = "0584bdc529eb"
@@ -143,3 +145,12 @@ def test_no_spelling_of_a_path_gets_an_old_database_migrated(spelling, empty_sto
     monkeypatch.setattr("mlflow.tracking._model_registry.utils._registry_uri", uri)
     assert re.search(remedy, call("predict", "models:/m/1", "rows.csv", status=2).stderr)
     assert file.read_bytes() == before
+
+
+@pytest.mark.slow
+def test_only_the_named_store_is_touched(empty_store, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///other.db")
+    named = f"sqlite:///{shutil.copy(empty_store, 'named.db')}"
+    run_small(tracking_uri=named, register="m")
+    assert mlsel.evaluate("models:/m/1", *linear_data(seed=1), tracking_uri=named, promote="m@best").promoted
+    assert not Path("other.db").exists()

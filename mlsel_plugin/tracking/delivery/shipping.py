@@ -35,6 +35,7 @@ from mlsel_plugin.stats.metrics.responses import agree
 from mlsel_plugin.tracking.delivery import mlsel_serving_v2 as serving
 from mlsel_plugin.tracking.delivery import portable
 from mlsel_plugin.tracking.delivery.profile import StudyNote, TrainingProfile
+from mlsel_plugin.tracking.store.connection import untraced
 
 DATA_FOLDER = "data/model"
 MODEL_FILE, INPUTS_FILE = "model.pkl", "inputs.json"
@@ -125,7 +126,7 @@ def save_model(model: BaseEstimator, data: Dataset, summary: Summary, folder: Pa
         (source / MODEL_FILE).write_bytes(content)
         (source / INPUTS_FILE).write_text(json.dumps(_facts(data, summary)), encoding="utf-8")
         TrainingProfile.learn(inputs, data, log_rows).save(source)
-        mlflow.pyfunc.save_model(
+        untraced(mlflow.pyfunc.save_model)(
             str(folder),
             loader_module=Path(serving.__file__).stem,
             data_path=str(source),

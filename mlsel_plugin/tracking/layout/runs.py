@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, TypedDict
@@ -107,6 +108,17 @@ def clean_params(values: Mapping[str, object], prefix: str = "") -> dict[str, st
     return {
         clean_key(f"{prefix}{key}"): clean_text(str(value), LONGEST_PARAM) for key, value in values.items()
     }
+
+
+def distinct_in_any_case(params: Mapping[str, str]) -> dict[str, str]:
+    """Return the params under keys that also differ for MySQL, which ignores case and accents."""
+    distinct, taken = {}, set()
+    for key, value in params.items():
+        letters = unicodedata.normalize("NFKD", key.casefold())
+        folded = "".join(letter for letter in letters if not unicodedata.combining(letter))
+        distinct[f"{key[: LONGEST_NAME - 5]}_{_short_hash(key)[:4]}" if folded in taken else key] = value
+        taken.add(folded)
+    return distinct
 
 
 def clean_tags(values: Mapping[str, object]) -> dict[str, str]:

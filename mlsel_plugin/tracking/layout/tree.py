@@ -99,9 +99,11 @@ class Tree:
         if self.detail == "fit":
             tags = _tags("fit", candidate, fold)
             for split, fit in enumerate(fits):
-                yield self._fit(
-                    key_of(candidate, fold, trial.number, split), f"split {split}", fit, "val", tags, params
+                key, name = (
+                    key_of(candidate, fold, trial.number, split),
+                    f"trial {trial.number} split {split}",
                 )
+                yield self._fit(key, name, fit, "val", tags, params)
 
     def search_ended(self, search: Search) -> Iterator[Run]:
         """Yield the run of the refit, and that of the fold with its end."""

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import mlflow
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModel
 from mlflow.entities.model_registry import ModelVersion
@@ -16,8 +17,15 @@ from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.tracking.journal import on_disk
 from mlsel_plugin.tracking.layout.place import all_pages
-from mlsel_plugin.tracking.store.connection import storable
-from mlsel_plugin.tracking.store.failures import if_possible
+from mlsel_plugin.tracking.store.connection import (
+    TO_READ,
+    connect,
+    explained,
+    quiet_mlflow,
+    resolve_uri,
+    storable,
+)
+from mlsel_plugin.tracking.store.failures import if_possible, reason
 
 RECORD_FOLDER = "mlsel"
 RECEIPTS = "receipts"  # a folder in the journal
@@ -33,6 +41,22 @@ def repository_at(client: MlflowClient, location: str) -> ArtifactRepository:
             "experiment."
         )
     return get_artifact_repository(add_databricks_profile_info_to_artifact_uri(location, uri), uri)
+
+
+def fetch_table(uri: str, tracking_uri: str | None, folder: str) -> Path:
+    """Download the file that a URI names into `folder`, and return its path."""
+    if "?" in uri:
+        raise MlselError("A query can hold a secret, which would be logged. Give the URI without it.")
+    store = resolve_uri(tracking_uri)
+    with quiet_mlflow():
+        if uri.startswith(("runs:", "models:", "mlflow-artifacts:")):
+            with explained(store, TO_READ):
+                connect(store)  # MLflow would create the store, or migrate it
+        try:
+            return Path(mlflow.artifacts.download_artifacts(uri, dst_path=folder, tracking_uri=store))
+        except Exception as error:  # each kind of storage has errors of its own
+            remedy = "Install that." if isinstance(error, ImportError) else "Check it, and your access to it."
+            raise MlselError(f"It cannot be downloaded ({reason(error)}). {remedy}") from None
 
 
 def upload_folder(client: MlflowClient, folder: Path, location: str, receipts: Path, under: str = "") -> None:

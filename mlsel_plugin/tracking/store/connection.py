@@ -1,15 +1,16 @@
 """Connect to a tracking store, and explain why if that cannot be done."""
 
+import inspect
 import logging
 import os
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import filelock
 import mlflow
@@ -36,6 +37,7 @@ from mlsel_plugin.tracking.store.failures import (
 if TYPE_CHECKING:
     from mlflow.tracking._model_registry.client import ModelRegistryClient
 
+T = TypeVar("T")
 TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 TO_WRITE = "Ask the experiment's owner for it, or name your own (--experiment)."
 TO_READ = "Ask the owner of the experiment or of the registered model for it."
@@ -98,6 +100,15 @@ def environment(**values: str) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+def untraced(function: Callable[..., T]) -> Callable[..., T]:
+    """Return one of MLflow's functions without its wrapper that pauses tracing.
+
+    In MLflow 3.4, that wrapper opens the global tracking store, and so creates or migrates it.
+    """
+    bare: Callable[..., T] = inspect.unwrap(function)
+    return bare
 
 
 def resolve_uri(given: str | None) -> str:

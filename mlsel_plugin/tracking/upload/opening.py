@@ -29,6 +29,7 @@ from mlsel_plugin.tracking.layout.runs import (
     STUDY_KEY,
     clean_tags,
     clean_text,
+    distinct_in_any_case,
     make_run,
 )
 from mlsel_plugin.tracking.store.artifacts import RECORD_FOLDER, repository_at
@@ -116,7 +117,8 @@ def place_of(run: Run) -> RunLocation:
 def log_setup(client: MlflowClient, place: RunLocation, study: Study, setup: Setup) -> None:
     """Log the study's settings and data set on its run. A resumed study keeps the params that it has."""
     logged = client.get_run(place.study).data.params
-    params = {key: value for key, value in study_params(study, setup).items() if key not in logged}
+    params = distinct_in_any_case(study_params(study, setup))
+    params = {key: value for key, value in params.items() if key not in logged}
     fill(client, place.study, make_run(STUDY_KEY, "", "RUNNING", (0, None), clean_tags(place.tags), params))
     data = Dataset(
         clean_text(setup.data.name, LONGEST_NAME),

@@ -19,7 +19,7 @@ from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.tracking import registry
 from mlsel_plugin.tracking.journal import on_disk
 from mlsel_plugin.tracking.layout.place import RunLocation
-from mlsel_plugin.tracking.layout.runs import Run, clean_params, clean_tags
+from mlsel_plugin.tracking.layout.runs import Run, clean_params, clean_tags, distinct_in_any_case
 from mlsel_plugin.tracking.layout.views import View, save_views
 from mlsel_plugin.tracking.state import home
 from mlsel_plugin.tracking.store.artifacts import RECEIPTS, logged_models, upload_folder
@@ -65,6 +65,7 @@ class _Publisher:
     def send_record(self, run: Run) -> None:
         """Send the study's metrics, artifacts and status."""
         client, study = self.client, self.place.study
+        run = run | {"params": distinct_in_any_case(run["params"])}
         _required(fill, client, study, self.writer.resolved(run))
         if run["status"] == "FINISHED":
             location = _required(client.get_run, study).info.artifact_uri

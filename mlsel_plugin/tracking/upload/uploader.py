@@ -35,7 +35,7 @@ class Uploader:
     ) -> None:
         self.client, self.journal, self.note = client, journal, note
         self.place = journal.place
-        self.is_new = is_new
+        self.is_new, self.is_resumed = is_new, not is_new
         self.page: LivePage | None = None
         self.stopping = threading.Event()
         self.thread = threading.Thread(
@@ -55,7 +55,7 @@ class Uploader:
     def step(self) -> int:
         """Write some runs, and return how many."""
         if self.page:
-            self.page.refresh()
+            self.page.refresh(self.is_resumed)
         writer = self.writer
         if not self.unsent:
             self.position, self.unsent = self.journal.next_runs(writer.batch)
@@ -154,7 +154,8 @@ class LivePage:
     def __init__(self, client: MlflowClient, links: Links, left: Callable[[], int], to_resume: str) -> None:
         self.client, self.links, self.left, self.to_resume = client, links, left, to_resume
         self.resolve = LinkResolver(str(client.tracking_uri), links.place.id_of)
-        self.total, self.written = left(), time.monotonic()
+        self.total = left()
+        self.began = self.written = time.monotonic()
 
     def tags(self) -> dict[str, str]:
         """Return the tags that show the present progress."""
@@ -167,7 +168,10 @@ class LivePage:
         self.written = time.monotonic()
         fill(self.client, self.links.place.study, make_run(STUDY_KEY, "", "RUNNING", (0, None), self.tags()))
 
-    def refresh(self) -> None:
+    def refresh(self, is_resumed: bool) -> None:
         """Write the progress if it is due."""
-        if time.monotonic() - self.written >= REFRESH_SECONDS:
+        age = time.monotonic() - self.began
+        # A resumed study finds its finished fits only as it asks for them, so its count soon changes.
+        pause = 0.5 if is_resumed and age < REFRESH_SECONDS else REFRESH_SECONDS
+        if time.monotonic() - self.written >= pause:
             self.write()
