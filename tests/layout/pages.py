@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
 # MLflow's UI asks for these on any server, and copes with the refusal.
-MLFLOWS_OWN = ("users/current", "presigned-download-url", "ResizeObserver")
+MLFLOWS_OWN = ("users/current", "presigned-download-url", "presigned=true", "ResizeObserver")
 # The chart is a canvas, so its lines are counted as they are drawn.
 COUNT_LINES = """
 const context = CanvasRenderingContext2D.prototype, {stroke, clearRect} = context;

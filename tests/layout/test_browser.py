@@ -212,6 +212,22 @@ def test_the_report_draws_in_the_artifact_pane(site, visitor):
     assert report.locator("figure svg").first.bounding_box()["height"] > 100
 
 
+def test_a_versions_page_leads_to_its_evaluations_in_one_table(site, visitor):
+    rows, prices = load_diabetes(return_X_y=True, as_frame=True)
+    run("homes", candidates={"ridge": Ridge(0.1)}, log_model=True, register="homes", detail="fold")
+    may = mlsel.evaluate("models:/homes/1", rows[120:], prices[120:], name="may", promote="homes@champion")
+    june = mlsel.evaluate("models:/homes/1", rows[120:], prices[120:] + 200, name="<june>")
+    visitor.open("#/models/homes/versions/1?workflowType=machine_learning")
+    for text in ("Baseline", "as good as its study said. Promoted to homes@champion.", "<june>: RMSE"):
+        expect(visitor.description).to_contain_text(text)
+    visitor.open(visitor.target("may"))
+    visitor.show_more()
+    visitor.open(visitor.target("all its evaluations"))
+    scores = [digits(each.estimates[0].value) for each in (may, june)]
+    visitor.expect_runs(["may: models:/homes/1", "<june>: models:/homes/1"], *scores, "worse than a constant")
+    expect(visitor.page.locator(".ag-pinned-left-cols-container [row-index='0']")).to_contain_text("june")
+
+
 def test_on_a_phone(site, browser):
     phone = Visitor(browser, site.url, site.login, PHONE)
     phone.open(site.study.url)
