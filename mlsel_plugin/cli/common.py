@@ -9,11 +9,14 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 import click
 
+from mlsel_plugin.data.files.locations import DOWNLOAD, shown_path
 from mlsel_plugin.errors import (
     BAD_INPUT,
     FAILED,
@@ -73,6 +76,15 @@ verbose_option = click.option(
 )
 
 
+def _download(uri: str, tracking_uri: str | None) -> Path:
+    """Return a copy of a table, which lasts as long as the running command."""
+    from mlsel_plugin.tracking.store.artifacts import fetch_table
+
+    command = click.get_current_context()
+    folder = command.with_resource(TemporaryDirectory(prefix="mlsel-"))
+    return fetch_table(uri, tracking_uri or command.params.get("tracking_uri"), folder)
+
+
 class Commands(click.Group):
     """All commands. Gives each one --verbose, and turns errors into messages and exit statuses."""
 
@@ -88,11 +100,16 @@ class Commands(click.Group):
         gc.set_threshold(50_000)  # at Python's own, collections take a sixth of the time of the imports
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(errors="backslashreplace")
+        DOWNLOAD.set(cache(_download))
+        arguments = list(ctx.args)
         try:
             return super().invoke(ctx)
         except MlselError as error:
             log_failure("The command failed.", error)
-            click.echo(printable(without_secrets(f"Error: {error}")), err=True)
+            message = f"Error: {error}"
+            for argument in arguments:
+                message = message.replace(argument, shown_path(argument))
+            click.echo(printable(without_secrets(message)), err=True)
             ctx.exit(FAILED if isinstance(error, StudyFailed) else BAD_INPUT)
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)

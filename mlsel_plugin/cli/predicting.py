@@ -1,4 +1,4 @@
-"""mlsel predict: apply a delivered model to a table file."""
+"""mlsel predict: apply a model to a table file."""
 
 import warnings
 from collections.abc import Iterator
@@ -79,11 +79,10 @@ def _predictions(
     model: "StoredModel", path: str, overrides: tuple[str, ...], keep: tuple[str, ...], proba: bool
 ) -> Iterator["pd.DataFrame"]:
     """Yield the output for one chunk of the file after another."""
-    from mlsel_plugin.models.inputs import InputDescription
     from mlsel_plugin.tracking.delivery.novelties import Novelties
 
     ids = [model.id_column] if model.id_column else []
-    novelties = Novelties(getattr(model.loaded, "inputs", InputDescription("other")))
+    novelties = Novelties(model.inputs)
     first = last = 0  # row numbers
     for number, rows in enumerate(model.read(path, overrides, [*ids, *keep], CHUNK_ROWS)):
         if number == 0 and ids and rows.table.match(ids[0]) is None:
@@ -110,9 +109,11 @@ def _output(model: "StoredModel", rows: "NewRows", kept: list[str], proba: bool)
 
     with at("--keep"):
         copied = {name: rows.table.verbatim(name) for name in map(rows.table.find, kept)}
-    made = pd.DataFrame(model.respond(rows.features))
-    has_one_target = made.shape[1] == 1
-    made = made.set_axis(["prediction"], axis=1) if has_one_target else made.add_prefix("prediction_")
+    made = pd.DataFrame(model.respond(rows.features)).reset_index(drop=True)
+    if made.shape[1] == 1:
+        made.columns = ["prediction"]
+    elif not all(isinstance(name, str) for name in made.columns):  # a pyfunc may name its own
+        made = made.add_prefix("prediction_")
     if proba:
         probabilities = model.respond(rows.features, "proba")
         if probabilities is None or model.classes is None:

@@ -14,6 +14,7 @@ from mlflow.projects import utils
 from mlflow.projects.backend import AbstractBackend
 from mlflow.projects.submitted_run import LocalSubmittedRun
 
+from mlsel_plugin.data.files.locations import shown_path
 from mlsel_plugin.errors import NOT_UPLOADED, MlselError, without_secrets
 from mlsel_plugin.search.stopping import interruptible
 from mlsel_plugin.tracking.store.connection import connect, explained, quiet_mlflow, resolve_uri
@@ -45,7 +46,9 @@ class Backend(AbstractBackend):
         if "study" in params and Path(params["study"]).is_file():
             params["study"] = str(Path(params["study"]).absolute())
         folder = utils.fetch_and_validate_project(project_uri, version, entry_point, params)
-        shown = {key: without_secrets(str(value)) for key, value in params.items()}  # MLflow logs these
+        shown = {
+            key: without_secrets(shown_path(str(value))) for key, value in params.items()
+        }  # MLflow logs these
         run = utils.get_or_create_run(None, project_uri, experiment_id, folder, version, entry_point, shown)
         # MLflow would set these only after this method returns, which it does not do if the command fails.
         client.set_tag(run.info.run_id, "mlflow.project.backend", "mlsel")

@@ -85,11 +85,6 @@ class Delivered:
             return None
         return formats.respond(self.estimator, METHODS[kind], X, self.inputs)
 
-    def unseen(self, X: Features) -> dict[str, list[Any]]:
-        """Return, by column, the categories in new rows that training never saw."""
-        found = self.inputs.unseen(self.inputs.typed_frame(X)) if self.inputs.columns else {}
-        return {str(name): values for name, values in found.items()}
-
 
 class StoredModel:
     """A model in MLflow, of a study or of any other tool. Its code runs when `loaded` is first read."""
@@ -163,6 +158,11 @@ class StoredModel:
     def classes(self) -> Array | None:
         """The labels that it predicts, if they are known."""
         return self.loaded.classes
+
+    @property
+    def inputs(self) -> InputDescription:
+        """What is known of its input in training. Of another tool's model, that is nothing."""
+        return self.loaded.inputs if isinstance(self.loaded, Delivered) else InputDescription("other")
 
     @property
     def id_column(self) -> str | None:

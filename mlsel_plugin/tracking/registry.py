@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from mlflow import MlflowClient
@@ -38,23 +39,36 @@ def check_name(client: MlflowClient, name: str) -> None:
     try:
         client.get_registered_model(name)
     except MlflowException as error:
-        if not is_absent(error):
+        if not (is_absent(error) or is_denied(error)):
             raise
 
 
 def refuse_anothers(client: MlflowClient, name: str) -> None:
-    """Raise if a server's logins do not let this user change the registered model. Nothing is changed."""
+    """Raise if a server's logins do not let this user change the registered model."""
     if not str(client._registry_uri).startswith(("http://", "https://")):
         return
     try:
-        client.get_registered_model(name)
         client.delete_registered_model_tag(name, "mlsel.no_such_tag")  # needs what a version or alias needs
     except MlflowException as error:
-        if is_denied(error):
+        if is_denied(error) and not _is_free(client, name):
             raise MlselError(
                 f'You may not change the registered model "{name}". Ask its owner for the permission EDIT '
                 "on it, or use a name of your own."
             ) from None
+
+
+def _is_free(client: MlflowClient, name: str) -> bool:
+    """A server that lets users read only their own models denies a name that nobody has, too."""
+    try:
+        client.get_registered_model(name)
+    except MlflowException as error:
+        if is_absent(error):
+            return True
+        with suppress(MlflowException):
+            client.create_registered_model(name)
+            client.delete_registered_model(name)
+            return True
+    return False
 
 
 def register_study(

@@ -50,7 +50,7 @@ def test_all_ways_agree_on_every_type_of_column(seed, preprocess):
     for way, found in every_way(model, new):
         assert found == pytest.approx(fitted.predict(frame)[picked], abs=1e-6), way
     assert model.loaded.profile.was_in_training(model.loaded.inputs, new, Y[picked]).all()
-    assert not model.loaded.unseen(new)
+    assert not model.inputs.unseen(model.inputs.typed_frame(new))
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_a_gap_beside_the_category_na_is_warned_of():
 def test_a_models_own_refusal_names_the_column():
     frame = pd.DataFrame({"town": ["a", "b"] * 12})
     _, model = save(frame, Y, make_pipeline(OneHotEncoder(), Ridge()))
-    assert model.loaded.unseen(pd.DataFrame({"town": ["a", "c"]})) == {"town": ["c"]}
+    assert model.inputs.unseen(pd.DataFrame({"town": ["a", "c"]})) == {"town": ["c"]}
     with pytest.raises(ValueError, match='"town" has the new category "c"'):
         model.estimator.predict(pd.DataFrame({"town": ["c"]}))
 

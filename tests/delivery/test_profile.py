@@ -20,7 +20,7 @@ ROOMS_ALONE = make_pipeline(ColumnTransformer([("n", "passthrough", ["rooms"])])
 
 def test_it_knows_its_rows_and_the_columns_that_moved():
     _, model = save(TABLE[:100], Y[:100], ROOMS_ALONE)
-    profile, inputs = model.loaded.profile, model.loaded.inputs
+    profile, inputs = model.loaded.profile, model.inputs
     assert list(profile.was_in_training(inputs, TABLE, Y)) == [True] * 100 + [False] * 20
     assert profile.coarse.has(inputs, TABLE, np.round(Y, 4))[:100].mean() > 0.9
     assert (profile.rows, profile.repeated) == (100, 0)
@@ -34,8 +34,8 @@ def test_without_log_rows_no_value_of_a_row_is_saved():
     _, model = save(table, Y, ROOMS_ALONE, log_rows=False)
     saved = b"".join(file.read_bytes() for file in Path("model").rglob("*") if file.is_file())
     assert b"secret" not in saved and b"31337.25" not in saved
-    assert model.loaded.profile.was_in_training(model.loaded.inputs, table, Y) is None
-    assert next(iter(model.loaded.profile.distances(model.loaded.inputs, table.assign(pay=np.nan)))) == "pay"
+    assert model.loaded.profile.was_in_training(model.inputs, table, Y) is None
+    assert next(iter(model.loaded.profile.distances(model.inputs, table.assign(pay=np.nan)))) == "pay"
 
 
 def test_short_documents_are_no_categories():

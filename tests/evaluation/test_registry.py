@@ -4,10 +4,12 @@ import json
 import threading
 from pathlib import Path
 
+import lightgbm
 import mlflow
+import pandas as pd
 import pytest
-from sklearn.linear_model import Ridge
-from sklearn.metrics import root_mean_squared_error
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 
 import mlsel_plugin as mlsel
 from mlsel_plugin.api.evaluation.core import Decision
@@ -15,8 +17,9 @@ from mlsel_plugin.api.evaluation.tracked import Alias
 from mlsel_plugin.tracking import registry
 from mlsel_plugin.tracking.models import StoredModel
 from mlsel_plugin.tracking.reading import Store
-from tests.commands import call, call_json
+from tests.commands import call, call_json, write_study
 from tests.evaluation.models import AB, NEW, OLD, QUICK
+from tests.servers import HOST, free_port
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -176,6 +179,8 @@ def test_no_logged_code_runs_where_mlflow_forbids_it(client, monkeypatch):
                     mlsel.evaluate(name, NEW, "y")
             with pytest.raises(mlsel.MlselError, match=variable):
                 _ = mlsel.load(ours).model
+            with pytest.raises(Exception, match=variable):
+                mlflow.pyfunc.load_model(f"runs:/{ours}/model")
 
 
 @pytest.mark.slow
@@ -189,3 +194,56 @@ def test_the_command_line_takes_any_model_and_exits_with_4_below_a_bound(client)
     assert len(found["unmet"]) == 1 and "MAE at most 0.5" in found["unmet"][0]
     assert client.get_run(found["run_id"]).data.tags["mlsel.passed"] == "false"
     assert "no METRIC=BOUND" in call(*command, "--require", "rmse", status=2).stderr
+
+
+@pytest.mark.slow
+def test_mlflows_own_evaluation_gets_the_probabilities(client):
+    result = mlsel.run(OLD[AB], OLD["label"], **QUICK, candidates={"m": LogisticRegression()})
+    options = {"targets": "label", "model_type": "classifier", "evaluators": "classifier"}
+    found = mlflow.models.evaluate(result.model_uri, NEW[[*AB, "label"]], **options).metrics
+    proba = result.model.predict_proba(NEW)[:, 1]
+    assert found["roc_auc"] == pytest.approx(roc_auc_score(NEW["label"], proba))
+    assert found["log_loss"] == pytest.approx(log_loss(NEW["label"], proba))
+
+
+@pytest.mark.slow
+def test_predict_gives_what_another_tools_model_gives(uri):
+    class Scorecard(mlflow.pyfunc.PythonModel):
+        def predict(self, context, model_input, params=None):
+            return pd.DataFrame({"zip": model_input["code"] + "!", "half": model_input["a"] / 2})
+
+    rows = NEW.assign(code="007")
+    rows[["code", "b", "label", "a"]].to_csv("new.csv", index=False)
+    signature = mlflow.models.infer_signature(rows[["a", "code"]])
+    mlflow.pyfunc.save_model("card", python_model=Scorecard(), signature=signature, pip_requirements=[])
+    booster = lightgbm.train(
+        {"objective": "binary", "verbose": -1}, lightgbm.Dataset(OLD[AB], OLD["label"]), 3
+    )
+    mlflow.lightgbm.save_model(booster, "booster", pip_requirements=[])
+    found = pd.DataFrame(call_json("predict", "card", "new.csv"))
+    assert set(found["zip"]) == {"007!"} and list(found["half"]) == pytest.approx(list(NEW["a"] / 2))
+    found = pd.DataFrame(call_json("predict", "booster", "new.csv", "--proba"))
+    assert list(found["prediction"]) == list(found["proba_1"]) == pytest.approx(booster.predict(NEW[AB]))
+
+
+@pytest.mark.slow
+def test_tables_come_by_uri_and_no_login_is_shown(client):
+    write_study()
+    holder = client.create_run("0").info.run_id
+    client.log_artifact(holder, "table.csv", "data")
+    uri, rows = f"runs:/{holder}/data/table.csv", pd.read_csv("table.csv")
+    Path("table.csv").rename("moved.csv")
+    result = mlsel.load(call_json("run", "study.yaml", "--set", f"data.path={uri}")["run_id"])
+    for table in (uri, Path("moved.csv").absolute().as_uri()):
+        found = [row["prediction"] for row in call_json("predict", result.run_id, table)]
+        assert found == pytest.approx(result.model.predict(rows))
+    assert call_json("evaluate", result.run_id, uri)["name"] == "table"
+
+    closed = f"{HOST}:{free_port()}"
+    for table in (
+        f"ftp://ada:hunter2@{closed}/a.csv",
+        f"ftp://ada:hunter2/2@{closed}/a.csv",
+        f"{uri}?sig=hunter2",
+    ):
+        for command in (["predict", result.run_id], ["evaluate", result.run_id], ["run", "--target", "y"]):
+            assert "hunter2" not in call(*command, table, status=2).stderr

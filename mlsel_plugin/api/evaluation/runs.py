@@ -165,7 +165,7 @@ class EvaluationLog:
     def _table_link(self, experiment: str, own: ModelScore, model: StoredModel) -> str:
         """Save the view of a model's evaluations if the store can, and return the link to them."""
         runs, view = evaluations_view(
-            experiment, _identity(model), own.version or own.model, list(own.metrics)
+            experiment, _identity(model), own.version or own.model, self.answer.metric
         )
 
         def save() -> bool:

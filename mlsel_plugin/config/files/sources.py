@@ -10,6 +10,7 @@ from sklearn import datasets
 from mlsel_plugin.config.files.schema import DataSection
 from mlsel_plugin.data.dataset import Inputs
 from mlsel_plugin.data.files.cells import as_text
+from mlsel_plugin.data.files.locations import local_file, shown_path
 from mlsel_plugin.data.files.options import FileFormat
 from mlsel_plugin.data.files.tables import NO_STUDY, Table, read_table
 from mlsel_plugin.errors import MlselError, at, suggest
@@ -20,12 +21,14 @@ SKLEARN = "sklearn:"
 SKLEARN_SETS = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 
 
-def open_table(section: DataSection, folder: Path, study: FileFormat = NO_STUDY) -> Table:
-    """Read the file that `data.path` names, relative to `folder`, or one of scikit-learn's data sets."""
-    with at(section.path):
+def open_table(
+    section: DataSection, folder: Path, study: FileFormat = NO_STUDY, tracking_uri: str | None = None
+) -> Table:
+    """Read the file or URI of `data.path`, relative to `folder`, or one of scikit-learn's data sets."""
+    with at(shown_path(section.path)):
         if not section.path.startswith(SKLEARN):
             try:
-                return read_table(folder / Path(section.path).expanduser(), section.read, study)
+                return read_table(local_file(section.path, folder, tracking_uri), section.read, study)
             except (OSError, RuntimeError) as error:
                 raise MlselError(f"It cannot be read ({error}). Check the path.") from None
         name = section.path.removeprefix(SKLEARN)
@@ -35,14 +38,18 @@ def open_table(section: DataSection, folder: Path, study: FileFormat = NO_STUDY)
 
 
 def read_inputs(
-    section: DataSection, folder: Path, side: Sequence[str] = (), studied: DataNote | None = None
+    section: DataSection,
+    folder: Path,
+    side: Sequence[str] = (),
+    studied: DataNote | None = None,
+    tracking_uri: str | None = None,
 ) -> Inputs:
     """Read the table, and split it into the features and the columns with another role.
 
     The subgroups and any of the columns `side` that the table has are also kept, under those very names. A
     feature that was a category when the table was `studied` stays one, though it may now be read as a date.
     """
-    table = open_table(section, folder)
+    table = open_table(section, folder, tracking_uri=tracking_uri)
     roles = _find_roles(table, section)
     features = _find_features(table, section, roles)
     labels = set(_find(table, "categorical", section.categorical))
@@ -55,7 +62,7 @@ def read_inputs(
     were_categories = (
         {each["name"] for each in studied.columns if each["kind"] == "category"} if studied else set()
     )
-    with at(section.path):
+    with at(shown_path(section.path)):
         columns = {}
         for name in features:
             if name in were_categories and name not in labels:

@@ -6,6 +6,7 @@ needs a new file name.
 
 import csv
 import io
+import os
 import pickle
 from contextlib import suppress
 from itertools import islice
@@ -20,6 +21,7 @@ from sklearn.base import BaseEstimator
 
 SEPARATORS = ",;\t|"
 MOST_LINES_ABOVE_HEADER = 100
+PICKLE_SWITCH = "MLFLOW_ALLOW_PICKLE_DESERIALIZATION"
 
 
 class Served:
@@ -92,7 +94,28 @@ def _let_server_take_csv() -> None:
         scoring_server.parse_csv_input = parse_csv_input
 
 
+def _let_mlflow_evaluate_probabilities() -> None:
+    """`mlflow.models.evaluate` looks for `predict_proba` only in the models of three of its own loaders."""
+    from mlflow.models.evaluation.evaluators import classifier
+
+    usual: Any = classifier._extract_predict_fn_and_predict_proba_fn
+
+    def methods_of(model: Any) -> Any:
+        served = getattr(model, "_model_impl", None)
+        if isinstance(served, Served):
+            return served.model.predict, getattr(served.model, "predict_proba", None)
+        return usual(model)
+
+    if usual.__module__ != __name__:
+        classifier._extract_predict_fn_and_predict_proba_fn = methods_of
+
+
 def _load_pyfunc(path: str) -> Served:
-    with suppress(ImportError, AttributeError):  # another MLflow may lack the function, and still serves JSON
-        _let_server_take_csv()
+    if os.environ.get(PICKLE_SWITCH, "").lower() in ("false", "0"):
+        raise ValueError(f"This model is a pickle, and {PICKLE_SWITCH} forbids loading those.")
+    for extend in (_let_server_take_csv, _let_mlflow_evaluate_probabilities):
+        with suppress(
+            ImportError, AttributeError
+        ):  # another MLflow may lack the function, and still predicts
+            extend()
     return Served(pickle.loads(Path(path, "model.pkl").read_bytes()))

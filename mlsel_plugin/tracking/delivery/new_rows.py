@@ -11,6 +11,7 @@ from mlsel_plugin.config.files.document import override
 from mlsel_plugin.config.files.schema import StudyFile
 from mlsel_plugin.config.files.sources import SKLEARN, open_table
 from mlsel_plugin.config.settings import checked
+from mlsel_plugin.data.files.locations import local_file, shown_path
 from mlsel_plugin.data.files.options import FileFormat
 from mlsel_plugin.data.files.tables import Table, read_chunks
 from mlsel_plugin.errors import MlselError, at
@@ -40,9 +41,9 @@ def open_tables(
     if rows is None or section.path.startswith(SKLEARN):
         yield open_table(section, Path.cwd(), study)
         return
-    with at(path):
+    with at(shown_path(path)):
         try:
-            yield from read_chunks(Path(section.path).expanduser(), section.read, rows, study)
+            yield from read_chunks(local_file(section.path, Path()), section.read, rows, study)
         except (OSError, RuntimeError) as error:
             raise MlselError(f"It cannot be read ({error}). Check the path.") from None
 

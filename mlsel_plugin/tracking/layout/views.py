@@ -56,14 +56,11 @@ def views_of(links: Links, name: str, record: Record | None = None) -> Iterator[
             yield _view(f"{title} {shorten(candidate, 30)} trials", links.charted(candidate), shown, **chart)
 
 
-def evaluations_view(
-    experiment: str, evaluated: str, name: str, metrics: Sequence[str]
-) -> tuple[Listing, View]:
+def evaluations_view(experiment: str, evaluated: str, name: str, metric: str) -> tuple[Listing, View]:
     """Return the table of one model's evaluations, the newest first, and its view."""
     key = f"{OURS}{evaluated[-12:]}-evaluations"
     runs = Listing(experiment, tagged(evaluated=evaluated), f"tags.`{EVALUATED_AT}`", False, key)
-    scores = [f"new_{metrics[0]}{end}" for end in ("", "_low", "_high")] + [f"new_{m}" for m in metrics[1:]]
-    columns = _columns("metrics", *scores) + _columns("tags", VERDICT, EVALUATED_AT)
+    columns = _columns("metrics", f"new_{metric}") + _columns("tags", VERDICT, EVALUATED_AT)
     return runs, _view(
         f"evaluations of {shorten(name, 40)}", runs, columns + _columns("params", "mlsel.period")
     )

@@ -45,8 +45,6 @@ def repository_at(client: MlflowClient, location: str) -> ArtifactRepository:
 
 def fetch_table(uri: str, tracking_uri: str | None, folder: str) -> Path:
     """Download the file that a URI names into `folder`, and return its path."""
-    if "?" in uri:
-        raise MlselError("A query can hold a secret, which would be logged. Give the URI without it.")
     store = resolve_uri(tracking_uri)
     with quiet_mlflow():
         if uri.startswith(("runs:", "models:", "mlflow-artifacts:")):
