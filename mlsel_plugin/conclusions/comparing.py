@@ -37,16 +37,20 @@ def compare_studies(
     studies: Mapping[str, Record], metric: str | None = None
 ) -> tuple[list[Comparison], list[Unpaired]]:
     """Test each pair of studies by `metric`, or by the first metric that both report."""
-    for name, record in studies.items() if metric else ():
-        with at(name):
-            metric = reported_metric(record, metric).name
+    if metric:
+        for name, record in studies.items():
+            with at(name):
+                metric = reported_metric(record, metric).name
     held = cache(lambda name: held_out_models(studies[name], Searches(studies[name]))[PROCEDURE])
     paired, unpaired = [], []
     for a, b in combinations(studies, 2):
-        note, differs = _shared_metric(studies[a], studies[b], metric), _differences(studies[a], studies[b])
+        note = _shared_metric(studies[a], studies[b], metric)
+        differs = _differences(studies[a], studies[b])
         if note is None or differs:
             unpaired.append(Unpaired(a, b, differs if note else [*differs, "metric"]))
-        elif pairs := _compare({a: studies[a], b: studies[b]}, {a: held(a), b: held(b)}, note):
+            continue
+        pairs = _compare({a: studies[a], b: studies[b]}, {a: held(a), b: held(b)}, note)
+        if pairs:
             paired += pairs
         else:
             unpaired.append(Unpaired(a, b, ["number of usable scores"]))
@@ -73,23 +77,19 @@ def _compare(studies: dict[str, Record], held: dict[str, HeldOut], note: MetricN
     scores = {name: own.scores[note.name] for name, own in held.items()}
     if not np.isfinite(list(scores.values())).all():
         return []
-    metric, assessment, seed = (
-        logged_metric(first, note),
-        first.summary.assessment,
-        first.setup.settings["seed"],
-    )
-    setting = (
-        "auto" if first.setup.settings["interval"] == second.setup.settings["interval"] == "auto" else "folds"
-    )
+    metric = logged_metric(first, note)
+    assessment = first.summary.assessment
+    seed = first.setup.settings["seed"]
+    are_both_auto = first.setup.settings["interval"] == second.setup.settings["interval"] == "auto"
+    setting = "auto" if are_both_auto else "folds"
     has_time = any("time" in record.setup.data.roles for record in studies.values())
     # Rows are of use only if both studies have them.
     ours = held[a] if held[b].splits else replace(held[a], splits=[])
     method = method_for(metric, ours, setting, has_time, seed)
     if isinstance(method, FoldMethod) and len(assessment.winners) == 1:
         draws = _draws(studies, held, metric, seed)
-        sums = MetricSums(
-            method=method.name, pairs={a: {b: paired_draws(draws[0], draws[1], assessment.units)}}
-        )
+        difference = paired_draws(draws[0], draws[1], assessment.units)
+        sums = MetricSums(method=method.name, pairs={a: {b: difference}})
     else:
         sums = MetricSums(method=method.name, pairs={a: {b: method.of_pair(ours, held[b])}})
     assessor = Assessor(note, scores, sums, assessment.held_share, assessment.units)
@@ -103,17 +103,14 @@ def _draws(studies: dict[str, Record], held: dict[str, HeldOut], metric: Metric,
     A study stores them to first order under `interval: auto`, and else exactly. A mix of the two would show
     differences where there are none, so a study that has its rows follows the one that does not.
     """
-    stored = {
-        name: np.array(record.summary.assessment.draws.get(metric.name, []), dtype=float)
-        if record.setup.settings["seed"] == seed
-        else np.empty(0)
-        for name, record in studies.items()
-    }
-    exact = [
-        name
-        for name, record in studies.items()
-        if record.setup.settings["interval"] != "auto" and len(stored[name])
-    ]
+    stored: dict[str, Floats] = {}
+    exact = []
+    for name, record in studies.items():
+        settings = record.setup.settings
+        draws = record.summary.assessment.draws.get(metric.name, []) if settings["seed"] == seed else []
+        stored[name] = np.array(draws, dtype=float)
+        if settings["interval"] != "auto" and draws:
+            exact.append(name)
     if not metric.has_row_values or len(exact) == len(studies):
         return list(stored.values())
     draw = bootstrap_scores if any(not held[name].splits for name in exact) else quick_bootstrap_scores

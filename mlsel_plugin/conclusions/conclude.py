@@ -77,9 +77,13 @@ def compare_candidates(record: RawRecord, metric: str) -> list[Comparison]:
 class _Concluder:
     def __init__(self, record: RawRecord, side_metrics: list[str] | None = None) -> None:
         """Naming the `side_metrics` saves measuring the others, in a record that has no sums."""
-        self.record, self.searches, self.folding = record, Searches(record), record.folding
-        self.setup, self.assessment = record.setup, record.summary.assessment
-        self.metric, self.tested = self.setup.metrics[0], bool(self.folding.outer)
+        self.record = record
+        self.searches = Searches(record)
+        self.folding = record.folding
+        self.setup = record.setup
+        self.assessment = record.summary.assessment
+        self.metric = self.setup.metrics[0]
+        self.tested = bool(self.folding.outer)
         first, *others = self.setup.metrics
         notes = [first, *(note for note in others if side_metrics is None or note.name in side_metrics)]
         self.sums = record.summary.sums or measure(record, [logged_metric(record, note) for note in notes])
@@ -99,7 +103,8 @@ class _Concluder:
         self.final = self.searches[self.searches.delivered, self.folding.delivering]
 
     def conclusions(self, results: Mapping[str, Any]) -> Conclusions:
-        estimates, comparisons = self._estimates(PROCEDURE, self._is_optimistic()), self.comparisons()
+        estimates = self._estimates(PROCEDURE, self._is_optimistic())
+        comparisons = self.comparisons()
         return Conclusions(
             name=self.record.summary.name,
             task=self.record.summary.task,
@@ -132,18 +137,15 @@ class _Concluder:
         return assessor.compare(names, self._margin(assessor))
 
     def _margin(self, assessor: Assessor) -> float:
-        return assessor.margin(
-            PROCEDURE, self.setup.settings["margin"] if assessor is self.assessor else None
-        )
+        given = self.setup.settings["margin"] if assessor is self.assessor else None
+        return assessor.margin(PROCEDURE, given)
 
     def _is_optimistic(self) -> bool:
         """Return whether the rows that give the estimate also made a choice."""
         if self.tested:
             return self.setup.protocol.get("select") == "outer" and len(self.assessment.assessed) > 1
-        return (
-            sum(search.thetas_tried for search in self.searches.searches.values()) > 1
-            or self._learns_decision
-        )
+        thetas_tried = sum(search.thetas_tried for search in self.searches.searches.values())
+        return thetas_tried > 1 or self._learns_decision
 
     @property
     def _learns_decision(self) -> bool:
@@ -204,9 +206,8 @@ class _Concluder:
 
     def _optimism(self) -> Optimism:
         validation = float(np.mean([trial["validation"] for trial in self._winning_trials]))
-        return Optimism(
-            validation=validation, test=self.value, gap=self.searches.loss(self.value - validation)
-        )
+        gap = self.searches.loss(self.value - validation)
+        return Optimism(validation=validation, test=self.value, gap=gap)
 
     def _stability(self) -> Stability:
         same_candidate = np.array([name == self.searches.delivered for name in self.searches.favourites])
@@ -233,7 +234,8 @@ class _Concluder:
 
     def _permutation(self) -> Permutation:
         """Count a shuffle that failed as one that did as well, which can only raise the p-value."""
-        scores, tolerance = self.assessment.permutations, 1e-12 * abs(self.value)
+        scores = self.assessment.permutations
+        tolerance = 1e-12 * abs(self.value)
         as_good = sum(
             score is None or self.searches.loss(score - self.value) <= tolerance for score in scores
         )

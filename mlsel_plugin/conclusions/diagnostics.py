@@ -18,7 +18,9 @@ from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.storage import RawRecord
 from mlsel_plugin.record.summary import PROCEDURE, CandidateNote, Summary, Sums
 
-FEWEST_ROWS, FEWEST_GROUPS, FEWEST_FOR_R2 = 50, 10, 50
+FEWEST_ROWS = 50
+FEWEST_GROUPS = 10
+FEWEST_FOR_R2 = 50
 LEAST_EVENNESS = 2 / 3
 
 
@@ -66,13 +68,15 @@ def _optimistic(case: Case) -> Iterator[str]:
 
 
 def _no_better_than_baseline(case: Case) -> Iterator[str]:
-    found, baseline = case.found, case.found.baseline
+    found = case.found
+    baseline = case.found.baseline
     error = case.record.summary.assessment.baseline_error
     if error:
         yield f"The baseline failed, so the model is compared with none. {shorten(error, 400)}"
     if not (baseline and baseline.comparison) or baseline.comparison.winner == PROCEDURE:
         return
-    claim, rival = "The data does not show that the model beats", "a baseline that ignores the features"
+    claim = "The data does not show that the model beats"
+    rival = "a baseline that ignores the features"
     if baseline.name:
         rival = f"the baseline, {baseline.name}"
         if baseline.comparison.winner:
@@ -98,9 +102,11 @@ def _held_rows(record: RawRecord) -> int:
 
 
 def _few_rows(case: Case) -> Iterator[str]:
-    rows, noun = _held_rows(case.record), "held-out row"
+    rows = _held_rows(case.record)
+    noun = "held-out row"
     if case.sums.effective_rows is not None:
-        rows, noun = case.sums.effective_rows, "effective held-out row"
+        rows = case.sums.effective_rows
+        noun = "effective held-out row"
     units = case.record.summary.assessment.units
     if rows < FEWEST_ROWS or units < FEWEST_GROUPS:
         size = count(rows, noun) if rows < FEWEST_ROWS else count(units, "held-out group")
@@ -115,7 +121,8 @@ def _few_rows(case: Case) -> Iterator[str]:
 
 
 def _few_rows_dominate(case: Case) -> Iterator[str]:
-    dominating, held = case.sums.dominating_rows, _held_rows(case.record)
+    dominating = case.sums.dominating_rows
+    held = _held_rows(case.record)
     if dominating and dominating <= min(20, 0.03 * held):
         yield (
             f"Half of the loss comes from {dominating} of {held:,} rows, so another sample could give a very "
@@ -128,11 +135,13 @@ def _split_name(record: RawRecord, index: int) -> str:
     if group is None:
         return f"fold {index}"
     column = record.setup.data.roles["groups"]  # an array with no name is called "groups"
-    return f'{"group" if column == "groups" else column} "{shorten(group, 80)}"'
+    noun = "group" if column == "groups" else column
+    return f'{noun} "{shorten(group, 80)}"'
 
 
 def _uneven_folds(case: Case) -> Iterator[str]:
-    found, sizes = case.found, np.array([len(split.held) for split in case.record.folding.assessed_splits])
+    found = case.found
+    sizes = np.array([len(split.held) for split in case.record.folding.assessed_splits])
     # The harmonic over the plain mean is the share of the rows' information that the mean over folds keeps.
     if 1 / np.mean(1 / sizes) >= LEAST_EVENNESS * sizes.mean():
         return
@@ -155,7 +164,8 @@ def _undefined_metrics(case: Case) -> Iterator[str]:
         places = [_split_name(case.record, index) for index in gaps[:3]]
         if len(gaps) > 3:
             places.append(f"{len(gaps) - 3:,} more")
-        message, estimate = f"{metric} has no value in {listed(places)}", case.found.estimates[metric]
+        message = f"{metric} has no value in {listed(places)}"
+        estimate = case.found.estimates[metric]
         if estimate.value is not None:
             yield f"{message}, so it is the mean over the other {len(scores) - len(gaps):,} folds."
         elif estimate.pooled is not None:
@@ -168,7 +178,8 @@ def _undefined_metrics(case: Case) -> Iterator[str]:
 
 
 def _edge_of_range(case: Case) -> Iterator[str]:
-    selected, at_bound = case.found.selected, case.record.summary.assessment.at_bound
+    selected = case.found.selected
+    at_bound = case.record.summary.assessment.at_bound
     free = {name: value for name, value in selected.params.items() if name not in at_bound}
     edges = at_edge(case.record.setup.candidates[selected.candidate], free)
     if edges:
@@ -196,9 +207,9 @@ def _failed_fits(case: Case) -> Iterator[str]:
         if len(errors) > 3:
             commonest += f" The table of fits has {count(len(errors) - 3, 'other error')}."
         message = f"{count(errors.total(), 'fit')} failed, and such a θ cannot win. {commonest}"
-        lost = sum(bool(each.get("lost")) for each in failed)
+        lost = [each for each in failed if each.get("lost")]
         if lost:
-            message += f" {lost:,} timed out or killed a worker twice: another machine may differ."
+            message += f" {len(lost):,} timed out or killed a worker twice: another machine may differ."
         yield message
 
 
@@ -239,19 +250,29 @@ def _number(value: Any) -> float | None:
     return float(value) if type(value) in (int, float) else None
 
 
-def _position(note: CandidateNote, name: str, value: Any) -> float | None:
+def _position(note: CandidateNote, name: str, chosen: Any) -> float | None:
     """Return where a number lies between the ends of its dimension, from 0 to 1."""
-    dimensions = [branch[name] for branch in note.space if name in branch] if type(note.space) is list else []
-    ranges = [dimension for dimension in dimensions if isinstance(dimension, dict)]
-    listed = [each for d in dimensions for each in ([d["low"], d["high"]] if isinstance(d, dict) else d)]
-    values = [number for each in listed if (number := _number(each)) is not None]
-    if not values or len(values) < len(listed) or (value := _number(value)) is None:
+    if not isinstance(note.space, list):
+        return None
+    dimensions = [branch[name] for branch in note.space if name in branch]
+    ranges = []
+    given = []
+    for dimension in dimensions:
+        if isinstance(dimension, dict):
+            ranges.append(dimension)
+            given += [dimension["low"], dimension["high"]]
+        else:
+            given += dimension
+    values = [each for each in map(_number, given) if each is not None]
+    value = _number(chosen)
+    if not values or len(values) < len(given) or value is None:
         return None
     if not ranges:
         ordered = sorted(set(values))
         return ordered.index(value) / (len(ordered) - 1) if len(ordered) > 2 and value in ordered else None
-    if len(dimensions) == 1 and (marks := ranges[0].get("percentiles")):  # a distribution
-        return float(np.interp(value, list(marks.values()), list(map(int, marks)))) / 100
+    percentiles = ranges[0].get("percentiles")  # of a distribution
+    if len(dimensions) == 1 and percentiles:
+        return float(np.interp(value, list(percentiles.values()), list(map(int, percentiles)))) / 100
     scale = math.log if ranges[0]["log"] and min(values) > 0 else float
     low, high = scale(min(values)), scale(max(values))
     return (scale(value) - low) / (high - low) if high > low else None

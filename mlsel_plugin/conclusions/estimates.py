@@ -42,7 +42,8 @@ class Assessor:
 
     def estimate(self, model: str, optimistic: bool = False) -> Estimate:
         """Return the model's mean score with its interval."""
-        value, sums = self.value(model), self.sums.models.get(model)
+        value = self.value(model)
+        sums = self.sums.models.get(model)
         low = high = None
         if sums and math.isfinite(value):
             interval = sums.interval(self.counted(model), self.metric.scale, self.held_share)
@@ -63,7 +64,8 @@ class Assessor:
         for a, b in combinations(names, 2):
             sums = self.sums.pairs.get(a, {}).get(b)
             differences = np.subtract(self.counted(a), self.counted(b)).tolist()
-            if sums and (distributions := sums.difference(differences, self.held_share, self.units)):
+            distributions = sums.difference(differences, self.held_share, self.units) if sums else None
+            if distributions:
                 pairs.append(
                     paired_test(
                         names[a],

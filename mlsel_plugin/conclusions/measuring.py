@@ -46,8 +46,10 @@ def _has_few_groups(held: HeldOut) -> bool:
 
 def method_of(record: RawRecord, metric: Metric, held: HeldOut) -> Method:
     """Return the method that the record names for a metric, or else choose one."""
-    setup, sums = record.setup, record.summary.sums
-    setting, seed = setup.settings["interval"], setup.settings["seed"]
+    setup = record.setup
+    sums = record.summary.sums
+    setting = setup.settings["interval"]
+    seed = setup.settings["seed"]
     if sums is None:
         return method_for(metric, held, setting, "time" in setup.data.roles, seed)
     if sums.metrics[metric.name].method == RowMethod.name:
@@ -91,7 +93,8 @@ def measure(record: RawRecord, metrics: Sequence[Metric], models: dict[str, Held
     by_metric = {metric.name: _measure_metric(record, metric, models) for metric in metrics}
     if not held.splits:
         return Sums(metrics=by_metric)
-    loss, squared_errors = metrics[0], {}
+    loss = metrics[0]
+    squared_errors = {}
     if loss.scale == "r2" and held.truth.y.ndim == 1:
         loss = BUILT_IN["mse"]
         for name in (PROCEDURE, BASELINE):
@@ -107,15 +110,16 @@ def measure(record: RawRecord, metrics: Sequence[Metric], models: dict[str, Held
 
 def measured(record: RawRecord, metrics: Sequence[Metric], models: dict[str, HeldOut]) -> RawRecord:
     """Return the record with its sums, and with what it needs to be compared without its rows."""
-    summary, settings, draws = record.summary, record.setup.settings, {}
+    summary = record.summary
+    settings = record.setup.settings
+    draws = {}
     if len(summary.assessment.winners) == 1:
+        held = models[PROCEDURE]
         for metric in metrics:
             if not metric.has_row_values or settings["interval"] != "auto":
-                draws[metric.name] = bootstrap_scores(metric, models[PROCEDURE], settings["seed"]).tolist()
+                draws[metric.name] = bootstrap_scores(metric, held, settings["seed"]).tolist()
             elif not settings["log_rows"]:
-                draws[metric.name] = quick_bootstrap_scores(
-                    metric, models[PROCEDURE], settings["seed"]
-                ).tolist()
+                draws[metric.name] = quick_bootstrap_scores(metric, held, settings["seed"]).tolist()
     assessment = summary.assessment.model_copy(update={"draws": draws})
     update = {"sums": measure(record, metrics, models), "assessment": assessment}
     return replace(record, summary=summary.model_copy(update=update))

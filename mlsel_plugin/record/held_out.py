@@ -20,22 +20,22 @@ from mlsel_plugin.stats.metrics.held_out import HeldOut, HeldSplit
 from mlsel_plugin.stats.metrics.responses import METHODS, Array, Floats, Responses, Truth
 from mlsel_plugin.stats.metrics.scorers import make_metric
 
-PredictionKey = tuple[
-    str | None, str, int | None
-]  # a candidate, or None for the baseline; a fold; an inner split
-PLACE = ("candidate", "fold", "split")
+# A candidate, or None for the baseline; a fold; an inner split.
+PredictionKey = tuple[str | None, str, int | None]
+KEY_COLUMNS = ("candidate", "fold", "split")
 
 
 def held_out_models(record: RawRecord, searches: Searches) -> dict[str, HeldOut]:
     """Return each model's held-out rows, by model key. Without its predictions, a model has no `splits`."""
-    assessment, declared = record.summary.assessment, record.table("rows")
+    assessment = record.summary.assessment
+    declared = record.table("rows")
     groups = declared["group"].to_numpy() if declared and "group" in declared.column_names else None
     tested = read_splits(record, "predictions") | read_splits(record, "baseline")
     inner: dict[tuple[str | None, str], list[HeldSplit]] = defaultdict(list)
     for (name, fold, _), split in read_splits(record, "inner_predictions").items():
         inner[name, fold].append(split)
     draws: dict[str | None, dict[str, Floats]] = defaultdict(dict)
-    for row in [] if (table := record.table("draws")) is None else table.to_pylist():
+    for row in record.rows_of("draws"):
         draws[row["candidate"]][row["metric"]] = np.array(row["scores"], dtype=float)
 
     count = len(assessment.winners)
@@ -44,7 +44,8 @@ def held_out_models(record: RawRecord, searches: Searches) -> dict[str, HeldOut]
     models = {}
     for model, scores in searches.scores.items():
         places = [
-            (name, str(f), k) for name, (f, k) in zip(names[model], record.folding.assessed, strict=True)
+            (name, str(fold), split)
+            for name, (fold, split) in zip(names[model], record.folding.assessed, strict=True)
         ]
         models[model] = HeldOut(
             [tested[place] for place in places] if all(place in tested for place in places) else [],
@@ -59,24 +60,28 @@ def held_out_models(record: RawRecord, searches: Searches) -> dict[str, HeldOut]
 
 def read_splits(record: RawRecord, name: str) -> dict[PredictionKey, HeldSplit]:
     """Cut a table of predictions into the runs of rows that one model and one split gave."""
-    if (table := record.table(name)) is None or not len(table):
+    table = record.table(name)
+    if table is None or not len(table):
         return {}
     note = record.setup.data
     classes = None if note.classes is None else np.array(note.classes)
-    keys = [key for key in PLACE if key in table.column_names]
+    keys = [key for key in KEY_COLUMNS if key in table.column_names]
     starts = np.flatnonzero(np.any([_changes(table[key]) for key in keys], axis=0))
-    places = [tuple(map(first.get, PLACE)) for first in table.select(keys).take(starts).to_pylist()]
+    places = [tuple(map(first.get, KEY_COLUMNS)) for first in table.select(keys).take(starts).to_pylist()]
     frame = table.drop_columns(keys).to_pandas()
     rows = np.searchsorted(record.positions, frame["row"]).clip(max=note.rows - 1)
-    y, weights = _gather(frame, "y", classes), _gather(frame, "weight", classes)
+    y = _gather(frame, "y", classes)
+    weights = _gather(frame, "weight", classes)
     assert y is not None
-    responses = {kind: values for kind in METHODS if (values := _gather(frame, kind, classes)) is not None}
+    gathered = {kind: _gather(frame, kind, classes) for kind in METHODS}
+    responses = {kind: values for kind, values in gathered.items() if values is not None}
     is_single = frame[SINGLE].to_numpy()
-    truth = Truth(y, weights, classes, note.positive, None if record.index is None else record.index[rows])
+    index = None if record.index is None else record.index[rows]
+    truth = Truth(y, weights, classes, note.positive, index)
     splits = {}
     for place, (start, end) in zip(places, pairwise([*starts, len(frame)]), strict=True):
         # A model that gives no such response has gaps there.
-        known = {k: v[start:end] for k, v in responses.items() if not np.any(pd.isna(v[start]))}
+        known = {kind: own[start:end] for kind, own in responses.items() if not np.any(pd.isna(own[start]))}
         if "proba" in known and is_single[start]:
             known["proba"] = known["proba"].astype(np.float32)
         splits[place] = HeldSplit(rows[start:end], truth.at(np.arange(start, end)), Responses(known))
@@ -92,7 +97,7 @@ def _changes(column: pa.ChunkedArray) -> Array:
 def _gather(frame: pd.DataFrame, kind: str, classes: Array | None) -> Array | None:
     """Return the column of this name, or the columns that it was spread over."""
     names = range(frame.shape[1]) if classes is None else classes.tolist()
-    spread = [column for name in names if (column := f"{kind}_{name}") in frame]
+    spread = [f"{kind}_{name}" for name in names if f"{kind}_{name}" in frame]
     if kind not in frame and not spread:
         return None
     values: Array = frame[kind if kind in frame else spread].to_numpy()

@@ -9,7 +9,7 @@ from mlsel_plugin.record.storage import RawRecord
 from mlsel_plugin.record.summary import Assessment, RawSummary, SearchNote, Setup
 from mlsel_plugin.record.tables import tabulate
 from mlsel_plugin.search.plan.estimators import is_bound
-from mlsel_plugin.search.plan.jobs import Evidence, Outcome, Trial
+from mlsel_plugin.search.plan.jobs import Evidence, Outcome
 from mlsel_plugin.search.plan.plan import Plan
 
 
@@ -33,21 +33,17 @@ def raw_record(name: str, plan: Plan, setup: Setup, findings: list[Finding], evi
     return RawRecord(facts, tabulate(plan, evidence, setup.settings["log_rows"]).get, plan.data.index)
 
 
-def _chosen_trial(plan: Plan, evidence: Evidence) -> Trial:
-    """Return the trial whose θ is delivered."""
-    chosen = evidence.searches[evidence.delivered, plan.folding.delivering].chosen
-    assert chosen is not None
-    return chosen
-
-
 def _assessment(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> Assessment:
     def scores(outcomes: list[Outcome]) -> dict[str, list[float | None]]:
         return {metric.name: [outcome.held[metric.name] for outcome in outcomes] for metric in plan.metrics}
 
-    data, splits = plan.data, plan.folding.assessed_splits
+    data = plan.data
+    splits = plan.folding.assessed_splits
     rows = np.concatenate([split.held for split in splits])
-    model, theta = plan.recipes[evidence.delivered].model, _chosen_trial(plan, evidence).theta.plain
-    decision = _chosen_trial(plan, evidence).decision
+    model = plan.recipes[evidence.delivered].model
+    chosen = evidence.searches[evidence.delivered, plan.folding.delivering].chosen
+    assert chosen is not None
+    decision = chosen.decision
     error = next((outcome.error for outcome in evidence.baseline if outcome.error), None)
     return Assessment(
         winners=evidence.winners,
@@ -62,5 +58,5 @@ def _assessment(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> Assessm
         groups=[held_group(data, split) if may_quote_rows else None for split in splits],
         thresholds_scores=decision is not None and decision.source == "score" and not decision.calibrates,
         thresholds_tie=decision is not None and decision.is_tied,
-        at_bound=[name for name, value in theta.items() if is_bound(model, name, value)],
+        at_bound=[name for name, value in chosen.theta.plain.items() if is_bound(model, name, value)],
     )

@@ -13,9 +13,8 @@ from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.stats.metrics.responses import Array
 
 SINGLE = "single_precision"  # log loss depends on it, and a table of several models widens their numbers
-Block = tuple[
-    dict[str, str | int | bool], Rows, dict[str, Arrays]
-]  # the constant columns, the rows, the outputs
+Constants = dict[str, str | int | bool]  # the columns that are the same in all rows of a block
+Block = tuple[Constants, Rows, dict[str, Arrays]]  # with the rows, and a job's outputs for them
 
 
 def given_positions(rows: int, dropped: Sequence[int]) -> Rows:
@@ -39,7 +38,9 @@ def prediction_tables(plan: Plan, evidence: Evidence) -> dict[str, pa.Table]:
         for constants, _, outputs in blocks["predictions"] + blocks["baseline"]
         for metric, scores in outputs.get(DRAWS, {}).items()
     ]
-    return tables | ({"draws": pa.Table.from_pylist(draws)} if draws else {})
+    if draws:
+        tables["draws"] = pa.Table.from_pylist(draws)
+    return tables
 
 
 def _candidates(plan: Plan, evidence: Evidence) -> Iterator[Block]:
@@ -58,22 +59,25 @@ def _baseline(plan: Plan, evidence: Evidence) -> Iterator[Block]:
 
 def _inner(plan: Plan, evidence: Evidence) -> Iterator[Block]:
     for (name, fold), search in evidence.searches.items():
-        for split, fit in enumerate(search.best.fits if search.best else ()):
+        if search.best is None:
+            continue
+        for split, fit in enumerate(search.best.fits):
             if fit.outputs.get(SAMPLE):
                 held = plan.folding.at(fold, split).held
-                yield (
-                    _place(fold, split, candidate=name),
-                    held[plan.prediction_sample.among(held)],
-                    fit.outputs,
-                )
+                sampled = held[plan.prediction_sample.among(held)]
+                yield _place(fold, split, candidate=name), sampled, fit.outputs
 
 
-def _place(fold: Fold, split: int | None, **others: str | bool) -> dict[str, str | int | bool]:
-    return {"fold": str(fold), **others, **({} if split is None else {"split": split})}
+def _place(fold: Fold, split: int | None, **others: str | bool) -> Constants:
+    constants: Constants = {"fold": str(fold), **others}
+    if split is not None:
+        constants["split"] = split
+    return constants
 
 
 def _table(data: Dataset, blocks: list[Block]) -> pa.Table:
-    positions, parts = given_positions(len(data), data.dropped), []
+    positions = given_positions(len(data), data.dropped)
+    parts = []
     for constants, rows, outputs in blocks:
         responses = outputs.get(PREDICTIONS) or outputs[SAMPLE]
         columns = {"row": positions[rows]} | {key: pa.repeat(v, len(rows)) for key, v in constants.items()}

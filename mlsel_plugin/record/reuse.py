@@ -31,7 +31,10 @@ class EarlierFits:
     """An earlier study's fits that this one can take. Called with a job, it gives its outcome or None."""
 
     def __init__(self, run_id: str, record: RawRecord, plan: Plan, setup: Setup) -> None:
-        self.run_id, self.record, self.plan, self.setup = run_id, record, plan, setup
+        self.run_id = run_id
+        self.record = record
+        self.plan = plan
+        self.setup = setup
         self.names: dict[str, str] = {}  # each candidate's name in the earlier study
         self.reasons = list(_study_differences(record.setup, setup))
         if plan.postprocessors and not self.reasons:
@@ -40,10 +43,12 @@ class EarlierFits:
             for name in plan.recipes:
                 self._match(name, record.setup.contents, setup.contents)
         if self.names:  # all is read now, so that a store that fails later cannot stop the study
-            self._searches, self._draw_rows = Searches(record), record.table("draws")
+            self._searches = Searches(record)
+            self._draw_rows = record.rows_of("draws")
             self._tested = read_splits(record, "predictions")
             self._inner = read_splits(record, "inner_predictions")
-            self._fits, self._decisions = self._by_content(), read_decisions(record)
+            self._fits = self._by_content()
+            self._decisions = read_decisions(record)
         self._rows_now = cache(lambda fold, split: rows_key(plan.folding.at(fold, split)))
         self._thetas: LRUCache[tuple[str, str], str] = LRUCache(1024)
 
@@ -53,9 +58,11 @@ class EarlierFits:
         if job.kind == "refit" and not self._takes_refits:
             return None
         if job.kind == "refit":  # under "best_fold" its job names an inner split
-            kind, rows = "refit", self._rows_now(job.fold, None)
+            kind = "refit"
+            rows = self._rows_now(job.fold, None)
         else:
-            kind, rows = "inner", self._rows_now(job.fold, job.split)
+            kind = "inner"
+            rows = self._rows_now(job.fold, job.split)
         fits = self._fits.get((self.names[job.candidate], kind, self._theta_of(job), rows), [])
         own_fold_first = sorted(fits, key=lambda fit: fit["fold"] != str(job.fold))
         outcomes = (self._outcome(job, fit) for fit in own_fold_first)
@@ -74,7 +81,8 @@ class EarlierFits:
     def summary(self, evidence: Evidence | None = None) -> Reuse:
         """Return how many fits the study has taken, and why it took no others."""
         taken = set()
-        for (name, fold), search in evidence.searches.items() if evidence else ():
+        searches = evidence.searches if evidence else {}
+        for (name, fold), search in searches.items():
             fits = [(trial, split, fit) for trial in search.trials for split, fit in enumerate(trial.fits)]
             if search.chosen and search.refit:
                 fits.append((search.chosen, None, search.refit))  # type: ignore[arg-type]
@@ -148,7 +156,8 @@ class EarlierFits:
         decision = self._decisions.get((fit["candidate"], fit["fold"], fit["trial"]))
         if self.plan.postprocessors and (decision is None or fit["fold"] != str(job.fold)):
             return None
-        held = self._scores(fit, "test" if job.kind == "refit" else "validation") if fit["n_held"] else {}
+        part = "test" if job.kind == "refit" else "validation"
+        held = self._scores(fit, part) if fit["n_held"] else {}
         if held and not math.isfinite(held[self.plan.metric.name]):
             return None
         outputs = {name: self._output(name, fit) for name in job.keep}
@@ -184,11 +193,10 @@ class EarlierFits:
         return {}
 
     def _draws(self, candidate: str) -> dict[str, Array]:
-        rows = [] if self._draw_rows is None else self._draw_rows.to_pylist()
         wanted = [(candidate, metric.name) for metric in self.plan.metrics]
         return {
             row["metric"]: np.array(row["scores"], dtype=float)
-            for row in rows
+            for row in self._draw_rows
             if (row["candidate"], row["metric"]) in wanted
         }
 
@@ -198,14 +206,17 @@ def _study_differences(before: Setup, now: Setup) -> Iterator[str]:
     if before.contents is None or now.contents is None:
         yield "it does not record the code that made its fits"
         return
-    if changed := [name for name in DATA_DIGESTS if before.digests[name] != now.digests[name]]:
+    changed = [name for name in DATA_DIGESTS if before.digests[name] != now.digests[name]]
+    if changed:
         yield f"its data differs, in the {' and the '.join(changed)}"
     elif before.contents.types != now.contents.types:
         yield "its columns have other names or types"
     versions = [{name: each.versions[name] for name in LIBRARIES} | _python(each) for each in (before, now)]
-    if older := [f"{name} {was}" for name, was in versions[0].items() if versions[1][name] != was]:
+    older = [f"{name} {was}" for name, was in versions[0].items() if versions[1][name] != was]
+    if older:
         yield f"it ran with {', '.join(older)}"
-    was, settings = _fit_settings(before), _fit_settings(now)
+    was = _fit_settings(before)
+    settings = _fit_settings(now)
     yield from (f"its {name} was {was[name]}" for name in was if was[name] != settings[name])
     if was == settings and before.contents.postprocessors != now.contents.postprocessors:
         yield (

@@ -37,16 +37,19 @@ class LoggedSearch:
 
     @property
     def params(self) -> dict[str, Any] | None:
+        """The chosen θ."""
         return json.loads(self.chosen["params"]) if self.chosen else None
 
     @property
     def error(self) -> str | None:
+        """Why the search gave no model, if it gave none."""
         if self.refit:
             return self.refit["error"] or None
         return next((trial["error"] for trial in self.trials if trial["error"]), "No trial was completed.")
 
     @property
     def thetas_tried(self) -> int:
+        """The number of distinct θ."""
         return len({trial["key"] for trial in self.trials})
 
 
@@ -54,8 +57,10 @@ class Searches:
     """A record's searches, by candidate and fold."""
 
     def __init__(self, record: RawRecord) -> None:
-        self.record, self.assessment = record, record.summary.assessment
-        trials, fits = record.table("trials"), record.table("fits")
+        self.record = record
+        self.assessment = record.summary.assessment
+        trials = record.table("trials")
+        fits = record.table("fits")
         if trials is None or fits is None or record.table("splits") is None:
             raise MlselError("The study's artifacts lack its table of trials, fits or splits. Restore it.")
         self.fits = fits
@@ -97,7 +102,8 @@ class Searches:
     @cached_property
     def scores(self) -> dict[str, Scores]:
         """The scores of each assessed candidate, of the whole procedure and of the baseline, by model key."""
-        winners, assessed = self.assessment.winners, self.assessment.assessed
+        winners = self.assessment.winners
+        assessed = self.assessment.assessed
         fits = {name: self._assessed_fits(name) for name in {*assessed, *winners}}
         models = {model_key(name): fits[name] for name in assessed}
         models[PROCEDURE] = [fits[name][index] for index, name in enumerate(winners)]
@@ -107,7 +113,8 @@ class Searches:
             model: {metric: [_number(fit.get(column)) for fit in own] for metric, column in columns.items()}
             for model, own in models.items()
         }
-        if baseline := self.assessment.baseline:
+        baseline = self.assessment.baseline
+        if baseline:
             scores[BASELINE] = {metric: list(map(_number, own)) for metric, own in baseline.items()}
         return scores
 
@@ -138,7 +145,8 @@ def optuna_study(record: Record, candidate: str, fold: Fold) -> optuna.Study:
     """Return one search's trials as an Optuna study in memory."""
     trials = record.trials
     for what, wanted in (("candidate", candidate), ("fold", fold)):
-        if str(wanted) not in (known := trials[what].astype(str)).to_numpy():
+        known = trials[what].astype(str)
+        if str(wanted) not in known.to_numpy():
             raise MlselError(f'The study has no {what} "{wanted}". {suggest(wanted, known.unique())}')
         trials = trials[known == str(wanted)]
     with quiet_optuna():
@@ -161,7 +169,7 @@ def optuna_study(record: Record, candidate: str, fold: Fold) -> optuna.Study:
 
 def read_decisions(record: RawRecord) -> dict[tuple[str, str, int], Decision]:
     """Return the decision of each complete trial, by its candidate, fold and number."""
-    rows = [] if (table := record.table("decisions")) is None else table.to_pylist()
+    rows = record.rows_of("decisions")
     return {
         (row["candidate"], row["fold"], row["trial"]): Decision(**json.loads(row["decision"])) for row in rows
     }

@@ -25,7 +25,10 @@ SUMMARY_FILE = "study.json"
 # These hold the rows' values.
 ROW_TABLES = ("predictions", "baseline", "inner_predictions", "rows", "subgroups", "curve", "decisions")
 TABLES = ("splits", "trials", "fits", "draws", *ROW_TABLES)
-LIST_COLUMNS = {"held.list.element": "DELTA_BINARY_PACKED", "train.list.element": "DELTA_BINARY_PACKED"}
+SPLITS_ENCODING = {
+    "use_dictionary": False,
+    "column_encoding": dict.fromkeys(("held.list.element", "train.list.element"), "DELTA_BINARY_PACKED"),
+}
 
 
 @dataclass(frozen=True)
@@ -52,14 +55,17 @@ class RawRecord:
 
     @cached_property
     def trials(self) -> pd.DataFrame:
+        """A row for each trial, with a column for each parameter."""
         return _with_params(self.frame("trials"))
 
     @cached_property
     def fits(self) -> pd.DataFrame:
+        """A row for each inner fit and refit, with a column for each parameter."""
         return _with_params(self.frame("fits"))
 
     @cached_property
     def predictions(self) -> pd.DataFrame | None:
+        """The candidates' held-out predictions, if the record has them."""
         frame = self.frame("predictions")
         return None if frame is None else frame.drop(columns=SINGLE)
 
@@ -74,16 +80,22 @@ class RawRecord:
         outer: list[Split] = []
         inner: dict[Fold, list[Split]] = {}
         for fold, number, held, train in self.frame("splits")[["fold", "split", "held", "train"]].to_numpy():
-            is_outer = pd.isna(number)
-            parent = None if is_outer or fold == FINAL else outer[fold]
-            (outer if is_outer else inner.setdefault(fold, [])).append(
-                Split(held, train, self.setup.data.rows, parent)
-            )
+            if pd.isna(number):
+                outer.append(Split(held, train, self.setup.data.rows, None))
+            else:
+                parent = None if fold == FINAL else outer[fold]
+                inner.setdefault(fold, []).append(Split(held, train, self.setup.data.rows, parent))
         return Folding(outer, inner, self.setup.inner_repeats)
+
+    def rows_of(self, name: str) -> list[dict[str, Any]]:
+        """Return a table's rows. A table that the record lacks has none."""
+        table = self.table(name)
+        return [] if table is None else list(table.to_pylist())
 
     def frame(self, name: str) -> pd.DataFrame:
         """Return a table as a DataFrame, or None if the record has no such table."""
-        if (table := self.table(name)) is None:
+        table = self.table(name)
+        if table is None:
             return None
         frame = table.to_pandas(integer_object_nulls=name == "predictions").reset_index(drop=True)
         if "fold" in frame:
@@ -128,11 +140,10 @@ class Record(RawRecord):
         folder.mkdir(parents=True, exist_ok=True)
         (folder / SUMMARY_FILE).write_text(self.summary.model_dump_json(indent=1), encoding="utf-8")
         for name in self.table_names:
-            if (table := self.table(name)) is not None:
-                compact = (
-                    {"use_dictionary": False, "column_encoding": LIST_COLUMNS} if name == "splits" else {}
-                )
-                parquet.write_table(table, folder / f"{name}.parquet", compression="zstd", **compact)
+            table = self.table(name)
+            if table is not None:
+                encoding = SPLITS_ENCODING if name == "splits" else {}
+                parquet.write_table(table, folder / f"{name}.parquet", compression="zstd", **encoding)
 
     def __reduce__(self) -> tuple[Callable[..., "Record"], tuple[object, ...]]:
         """Pickle it as it is stored, so that a later release can upgrade it."""

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -25,39 +25,47 @@ from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.search.searcher import complexity
 from mlsel_plugin.stats.metrics.responses import Array
 
-CURVE_POINTS, CURVE_ROWS = 200, 1000
+CURVE_POINTS = 200
+CURVE_ROWS = 1000
 _distribution_json = lru_cache(1024)(distribution_to_json)
 
 
 def tabulate(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> dict[str, pa.Table]:
     """Return all tables of the record, by name."""
-    tables = {
-        "splits": _splits(plan),
-        **prediction_tables(plan, evidence),
-        **decision_tables(evidence),
-    }
+    tables = {"splits": _splits(plan), **prediction_tables(plan, evidence), **decision_tables(evidence)}
     if plan.data.partitions:
         tables["subgroups"] = _subgroups(plan)
     for analysis in plan.analyses:
         tables[analysis.name] = _analysis(analysis.name, evidence)
-    decisions = (trial.decision for search in evidence.searches.values() for trial in search.trials)
+
+    searches = evidence.searches.values()
+    decisions = (trial.decision for search in searches for trial in search.trials)
     has_thresholds = any(each and each.labels_rows for each in decisions)
-    for name, rows in (("trials", partial(_trial_rows, has_thresholds=has_thresholds)), ("fits", _fit_rows)):
-        frame = _frame(row for search in evidence.searches.values() for row in rows(plan, search))
-        errors = [
-            redact_error(each, may_quote_rows) if isinstance(each, str) else None for each in frame["error"]
-        ]
-        whole = {column: "Int64" for column in ("duplicate_of", "split") if column in frame}
-        frame = frame.assign(error=pd.array(errors, dtype=text_dtype())).astype(whole)
-        tables[name] = pa.Table.from_pandas(frame, preserve_index=False)
-    data = plan.data
-    roles = {"group": data.clusters, "time": data.time}
-    if declared := {name: values for name, values in roles.items() if values is not None}:
+    trials = (row for search in searches for row in _trial_rows(plan, search, has_thresholds))
+    fits = (row for search in searches for row in _fit_rows(plan, search))
+    tables["trials"] = _table_of(trials, may_quote_rows)
+    tables["fits"] = _table_of(fits, may_quote_rows)
+
+    roles = {"group": plan.data.clusters, "time": plan.data.time}
+    declared = {name: values for name, values in roles.items() if values is not None}
+    if declared:
         tables["rows"] = pa.table(declared)
     with suppress(Exception):  # a model that balks at the points between its rows just gets no curve
-        if (curve := _curve(plan, evidence)) is not None:
+        curve = _curve(plan, evidence)
+        if curve is not None:
             tables["curve"] = curve
     return tables
+
+
+def _table_of(rows: Iterable[dict[str, Any]], may_quote_rows: bool) -> pa.Table:
+    """Return the table of these trials or fits."""
+    frame = _frame(rows)
+    errors = [
+        redact_error(each, may_quote_rows) if isinstance(each, str) else None for each in frame["error"]
+    ]
+    whole_numbers = {column: "Int64" for column in ("duplicate_of", "split") if column in frame}
+    frame = frame.assign(error=pd.array(errors, dtype=text_dtype())).astype(whole_numbers)
+    return pa.Table.from_pandas(frame, preserve_index=False)
 
 
 def _frame(rows: Iterable[dict[str, Any]]) -> pd.DataFrame:
@@ -168,10 +176,12 @@ def _splits(plan: Plan) -> pa.Table:
 
 def _curve(plan: Plan, evidence: Evidence) -> pa.Table | None:
     """With one numeric feature: a sample of the rows, and the delivered model along it."""
-    data, frame = plan.data, plan.data.frame
+    data = plan.data
+    frame = plan.data.frame
     if data.task != "regression" or data.y.ndim > 1 or frame is None or frame.shape[1] != 1:
         return None
-    if kind_of(column := frame.iloc[:, 0]) != "number":
+    column = frame.iloc[:, 0]
+    if kind_of(column) != "number":
         return None
     grid = np.linspace(column.min(), column.max(), CURVE_POINTS)
     points = pd.DataFrame({column.name: grid}) if hasattr(data.X, "columns") else grid[:, None]

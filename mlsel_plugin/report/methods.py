@@ -43,8 +43,9 @@ def methods(record: Record) -> list[str]:
 def _data(summary: Summary) -> Iterator[str]:
     data = summary.setup.data
     sizes = {"row": data.rows, "feature": data.features, "group": data.groups}
-    classes = [f"{len(data.classes):,} classes"] if data.classes else []
-    parts = [count(size, noun) for noun, size in sizes.items() if size] + classes
+    parts = [count(size, noun) for noun, size in sizes.items() if size]
+    if data.classes:
+        parts.append(f"{len(data.classes):,} classes")
     yield f"The data for this {summary.conclusions.task} task had {listed(parts)}."
     if data.dropped:
         yield f"Another {count(len(data.dropped), 'row')} had no target and went unused."
@@ -53,14 +54,19 @@ def _data(summary: Summary) -> Iterator[str]:
 
 
 def _protocol(record: Record) -> Iterator[str]:
-    setup, protocol, folding, data = record.setup, record.setup.protocol, record.folding, record.setup.data
+    setup = record.setup
+    protocol = record.setup.protocol
+    folding = record.folding
+    data = record.setup.data
     repeats = f", repeated {protocol['repeats']} times" if protocol.get("repeats", 1) > 1 else ""
     if protocol["kind"] == "nested":
-        outer, sizes = _scheme(setup, protocol["outer"]), _sizes(folding.outer, "test")
+        outer = _scheme(setup, protocol["outer"])
+        sizes = _sizes(folding.outer, "test")
         yield f"We used nested cross-validation. The outer loop used {outer}{repeats}, with {sizes}."
         yield _inner_loop(record)
     else:
-        splits, rest = folding.inner[folding.delivering], data.rows
+        splits = folding.inner[folding.delivering]
+        rest = data.rows
         for test in folding.outer:
             yield f"We set aside {_share(setup, test, data.rows)} as a test set."
             rest = test.n_train
@@ -70,7 +76,8 @@ def _protocol(record: Record) -> Iterator[str]:
             yield f"{opening} held out {share} for validation, and trained on {splits[0].n_train:,}."
         else:
             where = f" on the remaining {rest:,} rows" if folding.outer else ""
-            scheme, sizes = _scheme(setup, protocol["folds"]), _sizes(splits, "validation")
+            scheme = _scheme(setup, protocol["folds"])
+            sizes = _sizes(splits, "validation")
             yield f"Models were cross-validated{where} by {scheme}{repeats}, with {sizes}."
     if data.groups:
         yield f"No group{wording.by_column(data, 'groups')} had rows on both sides of a split."
@@ -85,14 +92,17 @@ def _protocol(record: Record) -> Iterator[str]:
     if "time" in data.roles:
         gap = f", with a gap of {count(protocol['gap'], 'time')}" if protocol["gap"] else ""
         yield f"Training rows always preceded held-out rows in time{wording.by_column(data, 'time')}{gap}."
-    if window := protocol.get("window"):
+    window = protocol.get("window")
+    if window:
         yield f"Each fit trained on at most the latest {count(window, 'time')} before them."
-    if horizon := protocol.get("horizon"):
+    horizon = protocol.get("horizon")
+    if horizon:
         yield f"The horizon of each fold was {count(horizon, 'time')}."
 
 
 def _inner_loop(record: Record) -> str:
-    setup, protocol = record.setup, record.setup.protocol
+    setup = record.setup
+    protocol = record.setup.protocol
     if protocol["inner"] != SHARED:
         return f"On each outer training set, the inner loop used {_scheme(setup, protocol['inner'])}."
     if "time" in setup.data.roles:
@@ -111,30 +121,35 @@ def _span(sizes: list[int], noun: str) -> str:
 
 
 def _sizes(splits: list[Split], part: str) -> str:
-    return f"{_span([len(split.held) for split in splits], f'{part} row')}{' in each' if splits[1:] else ''}"
+    span = _span([len(split.held) for split in splits], f"{part} row")
+    return f"{span} in each" if len(splits) > 1 else span
 
 
 def _stratified(setup: Setup) -> str:
     if not setup.data.classes:
         return ""
-    return f" (stratified by class{' as far as the groups allowed' if setup.data.groups else ''})"
+    if setup.data.groups:
+        return " (stratified by class as far as the groups allowed)"
+    return " (stratified by class)"
 
 
 def _scheme(setup: Setup, scheme: Any) -> str:
     if scheme == "loo":
-        return f"leave-one-{'group-' if setup.data.groups else ''}out splits"
+        return "leave-one-group-out splits" if setup.data.groups else "leave-one-out splits"
     if not isinstance(scheme, int):
         return scheme if scheme.endswith(" listed splits") else f"the splitter {shorten(scheme, 160)}"
     if "time" in setup.data.roles:
         return f"{scheme} forward-chaining folds"
-    return f"{scheme} shuffled folds{' of whole groups' if setup.data.groups else ''}{_stratified(setup)}"
+    folds = "folds of whole groups" if setup.data.groups else "folds"
+    return f"{scheme} shuffled {folds}{_stratified(setup)}"
 
 
 def _share(setup: Setup, split: Split, among: int) -> str:
     share = f"{count(len(split.held), 'row')} ({100 * len(split.held) / among:.3g}%)"
     if "time" in setup.data.roles:
         return f"{share}, the latest of some groups" if setup.data.groups else f"the latest {share}"
-    return f"{share} at random{' in whole groups' if setup.data.groups else ''}{_stratified(setup)}"
+    how = "at random in whole groups" if setup.data.groups else "at random"
+    return f"{share} {how}{_stratified(setup)}"
 
 
 def _candidates(summary: Summary) -> Iterator[str]:
@@ -145,55 +160,65 @@ def _candidates(summary: Summary) -> Iterator[str]:
     described = [f"{name} ({_search(note, trials[name])})" for name, note in notes.items()]
     opening = f"We compared {len(notes)} candidates:" if len(notes) > 1 else "The one candidate was"
     yield f"{opening} {listed(described)}."
-    if own := [name for name, note in notes.items() if note.features is not None]:
+    own = [name for name, note in notes.items() if note.features is not None]
+    if own:
         sets = [f"{name} used {wording.feature_set(summary.setup, name)}" for name in own[:MOST_LISTED]]
         rest = f"; {len(own) - len(sets):,} more had columns of their own" if len(sets) < len(own) else ""
         yield f"Of the candidates, {'; '.join(sets)}{rest}."
-    if prepared := [name for name, note in notes.items() if note.preprocess == "auto"]:
+    prepared = [name for name, note in notes.items() if note.preprocess == "auto"]
+    if prepared:
         yield f"Preprocessing for {listed(prepared)} was learned from each fit's training rows alone."
-    if stopping := [name for name, note in notes.items() if note.early_stopping]:
+    stopping = [name for name, note in notes.items() if note.early_stopping]
+    if stopping:
         yield f"Early stopping for {listed(stopping)} used a part of each fit's training rows."
 
 
 def _search(note: CandidateNote, trials: list[int]) -> str:
     if not wording.is_tuned(note):
         return "not tuned"
-    if part := wording.part_of_grid(note, max(trials)):
+    part = wording.part_of_grid(note, max(trials))
+    if part:
         return part
     return f"{_span(trials, 'trial')} by {SAMPLERS.get(note.sampler, note.sampler)}"
 
 
 def _trials(record: Record) -> Iterator[str]:
     trials = record.trials
-    if budget := record.setup.settings.get("time_budget"):
+    budget = record.setup.settings.get("time_budget")
+    if budget:
         yield f"A time budget of {budget:g} s set the numbers of trials, from measured times alone."
-    if (reuse := record.summary.reuse) and reuse.fits:
+    reuse = record.summary.reuse
+    if reuse and reuse.fits:
         yield f"We took {count(reuse.fits, 'fit')} from an earlier study of the same data and code."
-    if pruner := record.setup.settings["pruner"]:
+    pruner = record.setup.settings["pruner"]
+    if pruner:
         pruned = f"{(trials['status'] == 'pruned').sum():,} of {len(trials):,}"
         yield f"{pruner} could stop unpromising trials between splits, and stopped {pruned}."
-    if failed := Counter(trials.loc[trials["status"] == "failed", "candidate"]):
+    failed = Counter(trials.loc[trials["status"] == "failed", "candidate"])
+    if failed:
         whose = listed([f"{times:,} of {name}" for name, times in failed.items()])
         yield f"Of all {len(trials):,} trials, {failed.total():,} failed and could not be chosen: {whose}."
-    if lost := [name for name, own in record.conclusions.candidates.items() if not own.estimate]:
+    lost = [name for name, own in record.conclusions.candidates.items() if not own.estimate]
+    if lost:
         yield f"Because fits failed, there is no estimate for {listed(lost)}."
 
 
 def _choice(summary: Summary) -> Iterator[str]:
-    found, setup = summary.conclusions, summary.setup
+    found = summary.conclusions
+    setup = summary.setup
     mean = "" if setup.protocol["kind"] == "holdout" else "mean "
     score = f"{mean}validation {metric_name(found.metric)}"
     is_tuned = any(map(wording.is_tuned, setup.candidates.values()))
     if is_tuned:
         yield f"Each search chose {RULES[setup.settings['rule']].format(score=score)}."
-    yield FINAL_MODELS[setup.settings["final"]].format(
-        model="the chosen setting" if is_tuned else "each model"
-    )
+    model = "the chosen setting" if is_tuned else "each model"
+    yield FINAL_MODELS[setup.settings["final"]].format(model=model)
     if len(setup.candidates) > 1:
         ranking = "mean test score" if setup.protocol.get("select") == "outer" else score
         yield f"Candidates were ranked by their {ranking}."
     selected = found.selected.candidate
-    selected += f" ({wording.theta(found.selected.params)})" if found.selected.params else ""
+    if found.selected.params:
+        selected += f" ({wording.theta(found.selected.params)})"
     if any(warning.code == "no_model" for warning in found.warnings):
         yield f"The selected model was {selected}, but it could not be fitted on all rows."
     elif found.tested and len(summary.assessment.winners) > 1:
@@ -203,8 +228,10 @@ def _choice(summary: Summary) -> Iterator[str]:
 
 
 def _estimate(summary: Summary) -> Iterator[str]:
-    found, splits = summary.conclusions, len(summary.assessment.winners)
-    score = f"{'test' if found.tested else 'validation'} {metric_name(found.metric)}"
+    found = summary.conclusions
+    splits = len(summary.assessment.winners)
+    part = "test" if found.tested else "validation"
+    score = f"{part} {metric_name(found.metric)}"
     span = "" if found.estimate.low is None else f" (95% interval {wording.interval(found.estimate)})"
     value = f"{number(found.estimate.value)}{span}"
     if splits == 1:
@@ -218,18 +245,21 @@ def _estimate(summary: Summary) -> Iterator[str]:
     else:
         yield wording.meaning(summary)
     if span:
-        caveat = (
-            "; it is approximate, as rows in time order are not independent"
-            if found.estimate.approximate
-            else ""
-        )
+        caveat = ""
+        if found.estimate.approximate:
+            caveat = "; it is approximate, as rows in time order are not independent"
         yield f"The interval is {_interval_method(summary)}{caveat}."
+
+
+def _held_out_units(summary: Summary) -> str:
+    return "held-out groups" if summary.setup.data.groups else "held-out rows"
 
 
 def _interval_method(summary: Summary) -> str:
     """Describe the method in stats/rows.py or stats/folds.py that gave the interval."""
-    metric, estimate = summary.setup.metrics[0], summary.conclusions.estimate
-    units = f"the held-out {'groups' if summary.setup.data.groups else 'rows'}"
+    metric = summary.setup.metrics[0]
+    estimate = summary.conclusions.estimate
+    units = f"the {_held_out_units(summary)}"
     if estimate.method == "rows":
         shape = "a Wilson interval" if metric.scale == "proportion" else "a skewed t interval"
         widened = ", widened for the learner's instability" if len(summary.assessment.winners) > 1 else ""
@@ -240,7 +270,8 @@ def _interval_method(summary: Summary) -> str:
             return f"a Wilson interval with a t quantile, whose effective sample size follows from {error}"
         if metric.scale == "loss" and summary.setup.data.classes and metric.source:
             error += ", or the standard error due to the sample's class shares if that is larger"
-        return f"a t interval{' on the log scale' if metric.scale == 'loss' else ''} with {error}"
+        shape = "a t interval on the log scale" if metric.scale == "loss" else "a t interval"
+        return f"{shape} with {error}"
     # The record does not name a lone split's method, but its resamples show whether they gave the interval.
     draws = np.array(summary.assessment.draws[metric.name], dtype=float)
     if over_resamples(draws) == (estimate.low, estimate.high):
@@ -255,7 +286,7 @@ def _checks(summary: Summary) -> Iterator[str]:
     if found.comparisons:
         error = "corrected" if len(summary.assessment.winners) > 1 else "bootstrap"
         if found.comparisons[0].method == "rows":
-            error = f"held-out {'groups' if summary.setup.data.groups else 'rows'}'"
+            error = f"{_held_out_units(summary)}'"
         holm = " and Holm's correction over all pairs" if len(found.comparisons) > 1 else ""
         yield f"Candidates were compared by paired t-tests with the {error} standard error{holm}."
     if found.baseline:
@@ -263,11 +294,10 @@ def _checks(summary: Summary) -> Iterator[str]:
         yield f"A baseline that {wording.baseline_kind(summary)} scored {score}."
     if found.oracle:
         yield "After the choice, each completed trial was also scored on the test rows, as a diagnostic."
-    if permutation := found.permutation:
-        shuffles, p_value = (
-            count(len(permutation.scores), "permutation"),
-            wording.p_value(permutation.p_value),
-        )
+    permutation = found.permutation
+    if permutation:
+        shuffles = count(len(permutation.scores), "permutation")
+        p_value = wording.p_value(permutation.p_value)
         yield f"The whole procedure was repeated on {shuffles} of the target ({p_value})."
 
 

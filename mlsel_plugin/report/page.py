@@ -34,7 +34,7 @@ def render(record: Record) -> str:
     with drawing.house_style():
         pictures = {
             "curves": {name: overfitting_curve(record, name) for name in drawn},
-            "searches": [search for name in drawn if (search := progress(record, name))],
+            "searches": list(filter(None, (progress(record, name) for name in drawn))),
             "charts": {name: [_chart(curve) for curve in own.charts] for name, own in described.items()},
             "diagnostics": diagnostics(record),
             "fitted_curve": fitted_curve(record),
@@ -104,9 +104,8 @@ def _chart(curve: Curve) -> Chart:
         elif line.y is not None:
             axes.axhline(line.y, color=drawing.TRAINING, linewidth=1, linestyle="--")
             key.append(("╌", drawing.TRAINING, line.meaning))
-    return Chart(
-        curve.title, drawing.to_svg(axes, curve.title), curve.note, key, curve.x_label, curve.y_label
-    )
+    svg = drawing.to_svg(axes, curve.title)
+    return Chart(curve.title, svg, curve.note, key, curve.x_label, curve.y_label)
 
 
 @pass_context

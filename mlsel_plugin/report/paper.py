@@ -42,7 +42,8 @@ def table(summary: Summary, format: str | None = None, of: str = "candidates") -
     if format is None:
         return made.frame
     if format == "csv":
-        write_csv(made.frame, buffer := io.StringIO())
+        buffer = io.StringIO()
+        write_csv(made.frame, buffer)
         return printable(buffer.getvalue().replace("\r\n", "\n"))
     return made.text.markdown() if format == "markdown" else made.text.latex()
 
@@ -55,24 +56,23 @@ def _candidates(summary: Summary) -> Table:
         models.append(("Whole procedure", "procedure", found.estimates))
     if found.baseline:
         models.append(("Baseline", "baseline", {found.metric: found.baseline.estimate}))
-    values, lines = [], [["Model", *(wording.score_name(found, metric) for metric in found.estimates)]]
+    values = []
+    lines = [["Model", *(wording.score_name(found, metric) for metric in found.estimates)]]
     for name, status, estimates in models:
         is_candidate = status not in ("procedure", "baseline")
         scores = {metric: estimates.get(metric) for metric in found.estimates}
-        values.append({
-            "candidate": name,
-            **{
-                f"{found.prefix}_{metric}{suffix}": getattr(score, end, None)
-                for metric, score in scores.items()
-                for suffix, end in ENDS.items()
-            },
-            "status": status,
-            "optimistic": any(score.optimistic for score in estimates.values()),
-            "params": wording.theta(found.candidates[name].params) if is_candidate else "",
-        })  # fmt: skip
-        shown = (
-            f"{name} ({status})" if status in ("selected", "failed") and len(found.candidates) > 1 else name
-        )
+        row: dict[str, Any] = {"candidate": name}
+        for metric, score in scores.items():
+            for suffix, end in ENDS.items():
+                row[f"{found.prefix}_{metric}{suffix}"] = getattr(score, end, None)
+        row["status"] = status
+        row["optimistic"] = any(score.optimistic for score in estimates.values())
+        row["params"] = wording.theta(found.candidates[name].params) if is_candidate else ""
+        values.append(row)
+
+        shown = name
+        if status in ("selected", "failed") and len(found.candidates) > 1:
+            shown += f" ({status})"
         if is_candidate and name in ("Whole procedure", "Baseline"):
             shown += " (a candidate)"
         lines.append([shown, *map(_estimate, scores.values())])
@@ -104,7 +104,8 @@ def _candidates_caption(summary: Summary) -> str:
 def _differences(summary: Summary) -> Table:
     """A row for each pair of candidates."""
     found = summary.conclusions
-    if not (pairs := ranked_pairs(found)):
+    pairs = ranked_pairs(found)
+    if not pairs:
         raise MlselError("The study has no paired test. That takes two candidates with an estimate.")
     columns = ["a", "b", "metric", "difference", "low", "high", "p_value", "p_holm"]
     lines = [["First", "Second", f"Difference in {metric_name(found.metric)}", "p"]]
@@ -158,7 +159,8 @@ def _estimate(estimate: Estimate | None) -> str:
         return "-"
     if estimate.value is None and estimate.pooled is not None:
         return f"{number(estimate.pooled)} (pooled)"
-    return _with_interval(estimate.value, estimate.low, estimate.high) + ("*" if estimate.optimistic else "")
+    text = _with_interval(estimate.value, estimate.low, estimate.high)
+    return f"{text}*" if estimate.optimistic else text
 
 
 def _with_interval(value: float | None, low: float | None, high: float | None) -> str:

@@ -11,7 +11,10 @@ from mlsel_plugin.record.conclusions import Conclusions
 from mlsel_plugin.report.wording import verdict
 from mlsel_plugin.stats.comparisons import Comparison
 
-MOST_CANDIDATES, MOST_PAIRS, FEW_PAIRS, CLOSEST_RIVALS = 40, 66, 6, 2
+MOST_CANDIDATES = 40
+MOST_PAIRS = 66
+FEW_PAIRS = 6
+CLOSEST_RIVALS = 2
 FARTHEST = 8  # times as far from the anchor as a typical row reaches
 
 
@@ -53,7 +56,8 @@ class Ruler:
     @property
     def ticks(self) -> dict[float, str]:
         """Two to four round values with their labels. Long labels leave room for only two."""
-        if not (span := self.high - self.low):
+        span = self.high - self.low
+        if not span:
             return {}
         unit = 10 ** math.floor(math.log10(span / 4))
         step = next(unit * size for size in (1, 2, 5, 10) if span / (unit * size) < 4)
@@ -83,8 +87,14 @@ class Standings:
 
     @classmethod
     def of(cls, found: Conclusions) -> Self:
-        order, pairs = ranked(found), ranked_pairs(found)
-        beaten_by = {p.b if p.winner == p.a else p.a: p.winner for p in pairs[::-1] if p.winner is not None}
+        """Return the standings of a study's candidates."""
+        order = ranked(found)
+        pairs = ranked_pairs(found)
+        beaten_by = {}
+        for pair in reversed(pairs):
+            if pair.winner is not None:
+                loser = pair.b if pair.winner == pair.a else pair.a
+                beaten_by[loser] = pair.winner
         pairs = pairs[:MOST_PAIRS]
         own = [pair for pair in pairs if pair.a == order[0]]
         leading = pairs if len(pairs) <= FEW_PAIRS else own
@@ -108,7 +118,8 @@ def ranked(found: Conclusions) -> list[str]:
     def rank(name: str) -> tuple[bool, bool, float]:
         estimate = found.candidates[name].estimate
         value = estimate.value if estimate else None
-        loss = (value or 0) * (-1 if found.greater_is_better else 1)
+        score = value or 0
+        loss = -score if found.greater_is_better else score
         return name != found.selected.candidate, value is None, loss
 
     return sorted(found.candidates, key=rank)

@@ -21,7 +21,8 @@ from mlsel_plugin.record.summary import PROCEDURE, CandidateNote, DataNote, Setu
 from mlsel_plugin.stats.comparisons import SIGNIFICANT, Comparison
 from mlsel_plugin.stats.metrics.costs import COST
 
-MOST_VALUES, MOST_LINES = 12, 20
+MOST_VALUES = 12
+MOST_LINES = 20
 
 
 def score_name(found: Conclusions, metric: str | None = None) -> str:
@@ -31,11 +32,9 @@ def score_name(found: Conclusions, metric: str | None = None) -> str:
 
 def interval(estimate: Estimate | Comparison | Score | None) -> str:
     """Return "low to high", or a dash."""
-    return (
-        "-"
-        if estimate is None or estimate.low is None
-        else f"{number(estimate.low)} to {number(estimate.high)}"
-    )
+    if estimate is None or estimate.low is None:
+        return "-"
+    return f"{number(estimate.low)} to {number(estimate.high)}"
 
 
 def with_interval(estimate: Estimate) -> str:
@@ -44,7 +43,9 @@ def with_interval(estimate: Estimate) -> str:
         return f"{number(estimate.pooled)}   over all rows at once, no interval"
     notes = [note for note in ("approximate", "optimistic") if getattr(estimate, note)]
     span = "no interval" if estimate.low is None else f"95% interval {interval(estimate)}"
-    return f"{number(estimate.value)}   {span}" + (f" ({', '.join(notes)})" if notes else "")
+    if notes:
+        span += f" ({', '.join(notes)})"
+    return f"{number(estimate.value)}   {span}"
 
 
 def theta(params: Mapping[str, Any] | None) -> str:
@@ -75,29 +76,37 @@ def part_of_grid(note: CandidateNote, trials: int) -> str:
 
 def space(note: CandidateNote) -> str:
     """Describe a candidate's space."""
-
-    def values(own: list[Any] | dict[str, Any]) -> str:
-        if isinstance(own, dict) and "distribution" in own:
-            return str(own["distribution"])
-        if isinstance(own, dict):
-            steps = f" in steps of {own['step']:g}" if own["step"] not in (None, 1) else ""
-            return f"{own['low']:g} to {own['high']:g}{steps}{' (log)' if own['log'] else ''}"
-        rest = f" and {len(own) - MOST_VALUES:,} more" if own[MOST_VALUES:] else ""
-        return ", ".join(map(_value, own[:MOST_VALUES])) + rest
-
     if isinstance(note.space, str):
         return f"the function {note.space}"
-    return " | ".join("; ".join(f"{name}: {values(own)}" for name, own in b.items()) for b in note.space)
+    branches = []
+    for branch in note.space:
+        branches.append("; ".join(f"{name}: {_dimension(own)}" for name, own in branch.items()))
+    return " | ".join(branches)
+
+
+def _dimension(dimension: list[Any] | dict[str, Any]) -> str:
+    if isinstance(dimension, list):
+        text = ", ".join(map(_value, dimension[:MOST_VALUES]))
+        if len(dimension) > MOST_VALUES:
+            text += f" and {len(dimension) - MOST_VALUES:,} more"
+        return text
+    if "distribution" in dimension:
+        return str(dimension["distribution"])
+    text = f"{dimension['low']:g} to {dimension['high']:g}"
+    if dimension["step"] not in (None, 1):
+        text += f" in steps of {dimension['step']:g}"
+    if dimension["log"]:
+        text += " (log)"
+    return text
 
 
 def feature_set(setup: Setup, candidate: str) -> str:
     """Say which columns a candidate uses, or which it lacks if those are fewer."""
     used = [str(name) for name in setup.candidates[candidate].features or ()]
-    every = [str(column["name"]) for column in setup.data.columns] or map(
-        str, range(setup.data.features or 0)
-    )
+    every = [column["name"] for column in setup.data.columns] or range(setup.data.features or 0)
     own = set(used)
-    if not used or not (unused := [name for name in every if name not in own]):
+    unused = [name for name in map(str, every) if name not in own]
+    if not used or not unused:
         return "all features"
     if len(unused) < len(used):
         return f"all features but {quoted(unused)}"
@@ -142,8 +151,9 @@ def design(summary: Summary) -> str:
     if respected and (protocol["kind"] == "holdout" or protocol.get("test")):
         # Whole groups or times can make a share very different from the one that was asked for.
         part = "test" if protocol["test"] else "validation"
-        held = count(summary.assessment.units, f"{part} {'group' if summary.setup.data.groups else 'row'}")
-        name = ", ".join([*(each for each in name.split(", ") if "%" not in each), held])
+        unit = "group" if summary.setup.data.groups else "row"
+        without_shares = [each for each in name.split(", ") if "%" not in each]
+        name = ", ".join([*without_shares, count(summary.assessment.units, f"{part} {unit}")])
     if summary.setup.data.copies:
         respected.append("copies together")
     return ", ".join([name, *respected, *time_limits(protocol)])
@@ -156,7 +166,8 @@ def time_limits(protocol: dict[str, Any]) -> list[str]:
 
 def baseline_kind(summary: Summary) -> str:
     """Say what the baseline does, as the end of a sentence."""
-    if own := summary.setup.baseline:
+    own = summary.setup.baseline
+    if own:
         return f"predicts by {own.name}"
     if summary.conclusions.metric == COST:
         return "takes the cheapest constant decision"
@@ -173,7 +184,9 @@ def p_value(value: float) -> str:
 def verdict(pair: Comparison) -> str:
     """Say which model is better, if the data shows that, and in any case by how much."""
     sign = 1 if pair.greater_is_better else -1
-    pair = pair if sign * pair.difference >= 0 else pair.turned()
+    is_leading = sign * pair.difference >= 0
+    if not is_leading:
+        pair = pair.turned()
     low, high = sorted([0 + sign * pair.low, 0 + sign * pair.high])  # adding to 0 never gives -0
     test = p_value(pair.p_holm)
     if pair.p_value < SIGNIFICANT <= pair.p_holm:
@@ -204,8 +217,8 @@ def _baseline(baseline: Baseline, metric: str) -> str:
     how = f"by {baseline.name}" if baseline.name else constant
     text = f"{number(baseline.estimate.value)} {how}"
     if baseline.comparison and baseline.comparison.winner != PROCEDURE:
-        is_worse = baseline.comparison.winner is not None
-        return f"{text}; the model is {'worse' if is_worse else 'not shown to be better'}"
+        standing = "not shown to be better" if baseline.comparison.winner is None else "worse"
+        return f"{text}; the model is {standing}"
     if baseline.skill and baseline.skill > 0:
         return f"{text}; the model removes {baseline.skill:.0%} of its error"
     return text
@@ -218,9 +231,9 @@ def answer(summary: Summary) -> list[tuple[str, str]]:
         ("Selected", choice(found.selected.candidate, found.selected.params)),
         (score_name(found), f"{with_interval(found.estimate)}   {design(summary)}"),
     ]
-    lines += [
-        (score_name(found, m), with_interval(e)) for m, e in found.estimates.items() if m != found.metric
-    ]
+    for metric, estimate in found.estimates.items():
+        if metric != found.metric:
+            lines.append((score_name(found, metric), with_interval(estimate)))
     lines += [line for section in sections(summary).values() for line in section.answer]
     if found.comparisons:
         lines.append(("Contenders", contenders(found.contenders)))
@@ -228,23 +241,24 @@ def answer(summary: Summary) -> list[tuple[str, str]]:
         lines.append(("Baseline", _baseline(found.baseline, found.metric)))
     if summary.setup.data.dropped:
         lines.append(("Left out", f"{count(len(summary.setup.data.dropped), 'row')} with no target"))
-    if optimism := found.optimism:
-        lines.append(
-            ("Optimism", f"validation said {number(optimism.validation)}, the test {number(optimism.test)}")
-        )
-    if stability := found.stability:
+    optimism = found.optimism
+    if optimism:
+        text = f"validation said {number(optimism.validation)}, the test {number(optimism.test)}"
+        lines.append(("Optimism", text))
+    stability = found.stability
+    if stability:
         # In a range, θ never recurs.
         recurs = stability.params and is_tuned(summary.setup.candidates[found.selected.candidate])
         same = f", {stability.params:.0%} this same θ" if recurs else ""
         if same or len(found.candidates) > 1:
-            lines.append(
-                ("Stability", f"{stability.candidate:.0%} of outer folds chose this candidate{same}")
-            )
-    if oracle := found.oracle:
-        lines.append(
-            ("Oracle", f"the θ best on test scores {number(oracle.test)}: regret {number(oracle.regret)}")
-        )
-    if permutation := found.permutation:
+            text = f"{stability.candidate:.0%} of outer folds chose this candidate{same}"
+            lines.append(("Stability", text))
+    oracle = found.oracle
+    if oracle:
+        text = f"the θ best on test scores {number(oracle.test)}: regret {number(oracle.regret)}"
+        lines.append(("Oracle", text))
+    permutation = found.permutation
+    if permutation:
         shuffles = count(len(permutation.scores), "shuffle")
         lines.append(("Permutation", f"{p_value(permutation.p_value)} from {shuffles} of the target"))
     return lines
@@ -261,7 +275,8 @@ def meaning(summary: Summary) -> str:
 
 def interval_sources(summary: Summary) -> str:
     """Say which intervals rest on the fold scores, if any do."""
-    estimates, splits = summary.conclusions.estimates, len(summary.assessment.winners)
+    estimates = summary.conclusions.estimates
+    splits = len(summary.assessment.winners)
     names = [
         metric_name(name)
         for name, each in estimates.items()
@@ -269,10 +284,10 @@ def interval_sources(summary: Summary) -> str:
     ]
     if not names or splits == 1:
         return ""
-    subject = (
-        "The intervals rest" if len(names) == len(estimates) else f"The intervals of {', '.join(names)} rest"
-    )
-    return f"{subject} on the {splits:,} fold scores, not on the rows."
+    subject = "The intervals"
+    if len(names) < len(estimates):
+        subject += f" of {', '.join(names)}"
+    return f"{subject} rest on the {splits:,} fold scores, not on the rows."
 
 
 def candidate_table(found: Conclusions, name_cell: Callable[[str], str] = str) -> list[list[str]]:
