@@ -11,8 +11,7 @@ from mlsel_plugin.record.formats import pickles
 from mlsel_plugin.version import __version__
 
 if TYPE_CHECKING:
-    from mlsel_plugin.api.calls import load, resume, run
-    from mlsel_plugin.api.comparing import compare
+    from mlsel_plugin.api.calls import compare, load, resume, run
     from mlsel_plugin.api.evaluating import evaluate
     from mlsel_plugin.api.result import Result
     from mlsel_plugin.api.search_cv import NestedSearchCV
@@ -29,8 +28,7 @@ __all__ = [
 pickles.install()
 
 _HOMES = {
-    "api.calls": ("run", "resume", "load"),
-    "api.comparing": ("compare",),
+    "api.calls": ("run", "resume", "load", "compare"),
     "api.evaluating": ("evaluate",),
     "api.result": ("Result",),
     "api.search_cv": ("NestedSearchCV",),

@@ -1,9 +1,9 @@
-"""mlsel.run, mlsel.resume and mlsel.load."""
+"""mlsel.run, mlsel.resume, mlsel.load and mlsel.compare."""
 
 import inspect
 import os
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from time import monotonic
@@ -15,16 +15,19 @@ from mlsel_plugin.api.result import Result
 from mlsel_plugin.api.runner import recovery
 from mlsel_plugin.api.runner.saved_settings import check_unchanged, recalled_settings
 from mlsel_plugin.api.runner.start import start
+from mlsel_plugin.conclusions.comparing import compare_studies
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.splitting.protocols import Protocol
-from mlsel_plugin.errors import StudyFailed
+from mlsel_plugin.errors import MlselError, StudyFailed
+from mlsel_plugin.stats.comparisons import Comparison
 from mlsel_plugin.tracking.journal import Journal
 from mlsel_plugin.tracking.layout.place import in_workspace
 
 if TYPE_CHECKING:
     from mlsel_plugin.api.runner.tracked import Finished
+    from mlsel_plugin.tracking.reading import LoggedStudy
 
 Function = TypeVar("Function", bound=Callable[..., Result])
 
@@ -151,7 +154,8 @@ def run(
     (5,)
     """
     keywords = {name: value for name, value in locals().items() if name != "dry_run"}
-    began, study = monotonic(), study_of(**keywords)
+    began = monotonic()
+    study = study_of(**keywords)
     if dry_run:
         return dry_run_of(study)
     return live_result(start(study, Terminal(study.settings.progress), began=began))
@@ -256,3 +260,53 @@ def live_result(done: "Finished") -> Result:
 
 def _refuse_model(run_id: str) -> NoReturn:
     raise StudyFailed(f"The study has no model, as its last fit failed. To repeat that fit, resume {run_id}.")
+
+
+def compare(
+    run_ids: Sequence[str], metric: str | None = None, *, tracking_uri: str | None = None
+) -> list[Comparison]:
+    """Test each pair of logged studies against each other, on the held-out rows that they share.
+
+    Parameters
+    ----------
+    run_ids
+        The run ids of two studies or more, which have the same rows and outer splits.
+    metric
+        Any metric that all of them report. By default the first one that each pair shares.
+    tracking_uri
+        The MLflow tracking store. By default MLflow's own setting.
+
+    Returns
+    -------
+    list of Comparison
+        One for each pair. Its `a` and `b` are run ids, and its `difference` is a's score minus b's.
+
+    Raises
+    ------
+    MlselError
+        Two of the studies cannot be paired. The message says what differs.
+
+    Examples
+    --------
+    >>> (pair,) = mlsel.compare([first.run_id, second.run_id], "roc_auc")  # doctest: +SKIP
+    >>> pair.difference, pair.low, pair.high, pair.p_holm  # doctest: +SKIP
+    """
+    studies = find_studies([run_ids] if isinstance(run_ids, str) else run_ids, tracking_uri)
+    paired, unpaired = compare_studies({name: each.record for name, each in studies.items()}, metric)
+    if unpaired:
+        raise MlselError(
+            f"The studies {unpaired[0].a} and {unpaired[0].b} allow no paired test. They differ in: "
+            f"{', '.join(unpaired[0].differs)}. Run them on the same data, with the same protocol and seed."
+        )
+    return paired
+
+
+def find_studies(run_ids: Sequence[str], tracking_uri: str | None) -> dict[str, "LoggedStudy"]:
+    """Return two logged studies or more, by their whole run ids."""
+    from mlsel_plugin.tracking.reading import LoggedStudy
+
+    found = [LoggedStudy.find(run_id, tracking_uri) for run_id in run_ids]
+    studies = {study.place.study: study for study in found}
+    if len(studies) < 2:
+        raise MlselError("Give two different studies or more. `mlsel list` shows them.")
+    return studies

@@ -143,7 +143,7 @@ def show(
 @json_option
 def compare(run_ids: tuple[str, ...], metric: str | None, tracking_uri: str | None, as_json: bool) -> None:
     """Set studies side by side, with a paired test where they share their rows and outer splits."""
-    from mlsel_plugin.api.comparing import find_studies
+    from mlsel_plugin.api.calls import find_studies
     from mlsel_plugin.cli.screens import show_studies
     from mlsel_plugin.conclusions.comparing import compare_studies
     from mlsel_plugin.tracking.reading import overview

@@ -98,7 +98,8 @@ def resume(run_id: str, overrides: tuple[str, ...], tracking_uri: str | None, as
         if result.passed is False:
             raise SystemExit(UNMET)
         return
-    if (origin := journal.facts.origin) is None:
+    origin = journal.facts.origin
+    if origin is None:
         raise MlselError(f'This study began in Python. Call mlsel.resume("{run_id}", X, y, candidates=...).')
     check_modules(origin.folder, journal.facts.modules)
     later = [*overrides, *_keys(tracking_uri=tracking_uri)]
@@ -113,7 +114,8 @@ def sync(tracking_uri: str | None, as_json: bool) -> None:
     """Upload what a tracking store has not yet received."""
     from mlsel_plugin.tracking.journal import Journal
 
-    lines = [line for journal in Journal.all() if (line := _sync_one(journal, tracking_uri))]
+    synced = [_sync_one(journal, tracking_uri) for journal in Journal.all()]
+    lines = [line for line in synced if line]
     if as_json:
         say_json(lines)
     else:
@@ -133,13 +135,8 @@ def _run_and_show(
 
     with stdout_kept_clear() as stdout:
         study = load_study(origin, journal.facts.setup if journal else None)
-        done = start(
-            study,
-            screens.Screen(study.settings.progress, None if as_json else stdout),
-            origin,
-            journal,
-            began,
-        )
+        screen = screens.Screen(study.settings.progress, None if as_json else stdout)
+        done = start(study, screen, origin, journal, began)
     result = live_result(done)
     try:
         screens.show_end(result, done.uri, as_json)
@@ -167,22 +164,23 @@ def _sync_one(journal: "Journal", tracking_uri: str | None) -> dict[str, str | N
     from mlsel_plugin.api.runner import recovery
     from mlsel_plugin.tracking.store.connection import resolve_uri, storable
 
-    status, message = "running", "still running"
+    status = "running"
+    message = "still running"
     try:
         if tracking_uri and storable(resolve_uri(tracking_uri)) != journal.facts.uri:
             return None
         if not journal.is_held():
             with closing(Terminal(None)) as terminal:
                 recovery.sync(journal, tracking_uri, terminal.note, terminal.uploading)
-            status, message = "complete", "complete"
+            status = "complete"
+            message = "complete"
             if not journal.facts.is_complete:
-                status, message = (
-                    "interrupted",
-                    f"uploaded so far. To finish it: mlsel resume {journal.run_id}",
-                )
+                status = "interrupted"
+                message = f"uploaded so far. To finish it: mlsel resume {journal.run_id}"
     except MlselError as error:
         log_failure(f"{journal.folder} could not be uploaded.", error)
-        status, message = "waiting", f"not uploaded. {error}"
+        status = "waiting"
+        message = f"not uploaded. {error}"
     if journal.run_id or status == "waiting":
         return {"run_id": journal.run_id, "status": status, "message": message}
     return None

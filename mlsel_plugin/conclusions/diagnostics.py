@@ -16,7 +16,7 @@ from mlsel_plugin.features import FEATURES, sections
 from mlsel_plugin.record.conclusions import Conclusions
 from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.storage import RawRecord
-from mlsel_plugin.record.summary import PROCEDURE, CandidateNote, Summary, Sums
+from mlsel_plugin.record.summary import PROCEDURE, CandidateNote, IntervalStatistics, Summary
 
 FEWEST_ROWS = 50
 FEWEST_GROUPS = 10
@@ -30,11 +30,11 @@ class Case:
 
     record: RawRecord
     searches: Searches
-    sums: Sums
+    sums: IntervalStatistics
     found: Conclusions
 
 
-def diagnose(searches: Searches, sums: Sums, summary: Summary) -> list[Finding]:
+def diagnose(searches: Searches, sums: IntervalStatistics, summary: Summary) -> list[Finding]:
     """Return the warnings from before the search, then the features', and then the results'."""
     case = Case(searches.record, searches, sums, summary.conclusions)
     of_features = [finding for section in sections(summary).values() for finding in section.warnings]

@@ -10,7 +10,7 @@ import numpy as np
 from mlsel_plugin.record.held_out import held_out_models
 from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.storage import RawRecord
-from mlsel_plugin.record.summary import BASELINE, PROCEDURE, MetricSums, Sums, model_key
+from mlsel_plugin.record.summary import BASELINE, PROCEDURE, IntervalStatistics, MetricSums, model_key
 from mlsel_plugin.stats.bootstrap import bootstrap_scores, quick_bootstrap_scores
 from mlsel_plugin.stats.folds import FoldMethod
 from mlsel_plugin.stats.metrics.built_in import BUILT_IN, Metric
@@ -86,13 +86,15 @@ def measure_metric(
     return sums
 
 
-def measure(record: RawRecord, metrics: Sequence[Metric], models: dict[str, HeldOut] | None = None) -> Sums:
+def measure(
+    record: RawRecord, metrics: Sequence[Metric], models: dict[str, HeldOut] | None = None
+) -> IntervalStatistics:
     """Return the sums of a study. If the record has some already, use the methods that they name."""
     models = models or held_out_models(record, Searches(record))
     held = models[PROCEDURE]
     by_metric = {metric.name: _measure_metric(record, metric, models) for metric in metrics}
     if not held.splits:
-        return Sums(metrics=by_metric)
+        return IntervalStatistics(metrics=by_metric)
     loss = metrics[0]
     squared_errors = {}
     if loss.scale == "r2" and held.truth.y.ndim == 1:
@@ -100,7 +102,7 @@ def measure(record: RawRecord, metrics: Sequence[Metric], models: dict[str, Held
         for name in (PROCEDURE, BASELINE):
             if name in models and models[name].splits:
                 squared_errors[name] = float(models[name].shares @ models[name].row_values(loss))
-    return Sums(
+    return IntervalStatistics(
         metrics=by_metric,
         effective_rows=_effective_rows(held),
         dominating_rows=_dominating_rows(loss, held),

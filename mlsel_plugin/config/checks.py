@@ -26,6 +26,7 @@ from mlsel_plugin.stats.metrics.scorers import takes_weights
 
 TASKS = {"regressor": "regression", "classifier": "classification"}
 FEWEST_OF_A_CLASS = 10
+MOST_NAMED = 5
 # These may drop, replace or ignore an infinite feature.
 OPEN_TO_INFINITY = {
     "ColumnTransformer", "DummyClassifier", "DummyRegressor", "FeatureUnion", "FunctionTransformer",
@@ -40,7 +41,8 @@ def example_models(recipe: Recipe) -> list[Any]:
 
 def task_of(model: Any) -> str | None:
     """Return "regression" or "classification", if the model says which it is for."""
-    return TASKS.get(tags.estimator_type) if (tags := tags_of(model)) else None
+    tags = tags_of(model)
+    return TASKS.get(tags.estimator_type) if tags else None
 
 
 def check_plan(plan: Plan, examples: dict[str, list[Any]]) -> None:
@@ -57,7 +59,8 @@ def check_plan(plan: Plan, examples: dict[str, list[Any]]) -> None:
             if plan.rule == "one_se" and (recipe.most_trials or recipe.trials) > 1 and not recipe.complexity:
                 raise MlselError('The rule "one_se" needs to know which θ is simpler. Give it a complexity.')
     _check_baseline(plan)
-    folding, data = plan.folding, plan.data
+    folding = plan.folding
+    data = plan.data
     if plan.rule == "one_se" and len(folding.inner[folding.delivering]) < 2:
         raise MlselError('rule: "one_se" needs at least two inner splits for a standard error. Use folds.')
     if plan.oracle and not folding.outer:
@@ -110,24 +113,24 @@ def rare_classes(plan: Plan) -> Iterator[Finding]:
             f'"{data.classes[k]}" ({count(int(sizes[k]), "row")})'
             for k in np.flatnonzero(sizes < FEWEST_OF_A_CLASS)
         ]
+        if len(rare) > MOST_NAMED:
+            rare = [*rare[:MOST_NAMED], "..."]
         if rare:
             yield Finding(
                 "rare_class",
-                f"Too rare a class for a sound interval: {', '.join(rare[:5])}{', ...' * (len(rare) > 5)}. "
+                f"Too rare a class for a sound interval: {', '.join(rare)}. "
                 "Some folds may lack it. Collect more rows of it, or merge it with another.",
             )
 
 
 def check_weights_count(plan: Plan) -> None:
     """Refuse weights that would cancel in the estimate, which is a mean over splits."""
-    weights, splits = plan.data.weights, plan.folding.assessed_splits
-    if (
-        weights is None
-        or len(splits) < 2
-        or not np.ptp(np.concatenate([weights[each.held] for each in splits]))
-    ):
+    weights = plan.data.weights
+    splits = plan.folding.assessed_splits
+    if weights is None or len(splits) < 2:
         return
-    if not any(np.ptp(weights[split.held]) for split in splits):
+    by_split = [weights[split.held] for split in splits]
+    if np.ptp(np.concatenate(by_split)) and not any(map(np.ptp, by_split)):
         raise MlselError(
             "sample_weight: The rows that a split holds out all weigh the same, as under leave-one-out, so "
             "the weights would cancel in the estimate. Use fewer folds, or no weights."
@@ -135,21 +138,27 @@ def check_weights_count(plan: Plan) -> None:
 
 
 def _check_baseline(plan: Plan) -> None:
-    data, baseline = plan.data, plan.baseline
+    baseline = plan.baseline
     if baseline and baseline.column is None:
         with under("baseline"):
             _check_model(replace(plan, final="refit"), baseline, example_models(baseline)[0])
     elif baseline:
         for metric in plan.metrics:
-            if metric.needs and not any(gives(baseline.model, need, data.classes) for need in metric.needs):
+            if not _can_be_scored(baseline.model, metric, plan):
                 raise MlselError(
                     f'baseline: The column holds labels, and "{metric.name}" needs probabilities. Use a '
                     'metric such as "accuracy", or give a column of probabilities.'
                 )
 
 
+def _can_be_scored(model: Any, metric: Metric, plan: Plan) -> bool:
+    """Return whether the model gives a response that the metric reads."""
+    return not metric.needs or any(gives(model, need, plan.data.classes) for need in metric.needs)
+
+
 def _check_metric(plan: Plan, metric: Metric) -> None:
-    data, name = plan.data, metric.name
+    data = plan.data
+    name = metric.name
     if metric.task not in (None, data.task):
         remedy = "rmse" if data.task == "regression" else "accuracy"
         raise MlselError(
@@ -175,7 +184,8 @@ def _check_metric(plan: Plan, metric: Metric) -> None:
         )
     if metric.needs_classes and data.classes is not None:
         for split in splits:
-            if len(absent := np.setdiff1d(data.classes, data.y[split.held])):
+            absent = np.setdiff1d(data.classes, data.y[split.held])
+            if len(absent):
                 group = held_group(data, split)
                 place = "a split holds out" if group is None else f'{data.names["groups"]} "{group}" has'
                 raise MlselError(
@@ -186,7 +196,8 @@ def _check_metric(plan: Plan, metric: Metric) -> None:
 
 def _check_model(plan: Plan, recipe: Recipe, model: Any) -> None:
     last = last_step(model)[1]
-    kind, task = type(last).__name__, task_of(model)
+    kind = type(last).__name__
+    task = task_of(model)
     if task not in (None, plan.data.task):
         raise MlselError(
             f"{kind} is for {task}, and this is {plan.data.task}. Use another model, or set task."
@@ -197,13 +208,14 @@ def _check_model(plan: Plan, recipe: Recipe, model: Any) -> None:
     if postprocessors and not gives(model, "proba", plan.data.classes):
         _check_scores_will_do(plan, model, kind)
     gets_probabilities = any(each.gives_probabilities for each in postprocessors)
-    for metric in () if gets_probabilities else plan.metrics:
-        if metric.needs and not any(gives(model, need, plan.data.classes) for need in metric.needs):
+    for metric in plan.metrics:
+        if not gets_probabilities and not _can_be_scored(model, metric, plan):
             raise MlselError(
                 f'{kind} gives no probabilities, which "{metric.name}" needs. Use another metric, or set '
                 "calibrate."
             )
-    is_pairwise = (tags := tags_of(model)) and tags.input_tags.pairwise
+    tags = tags_of(model)
+    is_pairwise = tags and tags.input_tags.pairwise
     if plan.analyses and is_pairwise:
         raise MlselError(
             f"{plan.analyses[0].name}: It needs a dense 2-D array of features, and {kind} takes a "

@@ -34,16 +34,12 @@ LIBRARIES = ("mlflow", "optuna", "scikit-learn", "numpy", "scipy", "pandas")
 def describe(study: Study) -> Setup:
     """Return all that is known of a study before its first fit."""
     plan = study.plan
-    boosters = {library(last_step(recipe.model)[1]) for recipe in plan.recipes.values()} & {
-        "xgboost",
-        "lightgbm",
-    }
     pruner = None if plan.pruner is None else type(plan.pruner).__name__
+    digests = data_digests(plan.data) | plan.folding.digests()
+    digests["pruner"] = None if plan.pruner is None else fingerprint(plan.pruner)
     return Setup(
         data=_data(plan.data),
-        digests=data_digests(plan.data)
-        | plan.folding.digests()
-        | {"pruner": pruner and fingerprint(plan.pruner)},
+        digests=digests,
         protocol=settings_of(plan.protocol),
         settings=study.settings.recorded() | {"pruner": pruner, "costs": plan.costs},
         metrics=[MetricNote.of(metric, plan.data.classes) for metric in plan.metrics],
@@ -51,9 +47,7 @@ def describe(study: Study) -> Setup:
         inner_repeats=plan.folding.inner_repeats,
         assumptions=study.assumptions,
         shuffle_checks=study.shuffle_checks,
-        versions={"mlsel": __version__, "python": platform.python_version()}
-        | {name: _version(name) for name in LIBRARIES}
-        | {str(name): __import__(str(name)).__version__ for name in boosters},
+        versions=_versions(study),
         contents=contents_of(plan),
         baseline=describe_baseline(plan.baseline, plan.data) if plan.baseline else None,
     )
@@ -71,15 +65,13 @@ def differences(before: Setup, now: Setup) -> dict[str, str]:
     for key, value in (before.protocol | was).items():
         present = (now.protocol | now.settings).get(key)
         if value != present:
-            changed["protocol" if key in before.protocol else key] = (
-                f"{key} (it was {value}, and is {present})"
-            )
+            setting = "protocol" if key in before.protocol else key
+            changed[setting] = f"{key} (it was {value}, and is {present})"
     names = f"the metrics (they were {', '.join(metric.name for metric in before.metrics)})"
-    if not before.metrics[0].is_same(now.metrics[0]):
+    are_same = list(map(MetricNote.is_same, before.metrics, now.metrics))
+    if not are_same[0]:
         changed["metric"] = names
-    elif len(before.metrics) != len(now.metrics) or not all(
-        map(MetricNote.is_same, before.metrics, now.metrics)
-    ):
+    elif len(before.metrics) != len(now.metrics) or not all(are_same):
         changed["metrics"] = names
     if before.data.positive != now.data.positive:
         changed["positive"] = f"positive (it was {before.data.positive})"
@@ -128,9 +120,8 @@ def _candidate_differences(before: dict[str, CandidateNote], now: dict[str, Cand
     changed = []
     for name, note in before.items():
         other = now[name].model_dump()
-        parts = [
-            key for key, value in note.model_dump(exclude={"fingerprint"}).items() if value != other[key]
-        ]
+        own = note.model_dump(exclude={"fingerprint"})
+        parts = [key for key, value in own.items() if value != other[key]]
         if parts or not matches(note.fingerprint, now[name].fingerprint):
             changed.append(f'the {" and ".join(parts) or "model or space"} of "{name}"')
     return changed
@@ -140,15 +131,27 @@ def columns_of(data: Dataset) -> list[dict[str, Any]]:
     """Describe each feature column: its name, kind and time zone, and whether it is categorical."""
     if not hasattr(data.X, "columns"):
         return []
-    return [
-        {
-            "name": label(name),
-            "kind": kind_of(column),
-            "zone": str(zone) if (zone := getattr(column.dtype, "tz", None)) else None,
-            "categorical": isinstance(column.dtype, pd.CategoricalDtype),
-        }
-        for name, column in data.frame.items()
-    ]
+    return [_column(name, column) for name, column in data.frame.items()]
+
+
+def _column(name: object, column: pd.Series) -> dict[str, Any]:
+    zone = getattr(column.dtype, "tz", None)
+    return {
+        "name": label(name),
+        "kind": kind_of(column),
+        "zone": str(zone) if zone else None,
+        "categorical": isinstance(column.dtype, pd.CategoricalDtype),
+    }
+
+
+def _versions(study: Study) -> dict[str, str]:
+    versions = {"mlsel": __version__, "python": platform.python_version()}
+    versions |= {name: _version(name) for name in LIBRARIES}
+    for recipe in study.plan.recipes.values():
+        booster = library(last_step(recipe.model)[1])
+        if booster in ("xgboost", "lightgbm"):
+            versions[booster] = __import__(booster).__version__
+    return versions
 
 
 @cache
@@ -191,14 +194,14 @@ def describe_candidate(recipe: Recipe, data: Dataset) -> CandidateNote:
 def describe_baseline(recipe: Recipe, data: Dataset) -> BaselineNote:
     """Describe the user's own baseline in plain values."""
     if recipe.column is not None:
-        name, parts = str(recipe.column.name), [type(recipe.model).__name__, recipe.column]
+        name = str(recipe.column.name)
+        parts = [type(recipe.model).__name__, recipe.column]
         return BaselineNote(name=f'the column "{name}"', column=name, fingerprint=fingerprint(parts))
     note = describe_candidate(recipe, data)
     columns = f" on {', '.join(map(str, note.features))}" if note.features else ""
     mark = fingerprint([note.fingerprint, note.preprocess, note.features, note.early_stopping])
-    return BaselineNote(
-        name=shorten(type(last_step(recipe.model)[1]).__name__ + columns, 80), column=None, fingerprint=mark
-    )
+    kind = type(last_step(recipe.model)[1]).__name__
+    return BaselineNote(name=shorten(kind + columns, 80), column=None, fingerprint=mark)
 
 
 def positions_of(note: CandidateNote, data: Dataset) -> tuple[int, ...] | None:

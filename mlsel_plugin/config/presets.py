@@ -29,7 +29,9 @@ def preset_candidates(
     loss, argument = objective
     if loss == "quantile":
         return candidates | _for_quantile(data, argument)
-    return candidates | _for_tweedie(data, argument) if argument >= 1 else candidates
+    if argument >= 1:
+        return candidates | _for_tweedie(data, argument)
+    return candidates
 
 
 def _for_tweedie(data: Dataset, power: float) -> dict[str, Candidate]:
@@ -86,11 +88,14 @@ def _quick_linear(data: Dataset) -> Portfolio:
     # These models weigh their penalty against the sum of the weights, whose unit is the user's.
     unit = 1.0 if data.weights is None else 10.0 ** round(math.log10(data.weights.mean()))
     if data.task == "regression":
-        model, order = linear_model.Ridge(), "-alpha"
+        model = linear_model.Ridge()
+        order = "-alpha"
         strengths = [1.0, 10.0, 100.0, 0.1, 30.0, 3.0, 300.0, 1000.0, 0.001]
     else:
-        model, order = linear_model.LogisticRegression(max_iter=1000), "C"
-        unit, strengths = 1 / unit, [0.1, 1.0, 0.01, 10.0, 0.03, 0.3, 3.0, 0.001, 100.0]
+        model = linear_model.LogisticRegression(max_iter=1000)
+        order = "C"
+        unit = 1 / unit
+        strengths = [0.1, 1.0, 0.01, 10.0, 0.03, 0.3, 3.0, 0.001, 100.0]
     name = order.removeprefix("-")
     wider = {name: FloatDistribution(1e-4 * unit, 1e4 * unit, log=True)}
     strengths = [float(f"{each * unit:.1g}") for each in strengths]
@@ -101,9 +106,13 @@ def _quick_forest(data: Dataset) -> Portfolio:
     """A forest seldom beats boosting, so it gets few trees unless it has to stand in for that."""
     trees = 30 if _can_boost(data) else 100
     if data.task == "regression":
-        model, share, leaves = ensemble.ExtraTreesRegressor(trees), 0.5, [2, 8]
+        model = ensemble.ExtraTreesRegressor(trees)
+        share = 0.5
+        leaves = [2, 8]
     else:
-        model, share, leaves = ensemble.RandomForestClassifier(trees), 0.3, [3, 12]
+        model = ensemble.RandomForestClassifier(trees)
+        share = 0.3
+        leaves = [3, 12]
     return Portfolio(
         model,
         {"min_samples_leaf": leaves, "max_features": [share]},
@@ -139,11 +148,17 @@ def _thorough(data: Dataset, trials: int | None) -> dict[str, Candidate]:
     """These must not change: a journal of the first release is resumed with them."""
     strengths = [float(f"{value:.1g}") for value in np.logspace(-3, 3, 13)]
     if data.task == "regression":
-        linear, space, order = linear_model.Ridge(), {"alpha": strengths}, "-alpha"
-        forest, booster = ensemble.RandomForestRegressor, ensemble.HistGradientBoostingRegressor
+        linear = linear_model.Ridge()
+        space = {"alpha": strengths}
+        order = "-alpha"
+        forest = ensemble.RandomForestRegressor
+        booster = ensemble.HistGradientBoostingRegressor
     else:
-        linear, space, order = linear_model.LogisticRegression(max_iter=1000), {"C": strengths}, "C"
-        forest, booster = ensemble.RandomForestClassifier, ensemble.HistGradientBoostingClassifier
+        linear = linear_model.LogisticRegression(max_iter=1000)
+        space = {"C": strengths}
+        order = "C"
+        forest = ensemble.RandomForestClassifier
+        booster = ensemble.HistGradientBoostingClassifier
     candidates = {
         "linear": Candidate(linear, space, complexity=[order], preprocess="auto"),
         "forest": Candidate(

@@ -208,7 +208,9 @@ class Settings(FeatureOptions, Options, DataOptions):
     def marked(cls, mark: Mark) -> set[str]:
         """Return the names of the settings that have this mark."""
         names = {name for name, field in cls.model_fields.items() if mark in field.metadata}
-        return names | set(FeatureOptions.model_fields) if mark is Mark.RECORDED else names
+        if mark is Mark.RECORDED:
+            names |= set(FeatureOptions.model_fields)
+        return names
 
     @classmethod
     def from_record(cls, recorded: Mapping[str, Any]) -> Self:
@@ -236,9 +238,9 @@ def checked(model: type[Model], values: object) -> Model:
 def _explain(problem: Mapping[str, Any], model: type[BaseModel], values: Any) -> str:
     path = []
     for step in problem["loc"]:  # skip the steps that name a member of a union
-        if isinstance(values, dict | list) and step in (
-            values if isinstance(values, dict) else range(len(values))
-        ):
+        is_key = isinstance(values, dict) and step in values
+        is_position = isinstance(values, list) and step in range(len(values))
+        if is_key or is_position:
             path.append(str(step))
             values = values[step]
     place = f"{'.'.join(path)}: " if path else ""

@@ -77,8 +77,10 @@ def _spell(value: Any, above: tuple[object, ...], states: list[str]) -> str:
 
 def _kept_state(estimator: Any, above: tuple[object, ...]) -> list[str]:
     """Return digests of what an estimator still has, besides its parameters, when it is used in a fit."""
-    state, attributes = [], getattr(estimator, "__dict__", {})
-    if request := attributes.get("_metadata_request"):  # set_fit_request and its like
+    state = []
+    attributes = getattr(estimator, "__dict__", {})
+    request = attributes.get("_metadata_request")
+    if request:  # set_fit_request and its like
         state.append(str(request))
     is_fitted = any(name.endswith("_") and not name.startswith("__") for name in attributes)
     if _clones_itself(estimator) or (is_fitted and any(isinstance(each, _NOT_CLONED) for each in above)):

@@ -24,10 +24,11 @@ if TYPE_CHECKING:
 
 def is_at_least(package: str, version: str) -> bool:
     """Return whether the installed package has this version, such as "3.18", or a later one."""
-    installed, wanted = (
-        [int(part) for part in re.findall(r"\d+", text)[:2]] for text in (metadata.version(package), version)
-    )
-    return installed >= wanted
+    return _major_and_minor(metadata.version(package)) >= _major_and_minor(version)
+
+
+def _major_and_minor(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)[:2]]
 
 
 def changed_versions(versions: Mapping[str, str]) -> list[str]:

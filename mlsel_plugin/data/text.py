@@ -11,7 +11,7 @@ def shorten(text: str, length: int) -> str:
 
 def count(number: int, noun: str) -> str:
     """Return a number with its noun, in the plural where that is due."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def number(value: float | None) -> str:
@@ -64,4 +64,6 @@ def percent(share: float | None) -> str:
     if share is None:
         return "-"
     text = f"{share:.0%}"
-    return {"0%": "<1%", "100%": ">99%"}.get(text, text) if 1e-9 < share < 1 - 1e-9 else text
+    if 1e-9 < share < 1 - 1e-9:
+        return {"0%": "<1%", "100%": ">99%"}.get(text, text)
+    return text

@@ -35,8 +35,8 @@ class MetricSums(Part):
     pairs: dict[str, dict[str, RowSums | FoldSums]] = Field(default_factory=dict)
 
 
-class Sums(Part):
-    """The sums of a study."""
+class IntervalStatistics(Part):
+    """A study's held-out rows, reduced to the sums that its intervals, tests and warnings need."""
 
     metrics: dict[str, MetricSums]
     effective_rows: int | None = None
@@ -259,7 +259,7 @@ class RawSummary(Part):
     """Each has a table of its name."""
     checks: list[str] = Field(default_factory=list)
     """The codes of the warnings that were looked for after the search."""
-    sums: Sums | None = None
+    sums: IntervalStatistics | None = None
     reuse: Reuse | None = None
     source: dict[str, Any] | None = None  # the data section of the study file, if there was one
 

@@ -24,7 +24,8 @@ from mlsel_plugin.tracking.layout.place import RunLocation
 from mlsel_plugin.tracking.layout.runs import CLOSED, Run
 from mlsel_plugin.tracking.state import home
 
-FACTS_FILE, DATABASE_FILE = "facts.json", "journal.db"
+FACTS_FILE = "facts.json"
+DATABASE_FILE = "journal.db"
 DROPPED_AT_ONCE = 200
 SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -205,7 +206,8 @@ class Journal:
 
     def post(self, runs: Sequence[Run]) -> None:
         """Queue runs for MLflow, except those that an earlier attempt at the study closed."""
-        if fresh := [self._without_logged(run) for run in runs if run["key"] not in self._closed]:
+        fresh = [self._without_logged(run) for run in runs if run["key"] not in self._closed]
+        if fresh:
             self._write("INSERT INTO outbox (size, runs) VALUES (?, ?)", [(len(fresh), json.dumps(fresh))])
 
     def reopen(self, keys: Collection[str]) -> None:
@@ -217,9 +219,8 @@ class Journal:
 
     def waiting(self) -> int:
         """Return the number of runs that MLflow does not have yet."""
-        return int(
-            self._ask("SELECT total(size) FROM outbox WHERE position > (SELECT position FROM sent)")[0][0]
-        )
+        ((size,),) = self._ask("SELECT total(size) FROM outbox WHERE position > (SELECT position FROM sent)")
+        return int(size)
 
     def next_runs(self, about: int) -> tuple[int, list[Run]]:
         """Return the oldest waiting runs, and the position to mark once MLflow has them."""
@@ -231,7 +232,8 @@ class Journal:
                )) WHERE before < ?1""",
             about,
         )
-        return position or 0, [run for _, runs in sorted(json.loads(f"[{text or ''}]")) for run in runs]
+        batches = sorted(json.loads(f"[{text or ''}]"))
+        return position or 0, [run for _, runs in batches for run in runs]
 
     def mark_sent(self, position: int) -> None:
         """Note that MLflow has all runs up to this position."""
@@ -260,7 +262,8 @@ class Journal:
             yield from json.loads(runs)
 
     def _without_logged(self, run: Run) -> Run:
-        if logged := self._reopened.get(run["key"]):
+        logged = self._reopened.get(run["key"])
+        if logged:
             run = run.copy()
             run["metrics"] = [metric for metric in run["metrics"] if metric[0] not in logged]
         return run
@@ -282,12 +285,14 @@ def _pack(outcome: Outcome) -> tuple[str, bytes | None]:
     del values["twin"]
     outputs = {name: output for name, output in values.pop("outputs").items() if name != MODEL}
     arrays = {"outputs": outputs, "raw_predictions": values.pop("raw_predictions")}
-    return json.dumps(values, default=vars), pickle.dumps(arrays) if any(arrays.values()) else None
+    packed = pickle.dumps(arrays) if any(arrays.values()) else None
+    return json.dumps(values, default=vars), packed
 
 
 def _write_facts(file: Path, facts: Facts) -> bytes:
     """Replace the file in one step, so that a kill leaves the old facts or the new. Return its content."""
-    draft, text = file.with_suffix(".draft"), json.dumps(facts.to_json()).encode()
+    draft = file.with_suffix(".draft")
+    text = json.dumps(facts.to_json()).encode()
     with draft.open("wb") as stream:
         stream.write(text)
         stream.flush()

@@ -16,7 +16,7 @@ from mlsel_plugin.config.describing import describe_baseline, positions_of
 from mlsel_plugin.config.files.schema import DataSection
 from mlsel_plugin.config.files.sources import read_inputs
 from mlsel_plugin.config.files.studyfile import Origin
-from mlsel_plugin.config.own_baseline import column_recipe
+from mlsel_plugin.config.models import column_recipe
 from mlsel_plugin.config.settings import Settings, checked
 from mlsel_plugin.data.copies import find_copies
 from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset

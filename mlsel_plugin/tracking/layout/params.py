@@ -16,7 +16,9 @@ SHORT_DIGEST = 12
 
 def study_params(study: Study, setup: Setup) -> dict[str, str]:
     """Return the params that the study's run has from its start: all that its setup holds for good."""
-    plan, notes, metric = study.plan, setup.candidates.values(), study.settings.metric
+    plan = study.plan
+    notes = setup.candidates.values()
+    metric = study.settings.metric
     protocol = {"protocol" if key == "kind" else key: value for key, value in setup.protocol.items()}
     data = setup.data.model_dump(exclude={"name", "columns", "roles", "groups", "dropped"}) | {
         "data": setup.data.name,
@@ -38,14 +40,18 @@ def study_params(study: Study, setup: Setup) -> dict[str, str]:
     params = clean_params(values, "mlsel.") | clean_params(_given(setup.digests), "mlsel.digest.")
     for name, note in setup.candidates.items():
         code = setup.contents and setup.contents.candidates[name].digest
-        own = _candidate(note, plan.recipes[name]) | ({"code": code[:SHORT_DIGEST]} if code else {})
+        own = _candidate(note, plan.recipes[name])
+        if code:
+            own["code"] = code[:SHORT_DIGEST]
         params |= clean_params(own, _prefix(name))
     if setup.baseline and plan.baseline:
         own = {"name": setup.baseline.name, "digest": setup.baseline.fingerprint[:SHORT_DIGEST]}
         if plan.baseline.column is None:
             own["model"] = label(plan.baseline.model)
         params |= clean_params(own, "mlsel.baseline.")
-    return params if study.settings.time_budget else params | trials_params(setup)
+    if not study.settings.time_budget:
+        params |= trials_params(setup)
+    return params
 
 
 def trials_params(setup: Setup) -> dict[str, str]:
@@ -93,8 +99,12 @@ def _dimension(dimension: list[Any] | dict[str, Any]) -> str:
         return str(dimension)
     if "distribution" in dimension:
         return str(dimension["distribution"])
-    step = f", step {dimension['step']}" if dimension["step"] else ""
-    return f"{dimension['low']} to {dimension['high']}{step}{' (log)' if dimension['log'] else ''}"
+    text = f"{dimension['low']} to {dimension['high']}"
+    if dimension["step"]:
+        text += f", step {dimension['step']}"
+    if dimension["log"]:
+        text += " (log)"
+    return text
 
 
 def _listed(names: list[Any]) -> str:

@@ -33,7 +33,9 @@ def stage_artifacts(
 ) -> None:
     """Write the study's artifacts and model into the journal's folder, and note what is left to upload."""
     settings = study.settings
-    artifacts, model, shared = journal.folder / "artifacts", journal.folder / "model", record.shared()
+    artifacts = journal.folder / "artifacts"
+    model = journal.folder / "model"
+    shared = record.shared()
 
     def write_report() -> None:
         from mlsel_plugin.report.page import render  # matplotlib takes a second to load
@@ -44,9 +46,8 @@ def stage_artifacts(
         shipping.save_model(evidence.model, study.plan.data, record.summary, model)
 
     def write_candidates() -> None:
-        (artifacts / RECORD_FOLDER / CANDIDATES_FILE).write_bytes(
-            portable.dumps(_for_audits(study, evidence))[0]
-        )
+        pickled = portable.dumps(_for_audits(study, evidence))[0]
+        (artifacts / RECORD_FOLDER / CANDIDATES_FILE).write_bytes(pickled)
 
     def attempt(what: str, write: Callable[[], None]) -> bool:
         """Return whether it was written. A failure is only noted, so that it cannot cost the study."""
@@ -74,7 +75,8 @@ def stage_artifacts(
     to_deliver = how_to_resume(journal) if evidence.model is None else None
     run["tags"][DESCRIPTION] = describe(record, links, has_report, to_deliver)
     run["params"] |= asked_params(study.plan, evidence) | trials_params(record.setup)
-    if reuse := record.summary.reuse:
+    reuse = record.summary.reuse
+    if reuse:
         run["tags"] |= {"mlsel.reused_study": reuse.study, "mlsel.reused_fits": str(reuse.fits)}
     saved = list(views_of(links, study.name)) if links.has_views else []
     views = [] if is_hosted(journal.facts.uri) else views_of(links, study.name, record)

@@ -1,0 +1,157 @@
+"""The models of a plan: its candidates, and the user's own baseline."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlsel_plugin.config.candidates import Candidate
+from mlsel_plugin.config.checks import (
+    example_models,
+    task_of,
+)
+from mlsel_plugin.config.feature_sets import feature_positions
+from mlsel_plugin.config.presets import preset_candidates
+from mlsel_plugin.config.recipes import (
+    MOST_BUDGETED_TRIALS,
+    estimator_of,
+    make_recipe,
+)
+from mlsel_plugin.config.settings import Settings
+from mlsel_plugin.data.dataset import Column, Dataset, Inputs
+from mlsel_plugin.data.files.typed_columns import check_spellings, check_typed_column
+from mlsel_plugin.data.side_columns import side_column
+from mlsel_plugin.data.splitting.splits import Folding
+from mlsel_plugin.errors import MlselError, under
+from mlsel_plugin.models.preprocessing import as_label, encoded_width
+from mlsel_plugin.record.predictions import given_positions
+from mlsel_plugin.search.fitting.baseline import CopiedLabel, CopiedNumber, CopiedProbability
+from mlsel_plugin.search.plan.plan import Recipe
+from mlsel_plugin.search.plan.spaces import Space
+from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.responses import Floats
+
+
+def named_candidates(given: Any) -> dict[str, Candidate]:
+    """Return the setting `candidates`, with each bare estimator made a Candidate."""
+    if given is None:
+        return {}
+    if not (isinstance(given, Mapping) and given and all(isinstance(name, str) and name for name in given)):
+        raise MlselError(
+            'candidates: Give at least one, each with a name: {"ridge": Candidate(Ridge(), ...)}.'
+        )
+    return {name: each if isinstance(each, Candidate) else Candidate(each) for name, each in given.items()}
+
+
+def task_of_candidates(candidates: dict[str, Candidate]) -> str | None:
+    """Return the task of the first candidate that says which it is for."""
+    tasks = []
+    for name, candidate in candidates.items():
+        with under(f"candidates.{name}"):
+            tasks.append(task_of(estimator_of(candidate)))
+    return next(filter(None, tasks), None)
+
+
+def default_candidates(settings: Settings, data: Dataset, metric: Metric | None) -> dict[str, Candidate]:
+    """Return the candidates of the preset, fitted for this metric where it has a loss of its own."""
+    trials = None
+    if isinstance(settings.trials, int):
+        trials = settings.trials
+    elif settings.time_budget:
+        trials = MOST_BUDGETED_TRIALS
+    return preset_candidates(settings.preset, data, trials, metric.objective if metric else None)
+
+
+def recipes_of(
+    candidates: dict[str, Candidate], data: Dataset, settings: Settings
+) -> tuple[dict[str, Recipe], dict[str, list[Any]]]:
+    """Return each candidate's recipe, and a few examples of its models."""
+    recipes = {}
+    examples = {}
+    for name, candidate in candidates.items():
+        with under(f"candidates.{name}"):
+            recipes[name] = make_recipe(candidate, data, settings)
+            examples[name] = example_models(recipes[name])
+    return recipes, examples
+
+
+def check_tables(
+    candidates: dict[str, Candidate], data: Dataset, max_width: int, checks_spellings: bool
+) -> None:
+    """Refuse a candidate's columns if they are unknown, or automatic preprocessing cannot take them."""
+    checked_sets = set()
+    for name, candidate in candidates.items():
+        with under(f"candidates.{name}"):
+            columns = feature_positions(candidate, data, is_pairwise=False)
+        if candidate.preprocess == "auto" and columns not in checked_sets:
+            _check_table(data.only(columns), max_width, checks_spellings)
+            checked_sets.add(columns)
+
+
+def _check_table(data: Dataset, most: int, checks_spellings: bool) -> None:
+    if data.frame is None:
+        return
+    for _, column in data.frame.items():
+        check_typed_column(column)
+        if checks_spellings:
+            check_spellings(column)
+    if (width := encoded_width(data.frame)) > most:
+        raise MlselError(
+            f"Encoded, the table would have up to {width:,} columns, and the limit is {most:,}. Drop some "
+            "columns, or raise max_width."
+        )
+
+
+def baseline_recipe(inputs: Inputs, data: Dataset, folding: Folding, settings: Settings) -> Recipe | None:
+    """Return the recipe of the user's own baseline, or None if there is none."""
+    given = settings.baseline
+    if given is None:
+        return None
+    if isinstance(given, Mapping) and list(given) == ["column"]:
+        return column_recipe(given["column"], inputs, data, folding)
+    if not (isinstance(given, Candidate) or hasattr(given, "fit")):
+        raise MlselError('Give {"column": name} for a column of predictions, or an estimator.')
+    recipe = make_recipe(given if isinstance(given, Candidate) else Candidate(given), data, settings)
+    if any(recipe.space.examples()):
+        raise MlselError("A baseline is not tuned. Fix its parameters, or make it a candidate.")
+    return replace(recipe, is_default=False)
+
+
+def column_recipe(given: Column, inputs: Inputs, data: Dataset, folding: Folding) -> Recipe:
+    """Return the recipe that predicts a column: numbers, labels, or the positive class's probability."""
+    column = side_column(given, inputs, data)
+    name = str(given) if pd.api.types.is_scalar(given) else str(column.name or "baseline")
+    if data.y.ndim > 1:
+        raise MlselError("One column cannot predict several targets. Give an estimator.")
+    numbers = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    if data.classes is None:
+        model, values, due = CopiedNumber(), numbers, "a finite number"
+    else:
+        model, values, due = CopiedLabel(data.classes), _class_positions(column, numbers, data), "a class"
+        if data.is_binary:
+            due += f', or the probability of "{data.positive}",'
+            chances = np.where((numbers >= 0) & (numbers <= 1), numbers, np.nan)
+            if np.isfinite(chances).sum() > np.isfinite(values).sum():
+                model = CopiedProbability(data.classes)
+                values = chances if data.positive == data.classes[1] else 1 - chances
+    held = np.unique(np.concatenate([split.held for split in folding.assessed_splits]))
+    if len(wrong := held[~np.isfinite(values[held])]):
+        row = given_positions(len(data), data.dropped)[wrong[0]] + 1
+        found = "a gap" if pd.isna(column[wrong[0]]) else f'"{column[wrong[0]]}"'
+        raise MlselError(
+            f'The column "{name}" must hold {due} in each row that is held out, and data row {row} has '
+            f"{found}. Mend or remove that row."
+        )
+    return Recipe(model, Space.of(None), column=pd.Series(values, name=name))
+
+
+def _class_positions(column: pd.Series, numbers: Floats, data: Dataset) -> Floats:
+    """Return the position of each value among the classes, or NaN where it is none of them."""
+    assert data.classes is not None
+    if data.classes.dtype.kind == "U":
+        found = pd.Index(data.classes).get_indexer(column.astype(object).map(as_label))
+    else:
+        found = pd.Index(data.classes.astype(float)).get_indexer(numbers)
+    return np.where((found < 0) | column.isna(), np.nan, found)
