@@ -160,9 +160,8 @@ class Result:
             (fold, number, given[split.train], given[split.held])
             for fold, number, split in self._record.folding
         ]
-        return pd.DataFrame(rows, columns=["fold", "split", "train", "test"], dtype=object).astype(
-            {"split": "Int64"}
-        )
+        frame = pd.DataFrame(rows, columns=["fold", "split", "train", "test"], dtype=object)
+        return frame.astype({"split": "Int64"})
 
     def by(self, column: str, metric: str | None = None) -> pd.DataFrame:
         """Return the held-out score of each `group` of a column, with its `rows` and its 95% interval.
@@ -186,11 +185,9 @@ class Result:
 
         >>> [(pair.a, pair.b, pair.difference) for pair in result.compare("roc_auc")]  # doctest: +SKIP
         """
-        return (
-            self.comparisons
-            if metric in (None, self.metric)
-            else compare_candidates(self._record, str(metric))
-        )
+        if metric in (None, self.metric):
+            return self.comparisons
+        return compare_candidates(self._record, str(metric))
 
     def table(self, format: str | None = None, of: str = "candidates") -> pd.DataFrame | str:
         """Return a table for a paper: a DataFrame, or its text in the format "csv", "markdown" or "latex".
@@ -216,12 +213,8 @@ class Result:
             "uploaded": self.uploaded,
         }
         found: dict[str, Any] = json.loads(self._record.conclusions.model_dump_json())
-        return (
-            where
-            | found
-            | {"passed": self.passed, "unmet": self.unmet}
-            | {"assumptions": self._record.setup.assumptions}
-        )
+        rest = {"passed": self.passed, "unmet": self.unmet, "assumptions": self._record.setup.assumptions}
+        return where | found | rest
 
     def __reduce__(self) -> tuple[Callable[..., "Result"], tuple[Any, ...]]:
         """Pickle the tables and the model too, so that the copy needs no store."""

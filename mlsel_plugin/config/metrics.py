@@ -59,7 +59,8 @@ def metrics_of(settings: Settings, default: str, several_targets: bool, costs: C
     named = _with_names(settings.metrics or [])
     if costs:
         named.append((None, COST))
-    metrics, sources = {first.name: first}, {first.name: settings.metric}
+    metrics = {first.name: first}
+    sources = {first.name: settings.metric}
     with at("metrics"):
         for name, each in named:
             metric = made(each, name)

@@ -8,17 +8,10 @@ import numpy as np
 import pandas as pd
 
 from mlsel_plugin.config.candidates import Candidate
-from mlsel_plugin.config.checks import (
-    example_models,
-    task_of,
-)
+from mlsel_plugin.config.checks import example_models, task_of
 from mlsel_plugin.config.feature_sets import feature_positions
 from mlsel_plugin.config.presets import preset_candidates
-from mlsel_plugin.config.recipes import (
-    MOST_BUDGETED_TRIALS,
-    estimator_of,
-    make_recipe,
-)
+from mlsel_plugin.config.recipes import MOST_BUDGETED_TRIALS, estimator_of, make_recipe
 from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.dataset import Column, Dataset, Inputs
 from mlsel_plugin.data.files.typed_columns import check_spellings, check_typed_column
@@ -97,7 +90,8 @@ def _check_table(data: Dataset, most: int, checks_spellings: bool) -> None:
         check_typed_column(column)
         if checks_spellings:
             check_spellings(column)
-    if (width := encoded_width(data.frame)) > most:
+    width = encoded_width(data.frame)
+    if width > most:
         raise MlselError(
             f"Encoded, the table would have up to {width:,} columns, and the limit is {most:,}. Drop some "
             "columns, or raise max_width."
@@ -127,9 +121,13 @@ def column_recipe(given: Column, inputs: Inputs, data: Dataset, folding: Folding
         raise MlselError("One column cannot predict several targets. Give an estimator.")
     numbers = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(dtype=float, na_value=np.nan)
     if data.classes is None:
-        model, values, due = CopiedNumber(), numbers, "a finite number"
+        model = CopiedNumber()
+        values = numbers
+        due = "a finite number"
     else:
-        model, values, due = CopiedLabel(data.classes), _class_positions(column, numbers, data), "a class"
+        model = CopiedLabel(data.classes)
+        values = _class_positions(column, numbers, data)
+        due = "a class"
         if data.is_binary:
             due += f', or the probability of "{data.positive}",'
             chances = np.where((numbers >= 0) & (numbers <= 1), numbers, np.nan)
@@ -137,7 +135,8 @@ def column_recipe(given: Column, inputs: Inputs, data: Dataset, folding: Folding
                 model = CopiedProbability(data.classes)
                 values = chances if data.positive == data.classes[1] else 1 - chances
     held = np.unique(np.concatenate([split.held for split in folding.assessed_splits]))
-    if len(wrong := held[~np.isfinite(values[held])]):
+    wrong = held[~np.isfinite(values[held])]
+    if len(wrong):
         row = given_positions(len(data), data.dropped)[wrong[0]] + 1
         found = "a gap" if pd.isna(column[wrong[0]]) else f'"{column[wrong[0]]}"'
         raise MlselError(

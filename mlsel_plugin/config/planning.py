@@ -26,11 +26,7 @@ from mlsel_plugin.config.models import (
     task_of_candidates,
 )
 from mlsel_plugin.config.parts import check_parts, frozen_parts
-from mlsel_plugin.config.recipes import (
-    SAMPLERS,
-    with_named_trials,
-    with_own_steps_first,
-)
+from mlsel_plugin.config.recipes import SAMPLERS, with_named_trials, with_own_steps_first
 from mlsel_plugin.config.settings import Settings, checked
 from mlsel_plugin.data.copies import find_copies
 from mlsel_plugin.data.dataset import Dataset, Inputs, as_columns, make_dataset

@@ -84,9 +84,8 @@ class CalibrationFeature(Feature[Calibration | None]):
         if not settings["calibrate"]:
             return None
         # It reads scores where there are some, as scikit-learn's does. An average of models has none.
-        return Calibrator(
-            settings["calibrate"], ("proba", "score") if plan.final == "average" else ("score", "proba")
-        )
+        sources = ("proba", "score") if plan.final == "average" else ("score", "proba")
+        return Calibrator(settings["calibrate"], sources)
 
     def learns(self, settings: Values) -> bool:
         return bool(settings["calibrate"])
@@ -106,7 +105,8 @@ class CalibrationFeature(Feature[Calibration | None]):
         )
 
     def describe(self, result: Calibration | None, summary: Summary) -> Section:
-        section, curve = Section("Calibration"), summary.setup.settings["calibrate"]
+        section = Section("Calibration")
+        curve = summary.setup.settings["calibrate"]
         if curve:
             section.methods.append(
                 f"Probabilities were calibrated by {CURVES[curve]}, fitted to each trial's pooled validation "
@@ -129,4 +129,6 @@ class CalibrationFeature(Feature[Calibration | None]):
         return section
 
     def run_metrics(self, result: Calibration | None) -> dict[str, float]:
-        return {f"calibration_{name}": own.value for name, own in result or () if own}
+        if result is None:
+            return {}
+        return {f"calibration_{name}": own.value for name, own in result if own}

@@ -32,7 +32,8 @@ from mlsel_plugin.stats.intervals import t_quantile
 from mlsel_plugin.stats.metrics.held_out import ModelOnRows
 from mlsel_plugin.stats.metrics.responses import Floats, Truth
 
-MOST_SHUFFLES, ENOUGH_ROWS = 5, 20_000
+MOST_SHUFFLES = 5
+ENOUGH_ROWS = 20_000
 BLOCKS = 10
 MOST_COLUMNS = 1000  # the work grows with their square
 
@@ -63,21 +64,24 @@ class Shuffling(Analysis):
     name = "importance"
 
     def measure(self, plan: Plan, job: Job, tested: ModelOnRows) -> Arrays:
-        data, split, features = (
-            plan.data,
-            plan.folding.at(job.fold, None),
-            plan.recipes[job.candidate].features,
-        )
-        held, shuffles = split.held, _shuffles(split.held)
+        data = plan.data
+        split = plan.folding.at(job.fold, None)
+        features = plan.recipes[job.candidate].features
+        held = split.held
+        shuffles = _shuffles(split.held)
         samples: list[Rows] = [np.arange(len(held))]
         if len(plan.folding.outer) == 1:
             samples += _without_each_block(data, held)
         stacked = [sample + shuffle * len(held) for shuffle in range(shuffles) for sample in samples]
 
-        random, pool = np.random.default_rng([plan.seed, int(held[0])]), np.concatenate([split.train, held])
+        random = np.random.default_rng([plan.seed, int(held[0])])
+        pool = np.concatenate([split.train, held])
         donors = np.concatenate([random.choice(pool, len(held), replace=False) for _ in range(shuffles)])
-        own, rows = data.only(features), np.tile(held, shuffles)
-        X, others, truth = own.features(rows), own.features(donors), Truth.of(data, rows)
+        own = data.only(features)
+        rows = np.tile(held, shuffles)
+        X = own.features(rows)
+        others = own.features(donors)
+        truth = Truth.of(data, rows)
 
         def losses(shuffled: Features) -> Floats:
             raise_if_stopped()
@@ -118,10 +122,12 @@ class ImportanceFeature(Feature[list[Importance]]):
         return Shuffling()
 
     def summarize(self, record: RawRecord, rows: HeldRows) -> list[Importance]:
-        names, found = [column["name"] for column in record.setup.data.columns], []
+        names = [column["name"] for column in record.setup.data.columns]
+        found = []
         for position, own in record.frame(self.name).groupby("feature"):
             feature = names[position] if names else int(position)
-            values, blocks = own["value"].to_numpy(), own["blocks"].iloc[0]
+            values = own["value"].to_numpy()
+            blocks = own["blocks"].iloc[0]
             found.append(_importance(feature, values, blocks, record.summary.assessment.held_share))
         return sorted(found, key=lambda each: math.inf if each.value is None else -each.value)
 

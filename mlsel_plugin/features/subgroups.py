@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
 from mlsel_plugin.data.dataset import Rows
@@ -85,14 +84,14 @@ class SubgroupsFeature(Feature[Subgroups]):
 
     def summarize(self, record: RawRecord, rows: HeldRows) -> Subgroups:
         """Private rows keep back the groups, and any small subgroup."""
-        setup, measured = record.setup, {}
+        setup = record.setup
+        measured = {}
         for column in setup.data.subgroups:
             measured[column] = _measure(record, column, rows.metrics[0], rows)
             if not setup.settings["log_rows"]:
                 is_private = column in (setup.data.roles.get("groups"), setup.data.roles.get("id"))
-                measured[column] = [
-                    e for e in measured[column] if e.model.rows >= FEWEST_ROWS and not is_private
-                ]
+                large = [each for each in measured[column] if each.model.rows >= FEWEST_ROWS]
+                measured[column] = [] if is_private else large
         return judged(measured, rows.metrics[0])
 
     def describe(self, result: Subgroups, summary: Summary) -> Section:
@@ -131,13 +130,16 @@ def breakdown(
 
     `scorer` is that metric itself, where the caller still has it.
     """
-    setup, column, note = record.setup, _column(record, str(column)), reported_metric(record, metric)
+    setup = record.setup
+    column = _column(record, str(column))
+    note = reported_metric(record, metric)
     stored = None
     if note is setup.metrics[0]:
         stored = (SubgroupsFeature().result(record.conclusions) or {}).get(column)
     if stored is not None and setup.settings["log_rows"]:
         return stored
-    has_rows, scorer = record.table("subgroups") is not None, scorer or logged_metric(record, note)
+    has_rows = record.table("subgroups") is not None
+    scorer = scorer or logged_metric(record, note)
     if has_rows and scorer.needs:
         models = held_out_models(record, Searches(record))
         rows = HeldRows(models[PROCEDURE], models.get(BASELINE), [scorer])
@@ -171,12 +173,15 @@ def judged(measured: Mapping[str, list[Measured]], metric: Metric) -> Subgroups:
         relative = [_relative_error(each, metric) for each in own]
         relative_gaps |= {(column, k): gap for k, gap in against_others(relative).items()}
         differences |= {(column, k): each.difference for k, each in enumerate(own) if each.difference}
-    worse_than_others, worse_than_baseline = _p_holm(gaps, metric), _p_holm(differences, metric)
+    worse_than_others = _p_holm(gaps, metric)
+    worse_than_baseline = _p_holm(differences, metric)
 
     def subgroup(key: tuple[str, int], own: Measured) -> Subgroup:
-        value, baseline = own.model.value, own.baseline.value if own.baseline else None
+        value = own.model.value
+        baseline = own.baseline.value if own.baseline else None
         loses = worse_than_baseline.get(key, 1) < SIGNIFICANT
-        others, is_worse = None, False
+        others = None
+        is_worse = False
         if key in gaps and value is not None:
             others = value - gaps[key].centre
             is_large = metric.loss(gaps[key].centre) > LEAST_EXCESS * abs(metric.error(others) or others)
@@ -200,13 +205,16 @@ def judged(measured: Mapping[str, list[Measured]], metric: Metric) -> Subgroups:
 
 
 def _measure(record: RawRecord, column: str, metric: Metric, rows: HeldRows) -> list[Measured]:
-    table, declared, seed = record.table("subgroups"), record.table("rows"), record.setup.settings["seed"]
+    table = record.table("subgroups")
+    declared = record.table("rows")
+    seed = record.setup.settings["seed"]
     assert table is not None
     roles = {name: declared[name].to_numpy() for name in declared.column_names} if declared else {}
     # Within one group, the question is about that group, and so its rows are the units.
     groups = None if column == record.setup.data.roles.get("groups") else roles.get("group")
     inflation = _inflation(record, metric)
-    model, baseline = SubgroupMethod(metric, rows.procedure, inflation, seed), None
+    model = SubgroupMethod(metric, rows.procedure, inflation, seed)
+    baseline = None
     if rows.baseline and rows.baseline.splits:
         baseline = SubgroupMethod(metric, rows.baseline, inflation, seed)
     found = (
@@ -235,9 +243,8 @@ def measure_subgroup(
         variance = model.paired_variance(baseline, rows, groups, time)
     else:
         variance = (ours.variance or 0) + (theirs.variance or 0)
-    return Measured(
-        ours, theirs, StudentT((ours.value or 0) - (theirs.value or 0), math.sqrt(variance), ours.degrees)
-    )
+    difference = (ours.value or 0) - (theirs.value or 0)
+    return Measured(ours, theirs, StudentT(difference, math.sqrt(variance), ours.degrees))
 
 
 def _inflation(record: RawRecord, metric: Metric) -> float:
@@ -250,7 +257,8 @@ def _inflation(record: RawRecord, metric: Metric) -> float:
 
 def _relative_error(own: Measured, metric: Metric) -> SubgroupSums:
     """Return the sums of the logarithm of the model's error over the baseline's."""
-    logs, variance = [], 0.0
+    logs = []
+    variance = 0.0
     for sums in (own.model, own.baseline):
         error = metric.error(sums.value) if sums and sums.value is not None else None
         if not (sums and sums.variance is not None and error and error > 0):
@@ -269,7 +277,7 @@ def _p_holm(gaps: Gaps, metric: Metric) -> dict[tuple[str, int], float]:
 
 
 def _tested(result: Subgroups) -> int:
-    return sum(each.p_holm is not None for own in result.values() for each in own)
+    return len([each for own in result.values() for each in own if each.p_holm is not None])
 
 
 def _table(column: str, groups: list[Subgroup], found: Conclusions) -> ScoreTable:
@@ -300,13 +308,7 @@ def _flagged_then_worst(greater_is_better: bool, score: Score) -> tuple[bool, bo
 def _warnings(result: Subgroups, found: Conclusions) -> Iterator[Finding]:
     """Warn once for each column that has clearly worse subgroups."""
     for column, own in result.items():
-        worse = [each for each in own if each.clearly_worse]
-        worse.sort(
-            key=lambda each: (
-                not each.loses_to_baseline,
-                -abs(np.subtract(each.value or 0, each.others or 0)),
-            )
-        )
+        worse = sorted((each for each in own if each.clearly_worse), key=_gravest_first)
         if not worse:
             continue
         named = [_against(each) for each in worse[:MOST_NAMED]]
@@ -317,6 +319,11 @@ def _warnings(result: Subgroups, found: Conclusions) -> Iterator[Finding]:
             f'The {found.metric} is clearly worse where "{column}" {"; ".join(named)}. This allows for the '
             f"{_tested(result):,} subgroups that were tested.",
         )
+
+
+def _gravest_first(subgroup: Subgroup) -> tuple[bool, float]:
+    excess = abs((subgroup.value or 0) - (subgroup.others or 0))
+    return not subgroup.loses_to_baseline, -excess
 
 
 def _against(subgroup: Subgroup) -> str:
@@ -331,7 +338,8 @@ def _column(record: Record, name: str) -> str:
     """The words "groups" and "time" also stand for the columns with those roles."""
     data = record.setup.data
     roles = {role: data.roles[role] for role in ("groups", "time") if role in data.roles}
-    if name in (known := [*data.subgroups, *roles.values()]):
+    known = [*data.subgroups, *roles.values()]
+    if name in known:
         return name
     if name in roles:
         return roles[name]

@@ -140,7 +140,8 @@ class ThresholdFeature(Feature[ThresholdCurve | None]):
 
     def verify(self, record: Record) -> Iterator[Untruth]:
         """Each predicted label must follow from the decision of its fold's chosen trial."""
-        setting, searches = record.setup.settings["threshold"], Searches(record)
+        setting = record.setup.settings["threshold"]
+        searches = Searches(record)
         if setting is None:
             return
         for (name, fold, trial), decision in read_decisions(record).items():  # a later study may reuse these
@@ -159,7 +160,8 @@ class ThresholdFeature(Feature[ThresholdCurve | None]):
 
 
 def _check(plan: Plan, is_tuned: bool) -> None:
-    classes, metric = plan.data.classes, label_metric(plan.metrics)
+    classes = plan.data.classes
+    metric = label_metric(plan.metrics)
     if classes is None:
         raise MlselError("It is for classification with one target. Remove it.")
     is_tuned_for_cost = is_tuned and plan.costs and metric and metric.name == COST
@@ -181,25 +183,28 @@ def _decides_by_cost(summary: Summary) -> bool:
 
 def _rule(summary: Summary) -> str:
     """Say which rows the delivered model calls positive."""
-    value, positive = summary.conclusions.selected.threshold or 0, f'"{summary.setup.data.positive}"'
+    value = summary.conclusions.selected.threshold or 0
+    positive = f'"{summary.setup.data.positive}"'
     of_scores = summary.assessment.thresholds_scores
     if abs(value) >= NEVER or (value in (0, ABOVE_ONE) and not of_scores):
-        return f"{'no' if value > 0 else 'every'} row is called {positive}"
-    return (
-        f"a row is called {positive} from a {'raw score' if of_scores else 'probability'} of {number(value)}"
-    )
+        which = "no" if value > 0 else "every"
+        return f"{which} row is called {positive}"
+    response = "raw score" if of_scores else "probability"
+    return f"a row is called {positive} from a {response} of {number(value)}"
 
 
 def _of_outer_folds(summary: Summary) -> str:
     folds = summary.conclusions.candidates[summary.conclusions.selected.candidate].folds
     chosen = {fold.threshold for fold in folds if fold.threshold is not None and abs(fold.threshold) < NEVER}
-    return (
-        f"; the outer folds chose {number(min(chosen))} to {number(max(chosen))}" if len(chosen) > 1 else ""
-    )
+    if len(chosen) < 2:
+        return ""
+    return f"; the outer folds chose {number(min(chosen))} to {number(max(chosen))}"
 
 
 def _chart(curve: ThresholdCurve, summary: Summary) -> Curve:
-    found, metric, lines = summary.conclusions, metric_name(curve.metric), []
+    found = summary.conclusions
+    metric = metric_name(curve.metric)
+    lines = []
     threshold = found.selected.threshold
     if threshold is not None and not summary.assessment.thresholds_scores:
         lines.append(Line("the delivered threshold", x=min(max(threshold, 0), 1)))
@@ -215,7 +220,8 @@ def _chart(curve: ThresholdCurve, summary: Summary) -> Curve:
 
 
 def _methods(summary: Summary) -> Iterator[str]:
-    settings, positive = summary.setup.settings, f'"{summary.setup.data.positive}"'
+    settings = summary.setup.settings
+    positive = f'"{summary.setup.data.positive}"'
     if settings["costs"]:
         charged = [
             f'{cost:g} for a true "{true}" called "{predicted}"'

@@ -83,7 +83,8 @@ class Budget:
         """Run all searches in step, until no further trial would fit in."""
         done = dict.fromkeys(self.trials, 0)
         while done != self.trials:
-            started, backlog = time.monotonic(), observer.seconds_to_upload()
+            started = time.monotonic()
+            backlog = observer.seconds_to_upload()
             yield [searcher.run_to(self.trials[searcher.candidate]) for searcher in searchers]
             seconds = time.monotonic() - started + observer.seconds_to_upload() - backlog
             self._time_step(searchers, done, seconds)
@@ -93,7 +94,9 @@ class Budget:
             observer.trials_granted(self.trials, 0 if self.trials == done else left)
 
     def _time_step(self, searchers: Sequence[Searcher], done: Mapping[str, int], seconds: float) -> None:
-        pace, jobs, fitting = self.pace, 0, 0.0
+        pace = self.pace
+        jobs = 0
+        fitting = 0.0
         for name, trials in self.trials.items():
             own = [searcher for searcher in searchers if searcher.candidate == name]
             if trials > done[name]:
@@ -106,19 +109,24 @@ class Budget:
 
     def _fit_seconds(self, searchers: Sequence[Searcher], numbers: range) -> float:
         """Return the time of one fit in these trials of a candidate, or 0 if none was made."""
-        name, scored = searchers[0].candidate, _fits(searchers, numbers)
-        if not (made := [fit.seconds for fit in scored if not fit.reused]):
+        name = searchers[0].candidate
+        scored = _fits(searchers, numbers)
+        made = [fit.seconds for fit in scored if not fit.reused]
+        if not made:
             return 0
         fits = self.pace.fits(name, numbers.stop) - self.pace.fits(name, numbers.start)
         return fmean(made) * len(scored) / fits
 
     def _grant(self, left: float) -> Trials:
-        pace, trials = self.pace, self.trials
+        pace = self.pace
+        trials = self.trials
         refits = [pace.fits(name, 0) * pace.fit_seconds[name] + pace.analysing(name) for name in trials]
         left -= max(sum(refits) / pace.slots, *pace.fit_seconds.values())
         most = {name: min(self.most[name], 2 * count + 2) for name, count in trials.items()}
-        if left > LAST_STEP_SECONDS and (more := pace.afford(trials, most, left * STEP_SHARE)) != trials:
-            return more
+        if left > LAST_STEP_SECONDS:
+            more = pace.afford(trials, most, left * STEP_SHARE)
+            if more != trials:
+                return more
         return pace.afford(trials, most, left, slack=LAST_STEP_SECONDS / 2)
 
 

@@ -34,7 +34,7 @@ class Observer:
         return None
 
     def jobs_ended(self, ended: list[tuple[Job, Outcome]]) -> None:
-        pass
+        """These jobs have their outcomes."""
 
     def fits_decided(self, fits: list[tuple[Job, Outcome]]) -> None:
         """These outcomes, of one trial, replace those that waited for its decision."""
@@ -50,13 +50,13 @@ class Observer:
         return 0
 
     def search_started(self, candidate: str, fold: Fold) -> None:
-        pass
+        """A search is about to propose its first θ."""
 
     def trial_ended(self, candidate: str, fold: Fold, trial: Trial) -> None:
-        pass
+        """A trial is complete, failed or pruned."""
 
     def search_ended(self, search: Search) -> None:
-        pass
+        """A search has made its choice and its refit."""
 
 
 class Serial:
@@ -70,7 +70,10 @@ class Serial:
         self.queue.extend(jobs)
 
     def collect(self, wait: bool) -> list[tuple[Job, Outcome]]:
-        return [(job := self.queue.popleft(), self.run(job))] if wait else []
+        if not wait:
+            return []
+        job = self.queue.popleft()
+        return [(job, self.run(job))]
 
 
 @dataclass(eq=False)
@@ -104,7 +107,8 @@ class _Driver:
                     self._answer(*self.waiters.pop(job), outcome)
 
     def _start(self, task: _Task, wanted: Sequence[Any]) -> None:
-        task.results, task.missing = [None] * len(wanted), len(wanted)
+        task.results = [None] * len(wanted)
+        task.missing = len(wanted)
         if not wanted:
             self.ready.append(task)
         jobs, routines = [], []

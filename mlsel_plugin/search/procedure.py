@@ -95,16 +95,24 @@ def _winner(plan: Plan, searches: Searches, fold: Fold, among: Iterable[str]) ->
 
     Raise if its refit in an outer fold failed, since skipping the fold would bias the estimate.
     """
-    chosen = {name: trial for name in among if (trial := searches[name, fold].chosen)}
-    if not chosen:
+    loss_of = {}
+    for name in among:
+        chosen = searches[name, fold].chosen
+        if chosen:
+            loss_of[name] = plan.metric.loss(chosen.validation[plan.metric.name])
+    if not loss_of:
         raise StudyFailed(f"Every candidate failed in fold {fold}. {_distinct_errors(searches.values())}")
-    winner = min(chosen, key=lambda name: plan.metric.loss(chosen[name].validation[plan.metric.name]))
-    if fold != FINAL and (refit := searches[winner, fold].refit) and refit.lost:
+    winner = min(loss_of, key=lambda name: loss_of[name])
+    if fold == FINAL:
+        return winner
+    refit = searches[winner, fold].refit
+    if refit and refit.lost:
         raise Halted(
             f'"{winner}" won fold {fold}, but its refit there did not end: {refit.error} The other fits are '
             "kept. Resume with a higher fit_timeout, or with more memory."
         )
-    if fold != FINAL and (error := searches[winner, fold].error):
+    error = searches[winner, fold].error
+    if error:
         raise StudyFailed(
             f'"{winner}" won fold {fold}, but could not be refitted and scored there: {error} '
             "Leaving the fold out would bias the estimate, so fix or remove that candidate."
@@ -134,7 +142,8 @@ def _assess(plan: Plan, searches: Searches, winners: list[str]) -> Routine[dict[
                 Job("replay", name, FINAL, k, chosen.number, chosen.theta, keep, decision=chosen.decision)
                 for k in range(len(own))
             ]
-        if not (error := next((outcome.error for outcome in outcomes if outcome.error), None)):
+        error = next((outcome.error for outcome in outcomes if outcome.error), None)
+        if not error:
             assessed[name] = outcomes
         elif name in winners:
             raise StudyFailed(f'"{name}" won, but failed when it was asked for its predictions: {error}')

@@ -25,14 +25,15 @@ class Contender:
 
 
 def choose(contenders: Sequence[Contender], rule: str, repeats: int) -> int | None:
-    """The chosen trial's number. Ties go to the earliest."""
+    """Return the chosen trial's number. Ties go to the earliest."""
     best = min(contenders, key=lambda contender: contender.loss, default=None)
     if best is None:
         return None
     if rule == "best" or len(best.losses) < 2:  # the earliest folds in time have one inner split
         return best.number
     bound = best.loss + np.std(best.losses, ddof=1) / math.sqrt(len(best.losses) / repeats)
-    return min((c for c in contenders if c.loss <= bound), key=lambda c: (*c.complexity, c.loss)).number
+    near_best = [each for each in contenders if each.loss <= bound]
+    return min(near_best, key=lambda each: (*each.complexity, each.loss)).number
 
 
 def complexity_of(
@@ -52,15 +53,13 @@ def complexity_of(
 
 def is_size(value: Any) -> bool:
     """Return whether a value is a number, a list of numbers, or None for no limit."""
-    return (
-        value is None
-        or isinstance(value, Real)
-        or (isinstance(value, tuple | list) and all(isinstance(v, Real) for v in value))
-    )
+    if isinstance(value, tuple | list):
+        return all(isinstance(each, Real) for each in value)
+    return value is None or isinstance(value, Real)
 
 
 def are_numbers(choices: Sequence[Any]) -> bool:
-    """Such choices are ordered by value, and any others as they are listed."""
+    """Return whether all are numbers or None. Those are ordered by value, and others as they are listed."""
     return all(choice is None or isinstance(choice, Real) for choice in choices)
 
 

@@ -29,7 +29,10 @@ class Searcher:
     """Runs the search of one candidate on one fold's training rows."""
 
     def __init__(self, plan: Plan, candidate: str, fold: Fold, observer: Observer) -> None:
-        self.plan, self.candidate, self.fold, self.observer = plan, candidate, fold, observer
+        self.plan = plan
+        self.candidate = candidate
+        self.fold = fold
+        self.observer = observer
         self.recipe = plan.recipes[candidate]
         self.n_splits = len(plan.folding.inner[fold])
         self.trials: list[Trial] = []
@@ -46,15 +49,17 @@ class Searcher:
     @cached_property
     def study(self) -> AskedStudy:
         """The Optuna study. The search starts with its first use."""
-        plan, recipe = self.plan, self.recipe
+        plan = self.plan
+        recipe = self.recipe
         self.observer.search_started(self.candidate, self.fold)
         # With one seed for all of a candidate's searches, their θ are equal until they depend on scores.
-        key = f"{self.candidate}/{SHARED if plan.protocol.shares_folds else self.fold}"
-        study = AskedStudy(
-            make_sampler(recipe.sampler, recipe.space, plan.seed, key), plan.metric.greater_is_better
-        )
-        for values in () if recipe.sampler == "grid" else recipe.first:
-            study.enqueue_trial(values)
+        fold = SHARED if plan.protocol.shares_folds else self.fold
+        key = f"{self.candidate}/{fold}"
+        sampler = make_sampler(recipe.sampler, recipe.space, plan.seed, key)
+        study = AskedStudy(sampler, plan.metric.greater_is_better)
+        if recipe.sampler != "grid":
+            for values in recipe.first:
+                study.enqueue_trial(values)
         return study
 
     def run_to(self, trials: int) -> Routine[None]:
@@ -131,7 +136,8 @@ class Searcher:
     def _propose(self, live: optuna.Trial) -> tuple[optuna.Trial, Trial]:
         blank = Trial(live.number, Theta.of({}), "failed", (), {}, {}, {}, {})
         try:
-            values, first = self.recipe.space.propose(live), self.recipe.first
+            values = self.recipe.space.propose(live)
+            first = self.recipe.first
             theta = Theta.of(first[live.number] if live.number < len(first) else values)
         except ImportError as error:
             raise Halted(missing_package(error)) from None
@@ -148,7 +154,8 @@ class Searcher:
         )
 
     def _score(self, live: optuna.Trial, trial: Trial, pruner: PrunerAdapter | None) -> Routine[Trial]:
-        jobs, metric = self._jobs(trial), self.plan.metric
+        jobs = self._jobs(trial)
+        metric = self.plan.metric
         fits: list[Outcome] = []
         if pruner is None:
             fits = yield jobs
@@ -195,7 +202,8 @@ class Searcher:
 
         loser: Trial | None = trial
         if trial.status == "complete" and (self.best is None or rank(trial) < rank(self.best)):
-            loser, self.best = self.best, trial
+            loser = self.best
+            self.best = trial
         if loser and any(fit.outputs for fit in loser.fits):
             for fit in loser.fits:
                 fit.outputs.clear()
@@ -230,9 +238,9 @@ def losses(plan: Plan, trial: Trial) -> list[float]:
 def complexity(recipe: Recipe, theta: Theta) -> list[float]:
     """Return a key that sorts θ from simple to complex."""
     names = [entry.removeprefix("-") for entry in recipe.complexity]
-    listed: dict[str, list[Any]] = {
-        n: [v for d in recipe.space.dimensions(n) for v in d.values] for n in names
-    }
+    listed: dict[str, list[Any]] = {}
+    for name in names:
+        listed[name] = [value for dimension in recipe.space.dimensions(name) for value in dimension.values]
     return complexity_of(theta.values, recipe.complexity, listed)
 
 

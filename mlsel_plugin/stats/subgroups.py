@@ -49,11 +49,15 @@ class SubgroupMethod:
     """Measures subgroups of one model's held-out rows. Those of all splits are scored at once."""
 
     def __init__(self, metric: Metric, held: HeldOut, inflation: float, seed: int) -> None:
-        self.held, self.inflation, self.seed = held, inflation, seed
+        self.held = held
+        self.inflation = inflation
+        self.seed = seed
         self.order = np.argsort(held.rows, kind="stable")
-        self.sorted_rows, self.total_weight = held.rows[self.order], held.truth.row_weights.sum()
+        self.sorted_rows = held.rows[self.order]
+        self.total_weight = held.truth.row_weights.sum()
         if metric.by_row is None:
-            self.metric, self.responses = metric, held.pooled_responses(metric)
+            self.metric = metric
+            self.responses = held.pooled_responses(metric)
         else:  # each split's own model gave these, in its own precision
             self.metric = replace(metric, by_row=lambda _, responses: responses[ROW_VALUES])
             self.responses = Responses({ROW_VALUES: held.row_values(metric)})
@@ -118,20 +122,25 @@ class SubgroupMethod:
         return {"low": low, "high": high, "variance": raised["variance"], "degrees": sums.degrees}
 
     def _resampled(self, held: HeldOut, value: float) -> dict[str, float | None]:
-        (split,), units = held.splits, len(held.held_units)
+        (split,) = held.splits
+        units = len(held.held_units)
         samples = bootstrap_samples(held.units, self.seed, FEW_RESAMPLES) if units > 1 else ()
         draws = np.array([self.metric.or_nan(split.truth.at(at), split.responses.at(at)) for at in samples])
-        if len(draws := draws[np.isfinite(draws)]) < FEWEST_DRAWS:
+        draws = draws[np.isfinite(draws)]
+        if len(draws) < FEWEST_DRAWS:
             return {}
-        variance, q = self.inflation * float(draws.var()) * units / (units - 1), t_quantile(units - 1)
+        variance = self.inflation * float(draws.var()) * units / (units - 1)
+        q = t_quantile(units - 1)
         low, high = value - q * math.sqrt(variance), value + q * math.sqrt(variance)
         if self.metric.scale == "proportion":
             is_flat = variance < 1e-24 or not 0 < value < 1
             rarest = np.unique(split.truth.y, return_counts=True)[1].min()
-            low, high = wilson(value, min(units, rarest) if is_flat else value * (1 - value) / variance, q)
-        low = max(low, 0.0) if self.metric.scale == "loss" else low
-        ends = dict(zip(("low", "high"), bounded((low, high), self.metric.bounds), strict=True))
-        return ends | {"variance": variance, "degrees": units - 1}
+            trials = min(units, rarest) if is_flat else value * (1 - value) / variance
+            low, high = wilson(value, trials, q)
+        if self.metric.scale == "loss":
+            low = max(low, 0.0)
+        least, most = bounded((low, high), self.metric.bounds)
+        return {"low": least, "high": most, "variance": variance, "degrees": units - 1}
 
 
 def against_others(subgroups: Sequence[SubgroupSums]) -> dict[int, StudentT]:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
-from itertools import islice, zip_longest
+from itertools import islice
 from statistics import fmean
 
 import optuna
@@ -28,10 +28,19 @@ from mlsel_plugin.search.samplers import GridWalk, quiet_optuna
 from mlsel_plugin.search.stopping import interruptible, raise_if_stopped
 from mlsel_plugin.tracking.facts import Facts
 
-SAMPLES, MOST_POINTS = 5, 200
-DRY_RUN_SECONDS, DRY_RUN_LIMIT = 2, 15
+SAMPLES = 5
+MOST_POINTS = 200
+DRY_RUN_SECONDS = 2
+DRY_RUN_LIMIT = 15
+TIMING_SHARE = 0.02
+GRID_SHARE = 0.7  # a grid is walked to its end, so it is begun only with time to spare
+TOLERANCE_SECONDS = 3
+WORKER_START_SECONDS = 5
 # What follows the last fit, measured on the machine that docs/scaling.md describes.
-RECORD_SECONDS, REPORT_SECONDS, MODEL_SECONDS, ROW_SECONDS = 0.5, 2, 2.5, 3e-6
+RECORD_SECONDS = 0.5
+REPORT_SECONDS = 2
+MODEL_SECONDS = 2.5
+ROW_SECONDS = 3e-6
 STORE_SECONDS = 3
 
 
@@ -40,12 +49,13 @@ def time_fits(plan: Plan, executor: ClosableExecutor, enough: float, limit: floa
 
     Return the pace, and the candidates whose first fit had not ended after `limit` seconds.
     """
-    started, (fold, split) = time.monotonic(), _typical_split(plan)
+    started = time.monotonic()
+    fold, split = _typical_split(plan)
     seconds: dict[str, list[float]] = defaultdict(list)
     with quiet_optuna():
-        samples = [[(name, own) for own in _sample(recipe)] for name, recipe in plan.recipes.items()]
-    for wave in zip_longest(*samples):
-        thetas = dict(filter(None, wave))
+        samples = {name: _sample(recipe) for name, recipe in plan.recipes.items()}
+    for wave in range(max(map(len, samples.values()))):
+        thetas = {name: own[wave] for name, own in samples.items() if wave < len(own)}
         jobs = [Job("fit", name, fold, split, 0, theta) for name, own in thetas.items() for theta in own]
         ended = _seconds_of(jobs, executor, math.inf if seconds else limit)
         for name, own in thetas.items():
@@ -56,10 +66,10 @@ def time_fits(plan: Plan, executor: ClosableExecutor, enough: float, limit: floa
             break
     # A first fit also pays for imports and for the steps that later fits share.
     means = {name: fmean(seconds[name][1:] or seconds[name] or [limit]) for name in plan.recipes}
-    slow = [name for name, own in zip(plan.recipes, samples, strict=True) if own and not seconds[name]]
+    slow = [name for name, own in samples.items() if own and not seconds[name]]
     analysing = {}
     if plan.analyses and not slow:
-        jobs = [_outer_refit(plan, own[0][0], own[0][1][0]) for own in samples if own]
+        jobs = [_outer_refit(plan, name, own[0][0]) for name, own in samples.items() if own]
         times = _seconds_of(jobs, executor, limit)
         slow = [job.candidate for job in jobs if job not in times]
         analysing = {job.candidate: max(times.get(job, limit) - means[job.candidate], 0) for job in jobs}
@@ -68,7 +78,8 @@ def time_fits(plan: Plan, executor: ClosableExecutor, enough: float, limit: floa
 
 def _seconds_of(jobs: list[Job], executor: ClosableExecutor, limit: float) -> dict[Job, float]:
     """Run the jobs, and return the time of each that has ended within `limit` seconds."""
-    deadline, times = time.monotonic() + limit, dict[Job, float]()
+    deadline = time.monotonic() + limit
+    times: dict[Job, float] = {}
     executor.submit(jobs)
     while len(times) < len(jobs) and time.monotonic() < deadline:
         times |= {job: outcome.seconds for job, outcome in executor.collect(wait=True)}
@@ -86,19 +97,24 @@ def _outer_refit(plan: Plan, candidate: str, theta: Theta) -> Job:
 
 def finishing_seconds(study: Study) -> float:
     """Return the time that the record, the report and the model take after the last fit."""
-    settings, plan = study.settings, study.plan
+    settings = study.settings
+    plan = study.plan
     seconds = RECORD_SECONDS + ROW_SECONDS * len(plan.data) * len(plan.recipes) * len(plan.metrics)
-    return seconds + (REPORT_SECONDS if settings.report else 0) + (MODEL_SECONDS if settings.log_model else 0)
+    if settings.report:
+        seconds += REPORT_SECONDS
+    if settings.log_model:
+        seconds += MODEL_SECONDS
+    return seconds
 
 
 def expected_seconds(study: Study) -> tuple[float, bool]:
     """Return the time that a study would take on this machine, and whether that is only a lower bound."""
-    plan, settings = study.plan, study.settings
+    plan = study.plan
+    settings = study.settings
     workers = executors.start(plan, settings.n_jobs, None, DRY_RUN_LIMIT)  # in processes that can be stopped
     with interruptible(), closing(workers):
         pace, slow = time_fits(plan, workers, DRY_RUN_SECONDS, DRY_RUN_LIMIT - 1)
-    fitting = sum(pace.seconds(name, recipe.trials) for name, recipe in plan.recipes.items())
-    return STORE_SECONDS + fitting * (1 + plan.permutations) + finishing_seconds(study), bool(slow)
+    return STORE_SECONDS + _needed(pace) * (1 + plan.permutations) + finishing_seconds(study), bool(slow)
 
 
 def _typical_split(plan: Plan) -> InnerSplitId:
@@ -112,10 +128,10 @@ def _typical_split(plan: Plan) -> InnerSplitId:
 
 def _sample(recipe: Recipe) -> list[list[Theta]]:
     """Return a few θ from all over the search. Those that one ensemble serves are timed together."""
-    bundles, size = defaultdict(list), size_parameter(recipe)
-    for theta in islice(
-        _thetas(recipe), MOST_POINTS if recipe.sampler == "grid" or recipe.first else SAMPLES
-    ):
+    bundles = defaultdict(list)
+    size = size_parameter(recipe)
+    points = MOST_POINTS if recipe.sampler == "grid" or recipe.first else SAMPLES
+    for theta in islice(_thetas(recipe), points):
         bundles[theta.key_without(size)].append(theta)
     own = list(bundles.values())
     return own[:: max(1, len(own) // SAMPLES)][:SAMPLES]
@@ -127,33 +143,26 @@ def _thetas(recipe: Recipe) -> Iterator[Theta]:
         return
     is_grid = recipe.sampler == "grid"
     study = optuna.create_study(sampler=GridWalk(recipe.space) if is_grid else RandomSampler(0))
-    for _ in range(recipe.most_trials or recipe.trials if is_grid else SAMPLES):
+    most = recipe.most_trials or recipe.trials
+    for _ in range(most if is_grid else SAMPLES):
         with suppress(Exception):  # the search reports a space that fails
             yield Theta.of(recipe.space.propose(study.ask()))
-
-
-TIMING_SHARE = 0.02
-GRID_SHARE = 0.7  # a grid is walked to its end, so it is begun only with time to spare
-TOLERANCE_SECONDS, WORKER_START_SECONDS = 3, 5
 
 
 def budgeted(
     study: Study, executor: ClosableExecutor, began: float, resumed: Facts | None
 ) -> tuple[Study, Budget | None]:
     """Return the study with its first trials and its samplers settled, and its budget if it has one."""
-    if (seconds := study.settings.time_budget) is None:
+    seconds = study.settings.time_budget
+    if seconds is None:
         return study, None
-    deadline, recipes = began + seconds - finishing_seconds(study), study.plan.recipes
+    deadline = began + seconds - finishing_seconds(study)
+    recipes = study.plan.recipes
     if resumed:
         if resumed.budget_left is not None:
             deadline = began + resumed.budget_left
         pace = Pace(study.plan, executor.slots, dict.fromkeys(recipes, 0))
-        notes = resumed.setup.candidates
-        recipes = {
-            name: replace(_settled(recipe, notes[name].sampler == "grid"), trials=notes[name].trials)
-            for name, recipe in recipes.items()
-            if name in notes
-        } | {name: recipe for name, recipe in recipes.items() if name not in notes}
+        recipes = _as_granted(recipes, resumed)
     else:
         pace = _first_pace(study, executor, seconds, deadline)
         trials, most = _trials(recipes)
@@ -167,18 +176,30 @@ def budgeted(
     return study, Budget(replace(pace, plan=study.plan), deadline, most, trials)
 
 
+def _as_granted(recipes: dict[str, Recipe], resumed: Facts) -> dict[str, Recipe]:
+    """Return the recipes with the samplers and the trials that the study had when it stopped."""
+    notes = resumed.setup.candidates
+    granted = {
+        name: replace(_settled(recipe, notes[name].sampler == "grid"), trials=notes[name].trials)
+        for name, recipe in recipes.items()
+        if name in notes
+    }
+    return granted | {name: recipe for name, recipe in recipes.items() if name not in notes}
+
+
 def _first_pace(study: Study, executor: ClosableExecutor, seconds: float, deadline: float) -> Pace:
     """Time a few fits. Refuse a budget that one trial of each candidate would overrun."""
     plan = study.plan
     fewest = min(map(plan.fits_of, plan.recipes.values()))
-    limit = min(seconds, seconds * len(plan.recipes) / fewest) + WORKER_START_SECONDS
-    pace, slow = time_fits(
-        plan, executor, TIMING_SHARE * seconds, limit if executor.slots < fewest else seconds
-    )
+    limit = seconds
+    if executor.slots < fewest:
+        limit = min(seconds, seconds * len(plan.recipes) / fewest) + WORKER_START_SECONDS
+    pace, slow = time_fits(plan, executor, TIMING_SHARE * seconds, limit)
     overrun = time.monotonic() + _needed(pace) - deadline
     if slow or _needed(pace) > seconds or overrun > max(TOLERANCE_SECONDS, seconds / 10):
         slowest = max(plan.recipes, key=lambda name: pace.seconds(name, plan.recipes[name].trials))
-        needed = f"{'more than' if slow else 'about'} {duration(math.ceil(seconds + overrun))}"
+        bound = "more than" if slow else "about"
+        needed = f"{bound} {duration(math.ceil(seconds + overrun))}"
         raise MlselError(
             f"time_budget: {seconds:g} s is too little. With the fewest trials of each candidate the study "
             f'takes {needed}, and "{slowest}" takes longest. Raise the budget, use fewer folds, or leave a '
@@ -213,17 +234,15 @@ def _settled(recipe: Recipe, walks_grid: bool) -> Recipe:
     most = recipe.most_trials or recipe.trials
     if recipe.sampler != "grid" or recipe.trials == most or recipe.first:
         return recipe
-    return (
-        replace(recipe, trials=most) if walks_grid else replace(recipe, sampler="tpe", most_trials=most - 1)
-    )
+    if walks_grid:
+        return replace(recipe, trials=most)
+    return replace(recipe, sampler="tpe", most_trials=most - 1)
 
 
 def describe_budget(budget: Budget) -> str:
     """Say which trials a budget granted, in the form that repeats the study."""
     trials = json.dumps(budget.trials, ensure_ascii=False)
-    ending = (
-        "The searches ended within the time budget"
-        if budget.trials == budget.most
-        else "The time budget is spent"
-    )
+    ending = "The time budget is spent"
+    if budget.trials == budget.most:
+        ending = "The searches ended within the time budget"
     return f"{ending}. To repeat the study, replace time_budget with trials: {trials}"

@@ -46,15 +46,12 @@ def run_study(
     setup = setup or describe(study)
     evidence = make_fits(study, observer, executor, earlier, budget)
     if budget:
-        study, setup = (
-            replace(study, plan=study.plan.with_trials(budget.trials)),
-            setup.with_trials(budget.trials),
-        )
+        study = replace(study, plan=study.plan.with_trials(budget.trials))
+        setup = setup.with_trials(budget.trials)
     record = record_of(study, setup, evidence)
     if earlier:
-        record = replace(
-            record, summary=record.summary.model_copy(update={"reuse": earlier.summary(evidence)})
-        )
+        summary = record.summary.model_copy(update={"reuse": earlier.summary(evidence)})
+        record = replace(record, summary=summary)
     return Completed(record, evidence, study)
 
 

@@ -43,9 +43,12 @@ class JournalObserver(Observer):
     """Keeps each fit in the journal, queues its runs for MLflow, and reports progress."""
 
     def __init__(self, study: Study, journal: Journal, listener: ProgressListener) -> None:
-        self.plan, self.journal, self.listener = study.plan, journal, listener
+        self.plan = study.plan
+        self.journal = journal
+        self.listener = listener
         self.tree = Tree(study, journal.place)
-        self.done, self.total = 0, self.plan.n_tasks * (1 + self.plan.permutations)
+        self.done = 0
+        self.total = self.plan.n_tasks * (1 + self.plan.permutations)
         self.fits_per_job = self.plan.n_fits / self.plan.n_tasks
         self.slow_upload: tuple[float, int] | None = None  # the seconds that a run takes, and the workers
         self.run_seconds = BULK_RUN_SECONDS
@@ -58,15 +61,15 @@ class JournalObserver(Observer):
     def recall(self, job: Job) -> Outcome | None:
         outcome = self.journal.recall(job)
         if outcome is not None and job.is_answered_by(outcome):
-            self.total -= self._fits(job)  # so that the time left is judged from real fits alone
+            self.total -= self._tasks(job)  # so that the time left is judged from real fits alone
         return outcome
 
     def jobs_ended(self, ended: list[tuple[Job, Outcome]]) -> None:
         raise_if_stopped()  # a sampler or a space function may have caught Ctrl-C
         if ended:
             self.journal.keep(ended)
-            self.done += sum(self._fits(job) for job, outcome in ended if not outcome.reused)
-            self.total -= sum(self._fits(job) for job, outcome in ended if outcome.reused)
+            self.done += sum(self._tasks(job) for job, outcome in ended if not outcome.reused)
+            self.total -= sum(self._tasks(job) for job, outcome in ended if outcome.reused)
             if self.slow_upload:
                 self._warn_of_slow_upload(ended, *self.slow_upload)
         self.listener.fitted(round(self.done * self.fits_per_job), round(self.total * self.fits_per_job))
@@ -79,7 +82,8 @@ class JournalObserver(Observer):
 
     def trials_granted(self, trials: dict[str, int], seconds_left: float) -> None:
         self.journal.note(setup=self.journal.facts.setup.with_trials(trials), budget_left=seconds_left)
-        before, self.plan = self.plan, self.plan.with_trials(trials)
+        before = self.plan
+        self.plan = self.plan.with_trials(trials)
         self.total += self.plan.n_tasks - before.n_tasks
 
     def seconds_to_upload(self) -> float:
@@ -89,16 +93,18 @@ class JournalObserver(Observer):
         self.journal.post(self.tree.search_started(candidate, fold))
 
     def trial_ended(self, candidate: str, fold: Fold, trial: Trial) -> None:
-        self.total -= len(self.plan.folding.inner[fold]) - (
-            len(trial.fits) if trial.duplicate_of is None else 0
-        )
+        made = len(trial.fits) if trial.duplicate_of is None else 0
+        self.total -= len(self.plan.folding.inner[fold]) - made
         self.journal.post(list(self.tree.trial_ended(candidate, fold, trial)))
 
     def search_ended(self, search: Search) -> None:
         self.journal.post(list(self.tree.search_ended(search)))
 
-    def _fits(self, job: Job) -> int:
-        return self.plan.n_tasks if job.kind == "permutation" else int(job.kind in ("fit", "refit"))
+    def _tasks(self, job: Job) -> int:
+        """Return how many of the plan's tasks a job stands for."""
+        if job.kind == "permutation":
+            return self.plan.n_tasks
+        return 1 if job.kind in ("fit", "refit") else 0
 
     def _warn_of_slow_upload(self, ended: list[tuple[Job, Outcome]], run_seconds: float, slots: int) -> None:
         """Once some fits are timed, warn if uploading will take much longer than fitting."""
@@ -108,7 +114,8 @@ class JournalObserver(Observer):
         if self.done >= FITS_TIMED and all(name in self.seconds for name in recipes):
             self.slow_upload = None
             each = fmean([min(self.seconds[name]) for name in recipes], [r.trials for r in recipes.values()])
-            fitting, uploading = each * self.total / slots, run_seconds * self.tree.size()
+            fitting = each * self.total / slots
+            uploading = run_seconds * self.tree.size()
             if uploading > max(10, 3 * fitting):
                 self.listener.note(
                     f"Uploading up to {self.tree.size():,} runs one by one will take about "

@@ -54,7 +54,8 @@ def recalled_settings(facts: Facts) -> dict[str, Any]:
 
 
 def _pickled_objects(study: Study) -> dict[str, str]:
-    names, protocol = Settings.marked(Mark.OBJECT) - Settings.marked(Mark.NOT_KEPT), study.plan.protocol
+    names = Settings.marked(Mark.OBJECT) - Settings.marked(Mark.NOT_KEPT)
+    protocol = study.plan.protocol
     values = {name: getattr(study.settings, name) for name in sorted(names)}
     values["protocol"] = protocol.kind, vars(protocol)  # so that the pickle names no class of mlsel
     values["scheduler"] = _address(values["scheduler"])
@@ -67,9 +68,8 @@ def _pickled_objects(study: Study) -> dict[str, str]:
 
 def _address(scheduler: Any) -> object:
     """Return the address of a Dask client or cluster, which do not outlive their process."""
-    return getattr(getattr(scheduler, "scheduler", None), "address", None) or getattr(
-        scheduler, "scheduler_address", scheduler
-    )
+    of_client = getattr(getattr(scheduler, "scheduler", None), "address", None)
+    return of_client or getattr(scheduler, "scheduler_address", scheduler)
 
 
 def module_digests(folder: Path) -> dict[str, str]:
@@ -79,12 +79,14 @@ def module_digests(folder: Path) -> dict[str, str]:
     files: set[Path] = set()
     finder = ModuleFinder([str(folder)])  # it also finds imports inside functions that have not run yet
     for name, module in list(sys.modules.items()):
-        top, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
+        top = name.partition(".")[0]
+        file = getattr(module, "__dict__", {}).get("__file__")
         if top in own and file and Path(file).parent.resolve().is_relative_to(folder):
             files.add(Path(file))
             with suppress(ImportError, SyntaxError, AttributeError):  # the last is for a namespace package
                 finder.import_hook(name)
-    files |= {Path(file) for found in finder.modules.values() if (file := vars(found)["__file__"])}
+    imported = [vars(found)["__file__"] for found in finder.modules.values()]
+    files |= {Path(file) for file in imported if file}
     files = {file.parent.resolve() / file.name for file in files if file.is_file()}
     return {
         file.relative_to(folder).as_posix(): _digest(file)
@@ -129,8 +131,9 @@ def check_unchanged(record: Record, X: Any, y: Any, keywords: dict[str, Any]) ->
 
 
 def check_no_overrides(record: Record, overrides: Iterable[str]) -> None:
-    """The same for the --set options of `mlsel resume`. One that the record cannot confirm is a change."""
-    known, given = record.setup.settings | {"metric": record.conclusions.metric}, override({}, overrides)
+    """Refuse to resume a finished study with a --set option that its record cannot confirm."""
+    known = record.setup.settings | {"metric": record.conclusions.metric}
+    given = override({}, overrides)
     if isinstance(given.get("protocol"), dict):
         known["protocol"] = {key: record.setup.protocol.get(key) for key in given["protocol"]}
     ignored = Settings.marked(Mark.HOW_IT_RUNS)

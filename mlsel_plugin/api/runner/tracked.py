@@ -78,7 +78,8 @@ def run_tracked(
         if journal:
             client = reconnect(journal, study.settings.tracking_uri)
         else:
-            with explained(uri := resolve_uri(study.settings.tracking_uri)):
+            uri = resolve_uri(study.settings.tracking_uri)
+            with explained(uri):
                 client = connect(uri, may_create=True)
         earlier = earlier_fits(
             study, setup, str(client.tracking_uri), listener.note, is_resumed=bool(journal)
@@ -97,22 +98,17 @@ def run_tracked(
                     _open_run(client, study, origin, journal, listener)
                 else:
                     retry(lambda: refuse_deleted(client, journal.place), OPENING_SECONDS)
-                if (candidate := journal.facts.undelivered) is not None:
-                    _reopen(
-                        client,
-                        journal,
-                        [STUDY_KEY, *_refit_keys(candidate, FINAL)],
-                        listener,
-                    )
-                elif lost := journal.lost_refits():
-                    _reopen(client, journal, [key for place in lost for key in _refit_keys(*place)], listener)
+                failed = _failed_refit_keys(journal)
+                if failed:
+                    _reopen(client, journal, failed, listener)
             uploader = Uploader(client, journal, listener.note, is_new)
             return _Attempt(study, setup, executor, listener, uploader, earlier, budget).run()
 
 
 def reconnect(journal: Journal, given: str | None) -> MlflowClient:
     """Connect to a journal's store. It keeps no password, so prefer the present URI of the same store."""
-    stored, present = journal.facts.uri, resolve_uri(given)
+    stored = journal.facts.uri
+    present = resolve_uri(given)
     uri = present if given or storable(present) == stored else stored
     with explained(uri):
         return connect(uri)
@@ -168,6 +164,14 @@ def _open_run(
     journal.note(place=place)
 
 
+def _failed_refit_keys(journal: Journal) -> list[str]:
+    """Return the keys of the runs that were ended by a refit which is now made again."""
+    candidate = journal.facts.undelivered
+    if candidate is not None:
+        return [STUDY_KEY, *_refit_keys(candidate, FINAL)]
+    return [key for name, fold in journal.lost_refits() for key in _refit_keys(name, fold)]
+
+
 def _refit_keys(candidate: str, fold: Fold) -> list[str]:
     """Return the keys of a refit's run, and of the runs above it."""
     return [key_of(candidate), key_of(candidate, fold), f"{key_of(candidate, fold)}/refit"]
@@ -214,23 +218,23 @@ class _Attempt:
             raise
 
     def _finish(self, observer: JournalObserver) -> Finished:
-        study, uploader = self.study, self.uploader
-        journal, place, uri = uploader.journal, uploader.place, str(uploader.client.tracking_uri)
+        study = self.study
+        uploader = self.uploader
+        journal = uploader.journal
+        place = uploader.place
+        uri = str(uploader.client.tracking_uri)
         address = url(uri, link(place.experiment, place.study))
         with explained(uri):
             retry(lambda: self._announce(observer), OPENING_SECONDS)
         self.listener.started(study, place.study, address)
         if journal.facts.origin:
-            self.listener.note(
-                f"To watch it, {'' if is_served(uri) else 'run `mlsel ui` and '}open {address}"
-            )
+            how = "open" if is_served(uri) else "run `mlsel ui` and open"
+            self.listener.note(f"To watch it, {how} {address}")
         uploader.thread.start()
         done = run_study(study, observer, self.executor, self.setup, self.earlier, self.budget)
         study = done.study
-        evidence, summary = (
-            done.evidence,
-            done.record.summary.model_copy(update={"source": journal.facts.source}),
-        )
+        evidence = done.evidence
+        summary = done.record.summary.model_copy(update={"source": journal.facts.source})
         record = replace(done.record, summary=summary)
         journal.post(list(observer.tree.concluded(record.conclusions)))
         if summary.reuse:
@@ -256,14 +260,16 @@ class _Attempt:
 
     def _announce(self, observer: JournalObserver) -> None:
         """Mark the study run as running, log its settings and time those requests, and set up its page."""
-        client, place = self.uploader.client, self.uploader.place
+        client = self.uploader.client
+        place = self.uploader.place
         if not self.uploader.is_new:
             client.update_run(place.study, "RUNNING")
         started = time.perf_counter()
         log_setup(client, place, self.study, self.setup)
         run_seconds = (time.perf_counter() - started) / 3 * REQUESTS_PER_RUN
         if isinstance(self.uploader.writer, ClientWriter):
-            observer.slow_upload, observer.run_seconds = (run_seconds, self.executor.slots), run_seconds
+            observer.slow_upload = (run_seconds, self.executor.slots)
+            observer.run_seconds = run_seconds
         observer.tree.links = links = with_views(client, observer.tree.links, self.study.name)
         page = LivePage(client, links, observer.fits_left, how_to_resume(self.uploader.journal))
         page.write()

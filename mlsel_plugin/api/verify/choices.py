@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mlsel_plugin.api.verify.problems import Problem, agree
-from mlsel_plugin.data.splitting.splits import Fold
+from mlsel_plugin.data.splitting.splits import Fold, Split
 from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.record.summary import model_key
@@ -23,17 +23,21 @@ def check_splits(record: Record) -> Iterator[Problem]:
     rows = record.frame("rows")
     roles = {} if rows is None else {name: values.to_numpy() for name, values in rows.items()}
     for fold, number, split in record.folding:
-        train, held = split.train, split.held
-        leaks = {
-            "has a row on both sides": np.isin(held, train).any(),
-            "uses a test row": split.parent
-            and np.isin(np.concatenate([train, held]), split.parent.held).any(),
-            "cuts a group": "group" in roles and np.isin(roles["group"][held], roles["group"][train]).any(),
-            "trains on the future": "time" in roles
-            and roles["time"][train].max() >= roles["time"][held].min(),
-        }
         name = f"Fold {fold}" if number is None else f"Split {number} of fold {fold}"
-        yield from (Problem(STUDY_KEY, f"{name} {leak}.") for leak, is_found in leaks.items() if is_found)
+        for leak in _leaks(split, roles):
+            yield Problem(STUDY_KEY, f"{name} {leak}.")
+
+
+def _leaks(split: Split, roles: dict[str, np.ndarray]) -> Iterator[str]:
+    train, held = split.train, split.held
+    if np.isin(held, train).any():
+        yield "has a row on both sides"
+    if split.parent and np.isin(np.concatenate([train, held]), split.parent.held).any():
+        yield "uses a test row"
+    if "group" in roles and np.isin(roles["group"][held], roles["group"][train]).any():
+        yield "cuts a group"
+    if "time" in roles and roles["time"][train].max() >= roles["time"][held].min():
+        yield "trains on the future"
 
 
 def check_choices(record: Record) -> Iterator[Problem]:
@@ -43,7 +47,8 @@ def check_choices(record: Record) -> Iterator[Problem]:
     notes = {(note.candidate, note.fold): note for note in record.summary.searches}
     for name, candidate in record.setup.candidates.items():
         for fold in record.folding.folds:
-            note, own = notes.get((name, fold)), trials.get((name, fold))
+            note = notes.get((name, fold))
+            own = trials.get((name, fold))
             planned = note.trials if note and note.stopped == "space exhausted" else candidate.trials
             if own is None or list(own["trial"]) != list(range(planned)):
                 yield Problem(key_of(name, fold), f"The search does not have its {planned} trials.")
@@ -55,15 +60,14 @@ def check_choices(record: Record) -> Iterator[Problem]:
 def _check_search(
     record: Record, name: str, fold: Fold, trials: pd.DataFrame, fits: pd.DataFrame
 ) -> Iterator[Problem]:
-    sign, splits = -1 if record.setup.metrics[0].greater_is_better else 1, len(record.folding.inner[fold])
+    sign = -1 if record.setup.metrics[0].greater_is_better else 1
+    splits = len(record.folding.inner[fold])
     inner = dict(list(fits[fits["kind"] == "inner"].groupby("trial")))
     contenders = []
     for trial in trials[trials["status"] == "complete"].itertuples():
         is_original = pd.isna(trial.duplicate_of)
-        own, key = (
-            inner.get(trial.trial if is_original else trial.duplicate_of),
-            key_of(name, fold, trial.trial),
-        )
+        own = inner.get(trial.trial if is_original else trial.duplicate_of)
+        key = key_of(name, fold, trial.trial)
         if own is None or list(own["split"]) != list(range(splits)):
             yield Problem(key, f"The trial does not have its {splits} fits.")
         elif not agree(own["validation"].to_numpy().mean(), trial.validation):
@@ -74,14 +78,16 @@ def _check_search(
             )
     due = choose(contenders, record.setup.settings["rule"], record.setup.inner_repeats)
     logged = [list(trials["trial"][trials["chosen"]]), list(fits["trial"][fits["kind"] == "refit"])]
-    if any(numbers != ([] if due is None else [due]) for numbers in logged):
+    expected = [] if due is None else [due]
+    if any(numbers != expected for numbers in logged):
         yield Problem(
             key_of(name, fold), f"The validation scores choose trial {due}, which is not the one refitted."
         )
 
 
 def _check_winners(searches: Searches) -> Iterator[Problem]:
-    record, assessment = searches.record, searches.assessment
+    record = searches.record
+    assessment = searches.assessment
     winners = searches.favourites
     if record.setup.protocol.get("select") == "outer":
         metric = record.setup.metrics[0].name

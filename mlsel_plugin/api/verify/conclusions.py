@@ -23,19 +23,21 @@ from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.held_out import HeldOut
 from mlsel_plugin.tracking.layout.runs import STUDY_KEY, key_of
 
+TOLERANCE = 1e-6  # some models answer in single precision, which the table widens
 Path = tuple[str | int, ...]
 Difference = tuple[Path, Any, Any]  # where, what is stored there, and what follows from the record
 
 
 def check_conclusions(record: Record, skip: Callable[[str], None]) -> Iterator[Problem]:
     """Check the scores against the rows, the sums against both, and the conclusions against all three."""
-    summary, searches = record.summary, Searches(record)
+    summary = record.summary
+    searches = Searches(record)
     models = held_out_models(record, searches)
     metrics = [logged_metric(record, note) for note in record.setup.metrics]
     repeatable = _repeatable(record, metrics, skip)
-    problems = (
-        list(check_scores(record, models, repeatable)) if record.table("predictions") is not None else []
-    )
+    problems: list[Problem] = []
+    if record.table("predictions") is not None:
+        problems += check_scores(record, models, repeatable)
     if summary.sums:
         lost = [metric.name for metric in metrics if metric.name not in summary.sums.metrics]
         if lost:
@@ -111,7 +113,8 @@ def _problem(path: Path, logged: Any, due: Any) -> Problem:
 
 def _sizes(record: Record) -> dict[str, float]:
     """Return the sizes that the intervals rest on, as far as the splits show them."""
-    splits, declared = record.folding.assessed_splits, record.table("rows")
+    splits = record.folding.assessed_splits
+    declared = record.table("rows")
     units = np.concatenate([split.held for split in splits])
     sizes = {"held_share": len(units) / sum(split.n_train for split in splits)}
     if declared and "group" in declared.column_names:
@@ -124,7 +127,8 @@ def _sizes(record: Record) -> dict[str, float]:
 def _differences(stored: Any, due: Any, path: Path) -> Iterator[Difference]:
     """Compare the fields that were stored: a later release may have more. Warnings count by their codes."""
     if is_dataclass(stored) and not isinstance(stored, type):
-        stored, due = vars(stored), vars(due) if due else None
+        stored = vars(stored)
+        due = vars(due) if due else None
     if isinstance(stored, BaseModel) and isinstance(due, BaseModel):
         for key, value in stored:
             if key in stored.model_fields_set and key != "warnings":
@@ -142,12 +146,10 @@ def _differences(stored: Any, due: Any, path: Path) -> Iterator[Difference]:
         yield path, stored, due
 
 
-TOLERANCE = 1e-6  # some models answer in single precision, which the table widens
-
-
 def check_scores(record: Record, models: dict[str, HeldOut], metrics: Sequence[Metric]) -> Iterator[Problem]:
     """Yield a problem for each split whose predictions are of other rows, or give another score."""
-    assessment, folding = record.summary.assessment, record.folding
+    assessment = record.summary.assessment
+    folding = record.folding
     owners = {model_key(name): [name] * len(assessment.winners) for name in assessment.assessed}
     if not set(assessment.winners) <= set(assessment.assessed):
         owners[PROCEDURE] = assessment.winners
@@ -168,7 +170,8 @@ def check_scores(record: Record, models: dict[str, HeldOut], metrics: Sequence[M
                 yield Problem(key, "The predictions are not those of the held-out rows.")
                 continue
             for metric in metrics:
-                if np.isfinite(logged := held.scores[metric.name][index]):
+                logged = held.scores[metric.name][index]
+                if np.isfinite(logged):
                     score = metric.or_nan(split.truth, split.responses)
                     if not agree(score, logged, TOLERANCE):
                         yield Problem(

@@ -36,32 +36,36 @@ def check_runs(record: Record, runs: list[Run]) -> Iterator[Problem]:
         if key not in found or found[key].info.lifecycle_stage != "active":
             yield Problem(key, "The run was deleted." if key in found else "The run is missing.")
             continue
-        run, parent = found[key], found.get(parent_of(key))
+        run = found[key]
+        parent = found.get(parent_of(key))
         if key != STUDY_KEY and parent and run.data.tags.get("mlflow.parentRunId") != parent.info.run_id:
             yield Problem(key, "The run has the wrong parent.")
         for name, value in metrics.items():
-            if not agree(logged := run.data.metrics.get(clean_key(name)), value):
+            logged = run.data.metrics.get(clean_key(name))
+            if not agree(logged, value):
                 yield Problem(key, f"Its metric {name} is {logged}, but the record gives {value}.")
         for name, text in params.items():
-            if (param := run.data.params.get(name)) != text:
+            param = run.data.params.get(name)
+            if param != text:
                 yield Problem(key, f"Its param {name} is {param}, but the record gives {text}.")
-    for name, due in study_tags(record.conclusions).items():
-        if STUDY_KEY in found and _codes(tag := found[STUDY_KEY].data.tags.get(name)) != _codes(due):
+    if STUDY_KEY in found:
+        for name, tag, due in _wrong_tags(found[STUDY_KEY], record):
             yield Problem(STUDY_KEY, f"Its tag {name} is {tag}, but the record gives {due}.")
-    if STUDY_KEY in found and not _shows_estimate(found[STUDY_KEY], record):
-        tag, due = found[STUDY_KEY].data.tags[RESULT_TAG], result_line(record.conclusions)
-        yield Problem(STUDY_KEY, f"Its tag {RESULT_TAG} is {tag}, but the record gives {due}.")
     for key, run in unexpected.items():
         if run.info.lifecycle_stage == "active":
             yield Problem(key, "The record has no such run.")
 
 
-def _shows_estimate(study: Run, record: Record) -> bool:
-    """Return whether the numbers in the study's short result are right. Format 1 has no such tag."""
-    if RESULT_TAG not in study.data.tags or study.info.status != "FINISHED":
-        return True
-    shown, due = study.data.tags[RESULT_TAG], result_line(record.conclusions)
-    return re.findall(NUMBER, shown) == re.findall(NUMBER, due)
+def _wrong_tags(study: Run, record: Record) -> Iterator[tuple[str, str | None, str | None]]:
+    """Yield the name of each wrong tag of the study's run, its text, and the text that is due."""
+    tags = study.data.tags
+    for name, due in study_tags(record.conclusions).items():
+        if _codes(tags.get(name)) != _codes(due):
+            yield name, tags.get(name), due
+    if RESULT_TAG in tags and study.info.status == "FINISHED":
+        due = result_line(record.conclusions)
+        if re.findall(NUMBER, tags[RESULT_TAG]) != re.findall(NUMBER, due):  # the words may change
+            yield RESULT_TAG, tags[RESULT_TAG], due
 
 
 def _codes(tag: str | None) -> set[str]:
@@ -76,7 +80,8 @@ def with_run_ids(problems: list[Problem], runs: list[Run]) -> list[Problem]:
 
 
 def _expected(record: Record) -> Iterator[Expected]:
-    found, detail = record.conclusions, record.setup.settings["detail"]
+    found = record.conclusions
+    detail = record.setup.settings["detail"]
     names = [metric.name for metric in record.setup.metrics]
 
     def scores(row: dict[str, Any], **parts: str) -> dict[str, Any]:
@@ -92,7 +97,8 @@ def _expected(record: Record) -> Iterator[Expected]:
     refits: dict[Any, Any] = {}
     for trial in record.trials.to_dict("records"):
         place = trial["candidate"], trial["fold"]
-        chosen |= {place: trial} if trial["chosen"] else {}
+        if trial["chosen"]:
+            chosen[place] = trial
         if detail != "fold":
             yield (
                 key_of(*place, trial["trial"]),
@@ -101,13 +107,11 @@ def _expected(record: Record) -> Iterator[Expected]:
             )
     for fit in record.fits.to_dict("records"):
         place = fit["candidate"], fit["fold"]
-        refits |= {place: fit} if fit["kind"] == "refit" else {}
+        is_refit = fit["kind"] == "refit"
+        if is_refit:
+            refits[place] = fit
         if detail == "fit":
-            key = (
-                f"{key_of(*place)}/refit"
-                if fit["kind"] == "refit"
-                else key_of(*place, fit["trial"], fit["split"])
-            )
+            key = f"{key_of(*place)}/refit" if is_refit else key_of(*place, fit["trial"], fit["split"])
             yield key, scores(fit, train="train", val="validation", test="test"), clean_params(fit["params"])
     for search in record.summary.searches:
         place = search.candidate, search.fold

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from mlflow.entities import ViewType
 from sklearn.exceptions import InconsistentVersionWarning
@@ -16,7 +15,6 @@ from mlsel_plugin.config.files.studyfile import Origin
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.data.libraries import changed_versions
 from mlsel_plugin.errors import one_line
-from mlsel_plugin.record.storage import Record
 from mlsel_plugin.tracking.layout.runs import STUDY_KEY
 from mlsel_plugin.tracking.reading import LoggedStudy
 from mlsel_plugin.tracking.store.connection import quiet_mlflow
@@ -36,9 +34,12 @@ class Verdict:
 
 def verify(study: LoggedStudy, source: Origin | None, sample: int) -> Verdict:
     """Check a study. Given its data as `source`, also make `sample` of its fits again."""
-    record, runs = study.record, study.runs(ViewType.ALL)
-    verdict = Verdict(study.place.study, sum(run.info.lifecycle_stage == "active" for run in runs))
-    if lost := [name for name in ("splits", "trials", "fits") if record.table(name) is None]:
+    record = study.record
+    runs = study.runs(ViewType.ALL)
+    active = [run for run in runs if run.info.lifecycle_stage == "active"]
+    verdict = Verdict(study.place.study, len(active))
+    lost = [name for name in ("splits", "trials", "fits") if record.table(name) is None]
+    if lost:
         verdict.problems = [
             Problem(STUDY_KEY, f"The table of {name} is missing.", verdict.run_id) for name in lost
         ]
@@ -52,23 +53,22 @@ def verify(study: LoggedStudy, source: Origin | None, sample: int) -> Verdict:
     if source:
         inputs, data = read_data(record, source)
         differences = list(check_data(record, data))
-        if differences := differences or list(
-            check_side_columns(record, inputs, data, verdict.skipped.append)
-        ):
-            problems += differences
-        elif (candidates := study.file(CANDIDATES_FILE)) is None:
-            verdict.skipped.append("No fit was repeated: the study did not log its candidates.")
-        else:
-            problems += _repeat_fits(record, data, candidates, sample, verdict)
+        if not differences:
+            differences = list(check_side_columns(record, inputs, data, verdict.skipped.append))
+        problems += differences or _repeat_fits(study, data, sample, verdict)
     verdict.problems = with_run_ids(problems, runs)
     return verdict
 
 
-def _repeat_fits(
-    record: Record, data: Dataset, candidates: Path, sample: int, verdict: Verdict
-) -> list[Problem]:
+def _repeat_fits(study: LoggedStudy, data: Dataset, sample: int, verdict: Verdict) -> list[Problem]:
     """Return the fits that come out differently. Under other library versions, that proves nothing."""
-    fits, changed = sample_fits(record, sample), changed_versions(record.setup.versions)
+    record = study.record
+    candidates = study.file(CANDIDATES_FILE)
+    if candidates is None:
+        verdict.skipped.append("No fit was repeated: the study did not log its candidates.")
+        return []
+    fits = sample_fits(record, sample)
+    changed = changed_versions(record.setup.versions)
     try:
         with quiet_mlflow(), warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
             problems = list(check_fits(record, data, candidates, fits))

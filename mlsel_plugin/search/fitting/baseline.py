@@ -28,9 +28,8 @@ class _BestNumber(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.metric = metric
 
     def fit(self, X: Any, y: Array, sample_weight: Array | None = None) -> Self:
-        truth = Truth(
-            np.asarray(y), sample_weight, index=getattr(X, "index", None) if hasattr(X, "iloc") else None
-        )
+        index = getattr(X, "index", None) if hasattr(X, "iloc") else None
+        truth = Truth(np.asarray(y), sample_weight, index=index)
 
         def score(number: float) -> float:
             self.number_ = number
@@ -45,7 +44,8 @@ class _BestNumber(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
 def baseline_of(plan: Plan) -> Any:
     """Return the unfitted constant model that suits the task and the metric."""
-    data, metric = plan.data, plan.metric
+    data = plan.data
+    metric = plan.metric
     if data.task == "regression":
         if metric.best_constant or data.y.ndim > 1:
             return DummyRegressor(strategy=metric.best_constant or "mean")
@@ -60,7 +60,8 @@ def baseline_decides(plan: Plan) -> bool:
     """Return whether the study's postprocessors follow the user's baseline. None follows one of labels."""
     if not (plan.postprocessors and plan.baseline):
         return False
-    model, classes = plan.baseline.model, plan.data.classes
+    model = plan.baseline.model
+    classes = plan.data.classes
     takes_scores = plan.baseline.column is None and plan.postprocessors[0].takes_scores
     return gives(model, "proba", classes) or (takes_scores and gives(model, "score", classes))
 

@@ -41,7 +41,8 @@ class Fitter:
 
     def run(self, job: Job) -> Outcome:
         """Fit a job's model, and score it. The two outcomes of a job with a twin each have half its time."""
-        started, clock = time.time(), time.perf_counter()
+        started = time.time()
+        clock = time.perf_counter()
         convergence_flag.unconverged = False
         twin = self._twin_of(job)
         try:
@@ -87,17 +88,19 @@ class Fitter:
         }
 
     def _from_fold_models(self, chain: Chain, job: Job) -> dict[str, ModelOnRows]:
-        folding, data = self.plan.folding, self.plan.data
+        folding = self.plan.folding
+        data = self.plan.data
         if self.plan.final == "best_fold":
             model, train = self._fold_model(chain, (job.fold, job.split))
         else:
             members = [self._fold_model(chain, (job.fold, k))[0] for k in range(len(folding.inner[job.fold]))]
-            model = (AverageRegressor if data.task == "regression" else AverageClassifier)(members)
+            model = AverageRegressor(members) if data.task == "regression" else AverageClassifier(members)
             train = folding.at(job.fold, None).train
         scored = {}
         for part, rows in {"train": train, "held": folding.at(job.fold, None).held}.items():
             if len(rows):
-                truth, raw = Truth.of(data, rows), partial(self.stager.raw, chain, rows, train)
+                truth = Truth.of(data, rows)
+                raw = partial(self.stager.raw, chain, rows, train)
                 scored[part] = ModelOnRows.of(model, raw, truth)
         return scored
 
@@ -162,7 +165,8 @@ class Fitter:
 
     def _outputs(self, job: Job, held: ModelOnRows) -> dict[str, Arrays]:
         """Return what the job keeps of its held-out rows."""
-        plan, outputs = self.plan, {}
+        plan = self.plan
+        outputs = {}
         if SAMPLE in job.keep:
             kept = plan.prediction_sample.among(plan.folding.at(job.fold, job.split).held)
             outputs[SAMPLE] = held.responses.at(kept).known
@@ -177,7 +181,8 @@ class Fitter:
 
     def _resample(self, held: ModelOnRows, metric: Metric) -> Floats:
         """Bootstrap a scorer that needs the model, which only this worker has."""
-        rows, groups = self.plan.folding.assessed_splits[0].held, self.plan.data.clusters
+        rows = self.plan.folding.assessed_splits[0].held
+        groups = self.plan.data.clusters
         units = np.arange(len(rows)) if groups is None else groups[rows]
         samples = bootstrap_samples(units, self.plan.seed, FEW_RESAMPLES)
         return np.array([held.score_or_nan(metric, sample) for sample in samples])

@@ -29,6 +29,7 @@ class Worker:
         self.conditions = conditions or Conditions(plan.threads, plan.sklearn_config)
 
     def run(self, job: Job) -> Outcome:
+        """Return the job's outcome."""
         if job.kind == "permutation":
             return self._permutation(job.trial)
         if job.kind == "baseline" and baseline_decides(self.plan):
@@ -42,20 +43,21 @@ class Worker:
             for k in range(len(self.plan.folding.inner[job.fold]))
         ]
         fits = [(each, self.fitter.run(each)) for each in jobs]
-        if not (sound := [(each, fit) for each, fit in fits if not fit.error]):
+        sound = [(each, fit) for each, fit in fits if not fit.error]
+        if not sound:
             return fits[0][1]
         return self.fitter.run(replace(job, decision=learn(self.plan, sound)))
 
     def _permutation(self, number: int) -> Outcome:
         """The whole procedure's estimate on shuffled targets."""
-        plan, started = self.plan, time.time()
+        plan = self.plan
+        started = time.time()
         try:
             data = plan.data.permuted(np.random.default_rng([plan.seed, number]))
             folding = draw(plan.protocol, data, plan.seed)
             if folding.outer:
-                folding = replace(
-                    folding, inner={k: splits for k, splits in folding.inner.items() if k != FINAL}
-                )
+                inner = {fold: splits for fold, splits in folding.inner.items() if fold != FINAL}
+                folding = replace(folding, inner=inner)
             plan = replace(
                 plan,
                 data=data,

@@ -32,18 +32,22 @@ class Theta:
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
+        """Return the θ with these values. NumPy's numbers become Python's."""
         native = {name: v.item() if isinstance(v, np.generic) else v for name, v in values.items()}
         return cls(native, {name: fingerprint(native[name]) for name in sorted(native)})
 
     @cached_property
     def key(self) -> str:
+        """A text that is equal for equal θ."""
         return self.key_without(None)
 
     @cached_property
     def plain(self) -> dict[str, Any]:
+        """The values as JSON can hold them."""
         return {name: label(value) for name, value in self.values.items()}
 
     def key_without(self, left_out: str | None) -> str:
+        """Return the key of all parameters but one."""
         return ",".join(f"{name}={mark}" for name, mark in self.marks.items() if name != left_out)
 
 
@@ -72,6 +76,7 @@ class Job:
 
     @property
     def key(self) -> str:
+        """The job's name in the journal."""
         return f"{self.kind}/{self.fold}/{self.trial}/{self.split}/{self.candidate}"
 
     def is_answered_by(self, outcome: "Outcome") -> bool:
@@ -142,6 +147,7 @@ class Search:
 
     @property
     def error(self) -> str | None:
+        """Why the search gave no model, if it gave none."""
         if self.refit is not None:
             return self.refit.error
         return next((trial.error for trial in self.trials if trial.error), "No trial was completed.")
@@ -172,6 +178,7 @@ class Evidence:
         return [self.outcome(name, index) for index, name in enumerate(self.winners)]
 
     def outcome(self, candidate: str, index: int) -> Outcome:
+        """Return a candidate's outcome on the assessed split at this position."""
         if candidate in self.assessed:
             return self.assessed[candidate][index]
         refit = self.searches[candidate, index].refit

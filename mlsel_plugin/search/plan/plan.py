@@ -27,20 +27,24 @@ from mlsel_plugin.stats.metrics.costs import Costs
 from mlsel_plugin.stats.metrics.held_out import ModelOnRows
 from mlsel_plugin.stats.metrics.responses import Responses, Truth
 
-MOST_FOLDS, MOST_INNER_SPLITS = 5, 30
-MOST_VALUES, FEWEST_ROWS = 20_000, 2000
+MOST_FOLDS = 5
+MOST_INNER_SPLITS = 30
+MOST_VALUES = 20_000
+FEWEST_ROWS = 2000
 
 
 class PredictionSample:
     """A few outer folds, and a sample of the rows in whole groups."""
 
     def __init__(self, data: Dataset, folding: Folding) -> None:
-        self.data, self.folding = data, folding
+        self.data = data
+        self.folding = folding
 
     @cached_property
     def folds(self) -> set[Fold]:
         """Evenly spread outer folds. Not those with very many inner splits, whose models hardly differ."""
-        outer, inner = self.folding.outer, self.folding.inner
+        outer = self.folding.outer
+        inner = self.folding.inner
         if len(outer) < 2 or self.data.time is not None or self.data.y.ndim > 1:
             return set()
         spread = np.linspace(0, len(outer) - 1, MOST_FOLDS).round().astype(int).tolist()
@@ -86,7 +90,8 @@ class Recipe:
         """Return up to which trial θ depends on no data."""
         if self.sampler in ("grid", "random"):
             return math.inf
-        return max(len(self.first), math.ceil(TPE_START_UP / batch) * batch if self.sampler == "tpe" else 0)
+        start_up = math.ceil(TPE_START_UP / batch) * batch if self.sampler == "tpe" else 0
+        return max(len(self.first), start_up)
 
     def estimator(self, values: dict[str, Any], seed: int, threads: int) -> BaseEstimator:
         """Return the unfitted estimator for a θ. A user's own candidate keeps its parameters' names."""

@@ -30,9 +30,7 @@ class Metric:
     by_row: Callable[[Truth, Responses], Array] | None = None  # the metric is the mean of these
     root: bool = False  # or the root of that mean
     whole: Callable[[Truth, Responses], float] | None = None
-    as_ratios: Callable[[Truth, Responses], Ratios] | None = (
-        None  # `whole`, in the form that gives influences
-    )
+    as_ratios: Callable[[Truth, Responses], Ratios] | None = None  # `whole`, in a form that gives influences
     scorer: Callable[..., float] | None = None  # takes the model itself, and the raw rows
     needs_rows: bool = False  # it means nothing on a single row
     needs_classes: bool = False  # it is undefined unless every class is there
@@ -44,9 +42,7 @@ class Metric:
     best_constant: Literal["mean", "median"] | None = None  # of a numeric target; if None, it is searched for
     of_counts: Callable[[Array, Array, Array, Array], Array] | None = None  # `whole`, from tn, fp, fn and tp
     needs_positive: bool = False  # it changes with the class that is called positive
-    objective: tuple[str, float] | None = (
-        None  # the loss that suits it: ("tweedie", power) or ("quantile", q)
-    )
+    objective: tuple[str, float] | None = None  # its own loss: ("tweedie", power) or ("quantile", q)
 
     def __call__(self, truth: Truth, responses: Responses) -> float:
         if self.whole is not None:
@@ -91,7 +87,8 @@ class Metric:
         """Return the score that `scorer` gives the model."""
         assert self.scorer is not None
         weights = {} if truth.weights is None else {"sample_weight": truth.weights}
-        return float(self.scorer(model, X, truth.as_given, **weights)) * (1 if self.greater_is_better else -1)
+        score = float(self.scorer(model, X, truth.as_given, **weights))
+        return score if self.greater_is_better else -score
 
     def loss(self, value: float) -> float:
         """Return the value with the sign that makes less better."""
@@ -137,9 +134,8 @@ def _misses(truth: Truth, responses: Responses) -> Array:
 def _log_losses(truth: Truth, responses: Responses) -> Array:
     proba = responses["proba"]
     least = np.finfo(proba.dtype if proba.dtype.kind == "f" else float).eps
-    losses: Array = -np.log(
-        proba[np.arange(len(proba)), truth.column_of(truth.y)].clip(least, 1 - least).astype(float)
-    )
+    of_true_class = proba[np.arange(len(proba)), truth.column_of(truth.y)]
+    losses: Array = -np.log(of_true_class.clip(least, 1 - least).astype(float))
     return losses
 
 
@@ -149,19 +145,20 @@ def _brier_losses(truth: Truth, responses: Responses) -> Array:
 
 
 def _r2(truth: Truth, responses: Responses) -> float:
-    error, spread = (
-        truth.mean(_squared_errors(truth, responses)),
-        truth.mean((truth.y - truth.mean(truth.y)) ** 2),
-    )
-    return 1 - error / spread if spread else float(not error)
+    error = truth.mean(_squared_errors(truth, responses))
+    spread = truth.mean((truth.y - truth.mean(truth.y)) ** 2)
+    if not spread:
+        return 0.0 if error else 1.0
+    return 1 - error / spread
 
 
 def _balanced_accuracy(truth: Truth, responses: Responses) -> float:
-    codes, weights = truth.column_of(truth.y), truth.row_weights
+    codes = truth.column_of(truth.y)
+    weights = truth.row_weights
     totals = np.bincount(codes, weights)
-    return float(
-        np.mean(np.bincount(codes, weights * _hits(truth, responses))[totals > 0] / totals[totals > 0])
-    )
+    hits = np.bincount(codes, weights * _hits(truth, responses))
+    is_present = totals > 0
+    return float(np.mean(hits[is_present] / totals[is_present]))
 
 
 def _roc_auc(truth: Truth, responses: Responses) -> Any:

@@ -9,7 +9,8 @@ from mlsel_plugin.stats.metrics.responses import Array, Responses, Truth
 
 MOST_CLASSES_TRIED = 100
 MOST_ROWS = 20_000
-POINTS, ROUNDS = 21, 3
+POINTS = 21
+ROUNDS = 3
 
 
 def best_constant(metric: Metric, truth: Truth) -> Responses:

@@ -88,11 +88,13 @@ class _RowCosts:
 def _of_outcomes(
     given: Mapping[object, object], names: list[str], positive: object
 ) -> dict[tuple[str, str], object]:
-    if unknown := [key for key in given if key not in OUTCOMES]:
+    unknown = [key for key in given if key not in OUTCOMES]
+    if unknown:
         raise MlselError(f'There is no outcome "{unknown[0]}". {FORMS}')
     if len(names) != 2:
         raise MlselError("fp and fn are for two classes. Give {true class: {predicted class: cost}}.")
-    if missing := [key for key in ("fp", "fn") if key not in given]:
+    missing = [key for key in ("fp", "fn") if key not in given]
+    if missing:
         raise MlselError(f'The key "{missing[0]}" is missing. Add it.')
     name_of = {name == class_name(positive): name for name in names}
     return {(name_of[a], name_of[b]): given[key] for key, (a, b) in OUTCOMES.items() if key in given}

@@ -79,18 +79,15 @@ class HeldOut:
     @property
     def has_binary_probabilities(self) -> bool:
         """Whether there are two classes, and every split has their probabilities."""
-        return (
-            bool(self.splits)
-            and self.truth.positive is not None
-            and all(s.responses.has("proba") for s in self.splits)
-        )
+        if not self.splits or self.truth.positive is None:
+            return False
+        return all(split.responses.has("proba") for split in self.splits)
 
     def only(self, splits: Sequence[int]) -> "HeldOut":
         """Return the same model on some of its splits."""
         scores = {metric: [own[split] for split in splits] for metric, own in self.scores.items()}
-        return replace(
-            self, splits=[self.splits[split] for split in splits] if self.splits else [], scores=scores
-        )
+        kept = [self.splits[split] for split in splits] if self.splits else []
+        return replace(self, splits=kept, scores=scores)
 
     def sum_by_unit(self, values: Floats) -> Floats:
         """Add up one value for each of `rows`, within each of `held_units`."""

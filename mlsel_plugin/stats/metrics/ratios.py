@@ -35,10 +35,14 @@ def f1(truth: Truth, responses: Responses) -> Ratios:
 def roc_auc(truth: Truth, responses: Responses) -> Ratios:
     """DeLong's placements. Their mean is the AUC among the positive rows, and again among the others."""
     if truth.positive is None:
-        is_class, scores = _indicators(truth, truth.y), ranking(truth, responses, ("proba", "score"))
+        is_class = _indicators(truth, truth.y)
+        scores = ranking(truth, responses, ("proba", "score"))
     else:
-        is_class, scores = (truth.y == truth.positive)[:, None] * 1.0, ranking(truth, responses)[:, None]
-    weights, numerators, denominators = truth.row_weights, [], []
+        is_class = (truth.y == truth.positive)[:, None].astype(float)
+        scores = ranking(truth, responses)[:, None]
+    weights = truth.row_weights
+    numerators = []
+    denominators = []
     for positive, score in zip(is_class.T, scores.T, strict=True):
         negative = 1 - positive
         numerators += [

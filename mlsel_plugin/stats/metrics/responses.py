@@ -30,10 +30,12 @@ class Truth:
 
     @classmethod
     def of(cls, data: Dataset, rows: Rows) -> Self:
+        """Return the truth of these rows of the table."""
         index = None if data.index is None else data.index[rows]
         return cls(data.y[rows], data.weights_of(rows), data.classes, data.positive, index)
 
     def at(self, rows: Rows) -> "Truth":
+        """Return the truth at these positions."""
         weights = None if self.weights is None else self.weights[rows]
         index = None if self.index is None else self.index[rows]
         return Truth(self.y[rows], weights, self.classes, self.positive, index)
@@ -73,12 +75,14 @@ class Responses:
         self.known = known
 
     def has(self, kind: str) -> bool:
+        """Return whether the model gives this kind of response."""
         return kind in self.known
 
     def __getitem__(self, kind: str) -> Array:
         return self.known[kind]
 
     def at(self, rows: Rows | slice) -> "Responses":
+        """Return the responses that are known so far, at these positions."""
         return Responses({kind: values[rows] for kind, values in self.known.items()})
 
 
@@ -87,7 +91,9 @@ class ModelResponses(Responses):
 
     def __init__(self, model: BaseEstimator, features: Callable[[], object], truth: Truth) -> None:
         super().__init__({})
-        self.model, self.features, self.truth = model, features, truth
+        self.model = model
+        self.features = features
+        self.truth = truth
 
     def has(self, kind: str) -> bool:
         classes = self.truth.classes
@@ -112,7 +118,9 @@ class ModelResponses(Responses):
         if kind == "proba":
             return values
         if kind == "prediction":
-            return (values.astype(str) if truth.y.dtype.kind == "U" else values).reshape(truth.y.shape)
+            if truth.y.dtype.kind == "U":
+                values = values.astype(str)
+            return values.reshape(truth.y.shape)
         assert truth.classes is not None
         if len(truth.classes) == 2:
             scores = values.reshape(len(truth.y))

@@ -148,9 +148,8 @@ def _of_scorer(scorer: Any, several_targets: bool) -> Metric:
         )
     function = getattr(scorer, "_score_func", scorer)
     name = getattr(function, "__name__", "score").strip("<>")
-    identity = (
-        f"{name} {fingerprint([getattr(scorer, '_kwargs', None), getattr(function, 'keywords', None)])}"
-    )
+    arguments = [getattr(scorer, "_kwargs", None), getattr(function, "keywords", None)]
+    identity = f"{name} {fingerprint(arguments)}"
     if name == "lambda":
         name = "score"
     elif name in BUILT_IN:
@@ -173,7 +172,8 @@ def _of_responses(metric: Metric, scorer: Any) -> Metric:
     if not all(method in _KINDS for method in methods):
         return metric
     needs = tuple(_KINDS[method] for method in methods)
-    parameters, options = inspect.signature(scorer._score_func).parameters, scorer._kwargs
+    parameters = inspect.signature(scorer._score_func).parameters
+    options = scorer._kwargs
     takes_label = "pos_label" in parameters
     own_label = parameters["pos_label"].default if takes_label else None
     if own_label not in (None, 1, inspect.Parameter.empty):  # the function's own, not the usual stand-in
@@ -198,7 +198,9 @@ class _Scored:
     takes_label: bool
 
     def __call__(self, truth: Truth, responses: Responses) -> float:
-        options = self.options | ({} if truth.weights is None else {"sample_weight": truth.weights})
+        options = dict(self.options)
+        if truth.weights is not None:
+            options["sample_weight"] = truth.weights
         if truth.classes is None or truth.positive is None:
             return float(self.function(truth.as_given, ranking(truth, responses, self.needs), **options))
         if self.takes_label:

@@ -7,7 +7,8 @@ import numpy as np
 from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.responses import Floats, Responses, Truth
 
-ABOVE_ONE, NEVER = float(np.nextafter(1, 2)), 1e300  # no probability, and no score, reaches these
+ABOVE_ONE = float(np.nextafter(1, 2))  # no probability reaches it
+NEVER = 1e300  # no score reaches it
 TRIED_AT_ONCE = 17  # thresholds, for a metric that has to be called for each
 
 
