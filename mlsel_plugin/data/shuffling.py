@@ -73,10 +73,13 @@ def check_shuffling(data: Dataset, unused: pd.DataFrame | None, seed: int) -> li
         more_rows = min(MOST_ROWS, SECOND_CELLS // width)
         budget = ALL_CELLS if len(data) <= FIRST_ROWS else ALL_CELLS // 2
         checks[ranked[0]] = measure(ranked[0], more_rows, budget) or checks[ranked[0]]
+    # An amount that flatters often only stands in for a group or a time, which is the one to name.
+    telling = [each for each in ranked if not each.is_amount]
+    if not any(checks[each].flatters for each in telling):
+        telling = [each for each in ranked if checks[each].flatters or not each.is_amount]
     worst: dict[Kind, ShuffleCheck] = {}
-    for suspect in ranked:
-        if checks[suspect].flatters or not suspect.is_amount:  # an amount that is cleared was no group
-            worst.setdefault(suspect.kind, checks[suspect])
+    for suspect in telling:
+        worst.setdefault(suspect.kind, checks[suspect])
     return list(worst.values())
 
 

@@ -55,6 +55,7 @@ def asked(X, y, unused=None, **roles):
         ("ggplot2/txhousing", "median", {"groups": '"city"', "time": '"date"'}),
         ("ggplot2/economics", "unemploy", {"time": '"date"'}),
         ("ISLR/Auto", "mpg", {"time": '"year"'}),
+        ("Ecdat/Computers", "price", {"time": '"trend"'}),  # its disk sizes only stand in for the time
         ("ISLR/OJ", "Purchase", {}),
         ("ISLR/Smarket", "Direction", {}),  # both losses are near 0
         ("mlmRev/Exam", "normexam", {}),
