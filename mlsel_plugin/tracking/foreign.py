@@ -58,9 +58,14 @@ class Foreign:
             found = self._matches(table.names)
             matches = {name: found.get(name) or table.match(name) or "" for name in self.feature_names}
         types = dict(zip(matches, self.schema.input_types(), strict=False)) if self.schema else {}
-        return pd.DataFrame(
+        frame = pd.DataFrame(
             {name: _read(table, match, types.get(name)) for name, match in matches.items() if match}
         )
+        if getattr(getattr(self.raw, "booster_", self.raw), "pandas_categorical", None):
+            # LightGBM takes text only as categories, and gives them the codes that they had in training.
+            texts = [name for name, values in frame.items() if values.dtype.kind == "O"]
+            frame = frame.astype(dict.fromkeys(texts, "category"))
+        return frame
 
     def respond(self, X: Features, kind: str) -> Array | None:
         """Return its "prediction", "proba" or "score" for new rows, or None if it gives no such thing."""

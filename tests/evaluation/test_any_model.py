@@ -16,6 +16,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from mlsel_plugin import MlselError
 from mlsel_plugin.api.evaluation.tracked import as_model
+from mlsel_plugin.tracking.delivery.new_rows import open_tables
 from mlsel_plugin.tracking.foreign import Foreign
 from tests.evaluation.models import AB, NEW, OLD, decision, judged, trained, warnings_of
 
@@ -197,3 +198,12 @@ def test_unknown_rows_stop_only_a_challenger_and_only_until_they_are_vouched_for
     assert refused.winner is None and "--assume-new" in refused.reason
     allowed = decision(weak, [good], NEW, y="y", assume_new=True)
     assert allowed.winner == good.name and "assumed to be new" in allowed.reason
+
+
+def test_lightgbm_gets_a_files_text_as_its_categories():
+    old = OLD[["a"]].assign(size=pd.Categorical(THREE[CODES], THREE))
+    estimator = lightgbm.LGBMRegressor(n_estimators=5, verbose=-1, n_jobs=1).fit(old, OLD["y"])
+    model, new = saved(mlflow.lightgbm, estimator.booster_).predictor, old[old["size"] != "low"]
+    new.to_csv("new.csv", index=False)
+    rows = model.features_of(next(open_tables("new.csv", {}, [], None)), [])
+    assert model.respond(rows, "prediction") == pytest.approx(estimator.predict(new))

@@ -188,6 +188,7 @@ def test_without_log_rows_no_rows_value_reaches_the_server(team, log_in):
             table,
             y,
             candidates=candidates,
+            time=False,
             log_rows=False,
             tracking_uri=proxy.url,
             experiment="private",
