@@ -24,7 +24,8 @@ def init(data: str, target: str | None, overrides: tuple[str, ...], force: bool,
     if not origin.is_table:
         raise MlselError(f"{data} is not a table. Give a CSV, TSV, Parquet or xlsx file.")
     files = project_files(origin)
-    if not force and (taken := [name for name in ("study.yaml", "MLproject") if Path(name).exists()]):
+    taken = [name for name in ("study.yaml", "MLproject") if Path(name).exists()]
+    if taken and not force:
         raise MlselError(f"{taken[0]} is here already. Go to another folder, or overwrite it with --force.")
     for name, content in files.items():
         with writing(name):

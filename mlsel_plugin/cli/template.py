@@ -38,7 +38,7 @@ entry_points:
   evaluate:
     parameters:
       model: {{type: string}}  # a study's run id, or a models:/ URI
-      data: {{type: path}}  # a table of new rows, with their target
+      data: {{type: string}}  # the path or URI of a table of new rows, with their target
       promote: {{type: string, default: ""}}  # NAME@ALIAS
       caller: {{type: path, default: .}}
     command: "python -m mlsel_plugin evaluate {{model}} {{data}} --promote {{promote}} --caller {{caller}}"

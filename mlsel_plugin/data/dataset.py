@@ -197,7 +197,7 @@ def make_dataset(inputs: Inputs, task: str | None, positive: Any, drop_missing_t
         weights=checked_weights(single["sample_weight"]) if "sample_weight" in single else None,
         classes=classes,
         positive=_positive(classes, positive),
-        positive_is_assumed=is_binary and positive is None and _evident_positive(classes) is None,
+        positive_is_assumed=is_binary and positive is None and evident_positive(classes) is None,
         names=names,
         dropped=tuple(np.flatnonzero(missing).tolist()),
         ids=_unchanged(single["id"]) if "id" in single else None,
@@ -302,7 +302,7 @@ def _positive(classes: NDArray[Any] | None, positive: Any) -> Any:
         return None
     labels = classes.tolist()
     if positive is None:
-        evident = _evident_positive(classes)
+        evident = evident_positive(classes)
         if evident is not None:
             return evident
         return labels[labels.index(1)] if 1 in labels else labels[-1]
@@ -315,7 +315,7 @@ def _positive(classes: NDArray[Any] | None, positive: Any) -> Any:
     raise MlselError(f'positive: the target has no class "{positive}". {remedy}')
 
 
-def _evident_positive(classes: NDArray[Any] | None) -> Any:
+def evident_positive(classes: NDArray[Any] | None) -> Any:
     """Return the class whose label says that it is positive, if one does. Beside 2, 1 is only a code."""
     labels = [] if classes is None else classes.tolist()
     if any(pd.to_numeric(str(label), errors="coerce") > 1 for label in labels):

@@ -33,10 +33,10 @@ class TextTable:
 
     def markdown(self) -> str:
         """Return a pipe table, with the caption below it."""
-        header, *body = [[_markdown(cell) for cell in row] for row in self.rows]
+        header, *body = [[as_markdown(cell) for cell in row] for row in self.rows]
         rule = [":--" if side == "l" else "--:" for side in self.alignment]
         lines = [f"| {' | '.join(row)} |" for row in (header, rule, *body)]
-        return "\n".join([*lines, "", _markdown(self.caption), ""])
+        return "\n".join([*lines, "", as_markdown(self.caption), ""])
 
     def latex(self) -> str:
         """Return a `table` environment that needs no package."""
@@ -62,7 +62,7 @@ def _one_line(text: str) -> str:
     return " ".join(printable(text).split())
 
 
-def _markdown(text: str) -> str:
+def as_markdown(text: str) -> str:
     return _MARKDOWN_SIGNS.sub(r"\\\g<0>", _one_line(text))
 
 

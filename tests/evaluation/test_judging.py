@@ -13,6 +13,7 @@ from mlsel_plugin.api.evaluation.model import positions
 from mlsel_plugin.api.evaluation.scoring import agrees
 from mlsel_plugin.api.evaluation.wording import render
 from mlsel_plugin.record.conclusions import Estimate
+from mlsel_plugin.stats.metrics.scorers import make_metric
 from tests.evaluation.models import AB, NEW, OLD, judged, table, trained, warnings_of
 
 
@@ -65,9 +66,14 @@ def test_agreement_allows_for_both_intervals():
     def around(value, arm):
         return Estimate(value=value, low=value - arm, high=value + arm)
 
-    assert agrees(around(4.9, 3), around(0, 4)) and agrees(around(-4.9, 4), around(0, 3))
-    assert agrees(around(5.1, 3), around(0, 4)) is False
-    assert agrees(Estimate(value=1, low=None, high=None), around(0, 4)) is None
+    mae, own = make_metric("mae"), make_metric(metrics.make_scorer(lambda y, predicted: 0))
+    assert agrees(mae, around(4.9, 3), around(0, 4)) and agrees(mae, around(-4.9, 4), around(0, 3))
+    assert agrees(mae, around(5.1, 3), around(0, 4)) is False
+    assert agrees(mae, Estimate(value=1, low=None, high=None), around(0, 4)) is None
+    # An interval that is wider than the score itself gives no verdict.
+    assert agrees(own, around(0, 0.3), around(0.6, 1.1)) is None and agrees(
+        own, around(0.5, 0.3), around(0.6, 0.2)
+    )
 
 
 def test_a_change_in_the_world_is_named(regressors):
@@ -115,7 +121,7 @@ def test_one_class_and_a_new_class(classifier):
     labels = NEW["label"].astype(str).mask(NEW.index < 20, "<maybe>")
     found, predicted = judged([classifier], NEW, labels), classifier.estimator.predict(NEW)
     assert found.answer.estimates[0].value == pytest.approx((labels == predicted.astype(str)).mean())
-    assert "20 rows" in warnings_of(found)["unseen_class"]
+    assert "20 rows" in warnings_of(found)["unseen_categories"]
     assert "&lt;maybe&gt;" in render(found.answer) and "<maybe>" not in render(found.answer)
 
 
@@ -142,7 +148,7 @@ def test_missing_targets_are_left_out_only_on_request(regressors):
         judged(regressors, gappy)
     found = judged(regressors, gappy, drop_missing_target=True)
     assert found.answer.estimates == judged(regressors, NEW[50:]).answer.estimates
-    assert "dropped_rows" in warnings_of(found)
+    assert found.answer.dropped_rows == len(NEW) - found.answer.rows > 0
 
 
 @pytest.mark.parametrize(

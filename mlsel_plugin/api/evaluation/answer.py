@@ -71,6 +71,7 @@ class Answer(Part):
     warnings: list[Finding]
     promotion: Promotion | None = None
     baseline: Estimate | None = None  # the best constant on these rows, by the main metric
+    dropped_rows: int = 0  # those that had no target
     assumed_new: bool = False  # the user vouched for the rows, where a model's own are unknown
     require: list[Bound] | None = None
     passed: bool | None = None  # whether the first model meets `require`

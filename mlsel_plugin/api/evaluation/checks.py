@@ -131,10 +131,8 @@ SEEN = {
 }
 
 
-def about_rows(rows: LabelledRows, given: int) -> Iterator[Finding]:
-    """Yield the warnings that are the same for all models. `given` counts rows without a target too."""
-    if given > len(rows):
-        yield Finding("dropped_rows", f"Rows left out for want of a target: {given - len(rows):,}.")
+def about_rows(rows: LabelledRows) -> Iterator[Finding]:
+    """Yield the warnings that are the same for all models."""
     weights = rows.truth.row_weights
     effective = round(weights.sum() ** 2 / (weights @ weights))
     if effective < FEWEST_ROWS or rows.units < FEWEST_GROUPS:
@@ -200,7 +198,7 @@ def about_novelties(model: Model, rows: LabelledRows, may_quote: bool) -> Iterat
     labels = [] if model.classes is None else rows.truth.y[rows.own_classes(model) < 0].tolist()
     if labels:
         yield Finding(
-            "unseen_class",
+            "unseen_categories",
             f"{model.name} never saw the class of {count(len(labels), 'row')}{example(labels)}. "
             "They count as its errors.",
         )
@@ -262,7 +260,8 @@ def about_scores(model: Model, score: ModelScore, metrics: Sequence[Metric]) -> 
         yield Finding(
             "not_compared",
             f"No score of {score.model} could be tested against its study. That needs a metric of the study, "
-            "with the same weights and positive class, and an interval on both sides.",
+            "with the same weights and positive class, and on both sides an interval that is narrow enough "
+            "to tell.",
         )
     if score.value is not None and not score.beats_baseline:
         yield Finding("no_better_than_baseline", f"{score.model} is not shown to beat the best constant.")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mlsel_plugin.api.evaluation.model import Classes, Label, Model, positions
-from mlsel_plugin.data.dataset import Column, _evident_positive
+from mlsel_plugin.data.dataset import Column, evident_positive
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.errors import MlselError, at, suggest
 from mlsel_plugin.features.gate import Bound, Required, check_bound
@@ -87,7 +87,7 @@ def positive_of(lead: Model, classes: Classes, given: Label | None) -> Label | N
     if len(own) != 2:
         refuse_positive(lead, given)
         return None
-    told = [given, lead.study.positive if lead.study else None, _evident_positive(lead.classes), own[-1]]
+    told = [given, lead.study.positive if lead.study else None, evident_positive(lead.classes), own[-1]]
     wanted = next(each for each in told if each is not None)
     if positions([wanted], own)[0] < 0:
         raise MlselError(f'positive: {lead.name} has no class "{wanted}". {suggest(wanted, own)}')
@@ -169,7 +169,7 @@ def _check_metric(metric: Metric, lead: Model, truth: Truth, request: Request) -
         raise MlselError(f'"{metric.name}" is not for {lead.task}. Use one such as "{usual}".')
     if truth.weights is not None and not takes_weights(metric):
         raise MlselError(f'"{metric.name}" takes no sample_weight. Use another metric, or no weights.')
-    is_told = request.positive is not None or lead.study or _evident_positive(lead.classes) is not None
+    is_told = request.positive is not None or lead.study or evident_positive(lead.classes) is not None
     if metric.needs_positive and truth.positive is not None and not is_told:
         first, second = np.asarray(lead.classes).tolist()
         raise MlselError(

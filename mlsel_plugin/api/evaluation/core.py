@@ -72,7 +72,7 @@ def judge(models: Sequence[Model], holder: str | None, given: GivenRows, request
     scores = assess(models, rows, metrics)
     is_copy = find_copies(models, rows)
     findings = [*given.findings, *differences(ranked, request)]
-    findings += checks.about_rows(rows, len(given.columns["y"]))
+    findings += checks.about_rows(rows)
     findings += checks.about_copies(is_copy, rows)
     may_quote = all(model.may_quote_rows for model in models)
     baseline = scores[0].assessor.estimate(CONSTANT)
@@ -86,6 +86,7 @@ def judge(models: Sequence[Model], holder: str | None, given: GivenRows, request
     answer = Answer(
         name=given.name,
         rows=len(rows),
+        dropped_rows=len(given.columns["y"]) - len(rows),
         groups=None if rows.groups is None else rows.units,
         period=_period(given) if may_quote else None,
         metric=metrics[0].name,

@@ -55,7 +55,7 @@ class Scores:
         return Score(
             **dict(estimate),
             expected=expected,
-            agrees=agrees(estimate, expected),
+            agrees=agrees(self.metric, estimate, expected),
             greater_is_better=self.metric.greater_is_better,
         )
 
@@ -107,12 +107,16 @@ def assess(models: Sequence[Model], rows: LabelledRows, metrics: Sequence[Metric
     return [Scores(metric, own, rows) for metric, own in zip(metrics, held, strict=True)]
 
 
-def agrees(new: Estimate, expected: Estimate | None) -> bool | None:
-    """Return whether the 95% interval of the difference holds 0, or None if there is no such interval."""
-    if expected is None or None in (new.value, new.low, expected.value, expected.low):
+def agrees(metric: Metric, new: Estimate, expected: Estimate | None) -> bool | None:
+    """Return whether the 95% interval of the difference holds 0, or None if that interval says nothing."""
+    if expected is None or expected.value is None or None in (new.value, new.low, expected.low):
         return None
     gap, room = _gap_and_room(new, expected)
-    return gap <= room
+    if gap > room:
+        return False
+    # A score could vanish altogether, and chance would still explain it.
+    is_empty = (metric.greater_is_better or metric.scale == "other") and room >= abs(expected.value)
+    return None if is_empty else True
 
 
 def worse_than_study(scores: Mapping[str, Score], metrics: Sequence[Metric]) -> list[Metric]:

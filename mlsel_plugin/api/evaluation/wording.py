@@ -64,6 +64,8 @@ def remarks(answer: Answer) -> list[str]:
     lines = [verdict(pair) for pair in answer.comparisons if verdict(pair) not in reason]
     if any(own.approximate for own in answer.estimates):
         lines.append("The rows are in time order, so the intervals and tests are approximate.")
+    if answer.dropped_rows:
+        lines.append(f"Rows left out for want of a target: {answer.dropped_rows:,}.")
     if answer.assumed_new:
         lines.append("Where a model's training rows are unknown, these rows were assumed to be new.")
     return lines

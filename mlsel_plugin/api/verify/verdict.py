@@ -14,8 +14,9 @@ from mlsel_plugin.api.verify.runs import check_runs, with_run_ids
 from mlsel_plugin.config.files.studyfile import Origin
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.data.libraries import changed_versions
-from mlsel_plugin.errors import one_line
+from mlsel_plugin.errors import at, one_line
 from mlsel_plugin.tracking.layout.runs import STUDY_KEY
+from mlsel_plugin.tracking.models import check_may_unpickle
 from mlsel_plugin.tracking.reading import LoggedStudy
 from mlsel_plugin.tracking.store.connection import quiet_mlflow
 from mlsel_plugin.tracking.upload.finishing import CANDIDATES_FILE
@@ -67,6 +68,8 @@ def _repeat_fits(study: LoggedStudy, data: Dataset, sample: int, verdict: Verdic
     if candidates is None:
         verdict.skipped.append("No fit was repeated: the study did not log its candidates.")
         return []
+    with at("--data"):
+        check_may_unpickle()
     fits = sample_fits(record, sample)
     changed = changed_versions(record.setup.versions)
     try:

@@ -77,7 +77,9 @@ def _load_inputs(origin: Origin, begun: Setup | None) -> tuple[Inputs, Settings]
         stem = Path(origin.source).stem
         settings = settings.model_copy(update={"name": None if stem == "study" else stem})
     side = [file.baseline.column] if file.baseline and file.baseline.column else []
-    return read_inputs(file.data, origin.folder, side, begun.data if begun else None), settings
+    return read_inputs(
+        file.data, origin.folder, side, begun.data if begun else None, settings.tracking_uri
+    ), settings
 
 
 def _settings(file: StudyFile, builder: Builder) -> Settings:

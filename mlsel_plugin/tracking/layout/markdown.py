@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from mlsel_plugin.report.markup import _markdown
+from mlsel_plugin.report.markup import as_markdown
 from mlsel_plugin.report.names import abridge
 from mlsel_plugin.tracking.layout.runs import clean_text
 
@@ -21,7 +21,7 @@ def markdown_text(text: str, length: int = 400) -> str:
 
     Each right-to-left phrase is isolated, or a browser would swap it with the names and numbers beside it.
     """
-    escaped = _markdown(clean_text(text, length))
+    escaped = as_markdown(clean_text(text, length))
     with_entities = _ESCAPED.sub(lambda sign: f"&#{ord(sign[1])};", escaped)
     return _PHRASE.sub("\u2068\\g<0>\u2069", _INSIDE_A_WORD.sub("_", with_entities))
 
