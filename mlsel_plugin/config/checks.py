@@ -98,9 +98,8 @@ def idle_pruner(plan: Plan) -> Iterator[Finding]:
     if plan.pruner and not can_prune(plan.pruner, splits, trials, plan.batch):
         yield Finding(
             "idle_pruner",
-            f"The pruner can never stop a trial, with {count(splits, 'inner split')} and "
-            f"{count(trials, 'trial')} in rounds of {plan.batch}. Remove it, let it start sooner, or use "
-            "more inner folds or trials.",
+            f"With {count(splits, 'inner split')} and these trials, the pruner can never stop a trial. "
+            "Remove it, let it start sooner, or use more inner folds or trials.",
         )
 
 

@@ -53,6 +53,10 @@ def test_linear_shortcuts(candidate, protocol, rows, features, shape, seed):
         shape, X
     )
     weights = np.linspace(0.1, 5, rows) if shape == "weighted" else None
+    if weights is not None and isinstance(
+        protocol, KFoldCV
+    ):  # the estimate needs rows that the weights can weigh
+        protocol = KFoldCV("loo", test=0.2)
     assert_exact(X, y, candidate, protocol=protocol, sample_weight=weights)
 
 

@@ -32,7 +32,7 @@ from mlsel_plugin.models.parsing import TextFormat
 from mlsel_plugin.models.preprocessing import Features, as_frame
 from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.stats.metrics.responses import agree
-from mlsel_plugin.tracking.delivery import mlsel_serving_v2 as serving
+from mlsel_plugin.tracking.delivery import mlsel_serving_v3 as serving
 from mlsel_plugin.tracking.delivery import portable
 from mlsel_plugin.tracking.delivery.profile import StudyNote, TrainingProfile
 from mlsel_plugin.tracking.store.connection import untraced

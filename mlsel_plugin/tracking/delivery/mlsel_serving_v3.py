@@ -1,7 +1,7 @@
 """The pyfunc loader that is copied into each logged model. It imports nothing of mlsel.
 
-Python keeps one module of a name per process, so a change that older models could not live with
-needs a new file name.
+Python keeps one module of a name per process, so a change that a newer model leans on, or an older one could not
+live with, needs a new file name.
 """
 
 import csv
