@@ -13,7 +13,9 @@ from mlsel_plugin.config.files.schema import StudyFile
 from mlsel_plugin.config.files.studyfile import Origin, load_study
 from mlsel_plugin.config.planning import Study
 from mlsel_plugin.data.question import question
+from mlsel_plugin.data.shuffling import ShuffleCheck
 from mlsel_plugin.data.splitting.protocols import settings_of
+from mlsel_plugin.data.splitting.sharing import SHARED
 from mlsel_plugin.data.suspects import is_id
 from mlsel_plugin.search.plan.plan import Recipe
 from mlsel_plugin.search.plan.spaces import Choices
@@ -78,6 +80,8 @@ def _document(study: Study, given: dict[str, Any]) -> CommentedMap:
     plan, settings = study.plan, study.settings
     data = _data_section(study, given["data"])
     protocol = {k: v for k, v in settings_of(plan.protocol).items() if k not in ("gap", "select")}
+    if _asked(study):  # the folds stay open, since the answer may leave few groups or times
+        protocol = {k: v for k, v in protocol.items() if k not in ("outer", "inner", "folds") or v == SHARED}
     protocol |= given.get("protocol", {})
     document = CommentedMap(
         name=study.name, data=data, metric=plan.metric.name, protocol=protocol, seed=plan.seed
@@ -92,14 +96,18 @@ def _document(study: Study, given: dict[str, Any]) -> CommentedMap:
     return document
 
 
+def _asked(study: Study) -> list[ShuffleCheck]:
+    """Row numbers need no question, as the study file drops them."""
+    return [check for check in study.shuffle_checks if check.flatters and check.kind != "row_number"]
+
+
 def _data_section(study: Study, given: dict[str, Any]) -> CommentedMap:
     data = study.plan.data
     section = CommentedMap(given | {"task": data.task})
     section.fa.set_block_style()
     if data.positive is not None:
         section["positive"] = data.positive
-    # Row numbers need no question, as they are dropped here.
-    asked = [check for check in study.shuffle_checks if check.flatters and check.kind != "row_number"]
+    asked = _asked(study)
     times = [check.column for check in asked if check.kind == "time"]
     ids = [name for name, column in data.frame.items() if is_id(column) and name not in times]
     if 0 < len(ids) < len(data.feature_names) and "features" not in section:

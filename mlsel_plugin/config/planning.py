@@ -37,6 +37,7 @@ from mlsel_plugin.data.shuffling import ShuffleCheck, check_shuffling
 from mlsel_plugin.data.side_columns import with_subgroups
 from mlsel_plugin.data.splitting.protocols import NestedCV, Protocol, count_inner_splits, draw
 from mlsel_plugin.data.splitting.sharing import SHARED
+from mlsel_plugin.data.splitting.splits import Folding
 from mlsel_plugin.data.text import count
 from mlsel_plugin.errors import MlselError, at, one_line, suggest, under
 from mlsel_plugin.features import with_steps
@@ -171,14 +172,11 @@ def _plan(inputs: Inputs, settings: Settings, terms: _Terms) -> Plan:
     check_tables(candidates, data, settings.max_width, checks_spellings=terms.is_new)
     recipes, examples = recipes_of(candidates, data, settings)
 
-    protocol = _protocol(settings).settled(shares=terms.shares_folds)
     if terms.keeps_copies_together:
-        data = _with_copies(data, inputs, protocol)
+        data = _with_copies(data, inputs, _protocol(settings))
     passes = 1 + settings.permutations
     fits_per_split = sum(recipe.trials for recipe in recipes.values()) * passes
-    n_splits = count_inner_splits(protocol, data, settings.seed, limit=settings.max_fits // fits_per_split)
-    _check_fits(n_splits * fits_per_split, settings)
-    folding = draw(protocol, data, settings.seed)
+    protocol, folding = _splits(data, settings, terms.shares_folds, fits_per_split)
 
     with under("baseline"):
         baseline = baseline_recipe(inputs, data, folding, settings)
@@ -209,6 +207,23 @@ def _plan(inputs: Inputs, settings: Settings, terms: _Terms) -> Plan:
         check_weights_count(plan)
         check_parts(plan, names_positive=settings.positive is not None)
     return plan if terms.has_first_presets else with_own_steps_first(plan)
+
+
+def _splits(data: Dataset, settings: Settings, shares: bool, fits_per_split: int) -> tuple[Protocol, Folding]:
+    """Draw the splits. Folds that the user left open adapt to the groups and times that there are."""
+    given = _protocol(settings)
+    protocols = [given.settled(shares)]
+    if data.groups is not None or data.time is not None:
+        protocols += given.smaller()
+    refusals = []
+    for protocol in protocols:
+        splits = count_inner_splits(protocol, data, settings.seed, limit=settings.max_fits // fits_per_split)
+        _check_fits(splits * fits_per_split, settings)
+        try:
+            return protocol, draw(protocol, data, settings.seed)
+        except MlselError as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
 
 
 def _target(inputs: Inputs) -> Any:

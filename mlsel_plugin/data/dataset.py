@@ -245,6 +245,8 @@ def _split_roles(inputs: Inputs) -> tuple[Features, dict[str, pd.DataFrame]]:
             value = X[value]
         if value is not None:
             columns[role] = as_columns(role, value)
+    if isinstance(inputs.time, str) and named.issuperset(getattr(X, "columns", [])):
+        named.discard(inputs.time)  # a bare series is predicted from its time
     if named:
         X = X[[name for name in X.columns if name not in named]]
     if getattr(X, "shape", ())[1:2] == (0,):

@@ -224,3 +224,34 @@ def test_nested_search_cv_never_asks_and_splits_copies_as_scikit_learn_does():
         X, y
     )
     assert search.result_._record.setup.data.copies is None
+
+
+@pytest.mark.parametrize(
+    ("sizes", "outer", "inner"),
+    [
+        ({"time": 40}, 5, 5),
+        ({"time": 30}, 5, "shared"),
+        ({"time": 8}, 5, "shared"),
+        ({"time": 5}, 3, "shared"),
+        ({"time": 4}, 2, "shared"),
+        ({"groups": 7}, 5, 5),
+        ({"groups": 6}, 5, "shared"),
+        ({"groups": 3}, 3, "shared"),
+        ({"groups": 5, "time": 5}, 3, "shared"),
+    ],
+)
+def test_open_folds_adapt_to_few_groups_or_times(sizes, outer, inner):
+    roles = {role: np.random.default_rng(len(role)).permutation(400) % size for role, size in sizes.items()}
+    settings = roles | {"candidates": {"r": Ridge()}}
+    begun = describe(study_of(FARMS, YIELD, **settings))
+    assert (begun.protocol["outer"], begun.protocol["inner"]) == (outer, inner)
+    assert not differences(begun, describe(study_of(FARMS, YIELD, begun=begun, **settings)))
+
+
+def test_a_bare_series_of_few_years_runs_by_the_answer_to_its_question(tmp_path):
+    table = pd.DataFrame({"year": 2000 + np.arange(400) // 80, "y": NOISE + np.arange(400) // 80 * 3.0})
+    assert study_of(table, "y", time="year", protocol=KFoldCV()).plan.data.feature_names == ["year"]
+    table.to_csv(tmp_path / "t.csv", index=False)
+    (tmp_path / "study.yaml").write_text(project_files(Origin("t.csv", str(tmp_path), "y"))["study.yaml"])
+    plan = load_study(Origin("study.yaml", str(tmp_path), overrides=["data.time=year"])).plan
+    assert plan.data.feature_names == ["year"] and len(plan.folding.outer) == 3

@@ -215,7 +215,7 @@ REFUSED = [
     (CLASSES | {"protocol": KFoldCV("loo"), "metric": "roc_auc"}, "means nothing on one row"),
     (CLASSES | {"y": np.arange(60) < 3, "metric": "roc_auc"}, "undefined where a class is absent"),
     ({"protocol": NestedCV(61)}, "60 rows are too few for 61 folds"),
-    ({"groups": np.arange(60) % 3}, "3 groups are too few for 5 folds"),
+    ({"groups": np.arange(60) % 3, "protocol": NestedCV(5)}, "3 groups are too few for 5 folds"),
     ({"groups": np.arange(60) % 10, "protocol": NestedCV(KFold(3))}, "cuts a group"),
     ({"time": np.arange(60), "protocol": NestedCV(KFold(3))}, "trains on the future"),
     ({"time": np.arange(60), "protocol": NestedCV(TimeSeriesSplit(2), gap=2)}, "sets its own gap"),

@@ -134,6 +134,8 @@ def _find_features(table: Table, section: DataSection, roles: dict[str, str]) ->
     dropped = set(_find(table, "drop", section.drop))
     if section.features is None:
         listed = [name for name in table.names if name not in roles.values()]
+        if dropped.issuperset(listed) and "time" in roles:
+            listed = [roles["time"]]  # a bare series is predicted from its time
     else:
         listed = _find(table, "features", section.features)
     features = [name for name in dict.fromkeys(listed) if name not in dropped]

@@ -19,7 +19,7 @@ from mlsel_plugin.data.splitting.sharing import SHARED, shared_inner_splits
 from mlsel_plugin.data.splitting.splits import FINAL, Fold, Folding, Split
 from mlsel_plugin.errors import MlselError, at
 
-INNER_FOLDS = 5
+USUAL_FOLDS, FEWER_FOLDS = 5, (4, 3, 2)
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,12 @@ class Protocol:
         return False
 
     def settled(self, shares: bool) -> Self:
-        """Return the protocol with an inner loop that was left open filled in: shared folds if `shares`."""
+        """Return the protocol with the usual folds where they were left open: shared ones if `shares`."""
         return self
+
+    def smaller(self) -> list[Self]:
+        """Return other ways to fill in the folds that were left open, for ever fewer groups or times."""
+        return []
 
     @property
     def is_built_in(self) -> bool:
@@ -80,10 +84,12 @@ class NestedCV(Protocol):
     Args:
         outer: The splits for testing: a number of folds, "loo" for leave-one-out, a scikit-learn splitter, or
             a list of (training rows, test rows). Folds are shuffled, and stratified for classification. They
-            keep each group whole, and with `time` they train on the past.
+            keep each group whole, and with `time` they train on the past. By default there are 5, or as many
+            as few groups or times allow.
         inner: The splits for choosing the hyperparameters and the candidate, in the same forms. Or
             "shared" for the other outer folds, so that one fit serves two searches. By default the quick
-            preset shares three or more outer folds, and any other study has 5 inner folds.
+            preset shares three or more outer folds, and any other study has 5 inner folds. Where the
+            groups or times are too few for those, it has shared or fewer ones.
         repeats: How many times to draw the outer folds, each time with another shuffle.
         select: "inner" delivers the candidate with the best validation score. "outer" delivers the one with
             the best test score, which is then marked as optimistic.
@@ -98,7 +104,7 @@ class NestedCV(Protocol):
         >>> protocol = mlsel.NestedCV(outer=10, inner=3, repeats=2)
     """
 
-    outer: Folds = 5
+    outer: Folds | None = None
     inner: Folds | None = None
     repeats: int = 1
     select: str = "inner"
@@ -109,14 +115,19 @@ class NestedCV(Protocol):
         return _is_shared(self.inner)
 
     def settled(self, shares: bool) -> Self:
-        if self.inner is not None:
-            return self
-        can_share = isinstance(self.outer, int) and self.outer >= 3
-        return replace(self, inner=SHARED if shares and can_share else INNER_FOLDS)
+        outer = _or_usual(self.outer)
+        if self.inner is None and shares and isinstance(outer, int) and outer >= 3:
+            return replace(self, outer=outer, inner=SHARED)
+        return replace(self, outer=outer, inner=_or_usual(self.inner))
+
+    def smaller(self) -> list[Self]:
+        outers = [USUAL_FOLDS, *FEWER_FOLDS] if self.outer is None else [self.outer]
+        shared = [SHARED] if isinstance(outers[0], int) else []
+        inners = [USUAL_FOLDS, *shared, *FEWER_FOLDS] if self.inner is None else [self.inner]
+        return [replace(self, outer=outer, inner=inner) for outer in outers for inner in inners]
 
     def _loops(self) -> tuple[Loop | None, Loop]:
-        inner = INNER_FOLDS if self.inner is None else self.inner
-        return Loop("outer", self.outer, self.repeats), Loop("inner", inner)
+        return Loop("outer", _or_usual(self.outer), self.repeats), Loop("inner", _or_usual(self.inner))
 
 
 @dataclass(frozen=True)
@@ -162,7 +173,7 @@ class KFoldCV(Protocol):
 
     Args:
         folds: A number of folds, "loo" for leave-one-out, a scikit-learn splitter, or a list of (training
-            rows, validation rows). Folds are drawn as in `NestedCV`.
+            rows, validation rows). Folds are drawn as in `NestedCV`, and by default there are as many.
         repeats: How many times to draw the folds, each time with another shuffle.
         test: The fraction of the rows to set aside for testing. The model that was tested is delivered. With
             0, the estimate is a validation score, which is marked as optimistic.
@@ -177,14 +188,20 @@ class KFoldCV(Protocol):
         >>> protocol = mlsel.KFoldCV(folds=10, test=0.2)
     """
 
-    folds: Folds = 5
+    folds: Folds | None = None
     repeats: int = 1
     test: float = 0
     kind: ClassVar[str] = "kfold"
 
+    def settled(self, shares: bool) -> Self:
+        return replace(self, folds=_or_usual(self.folds))
+
+    def smaller(self) -> list[Self]:
+        return [replace(self, folds=folds) for folds in FEWER_FOLDS] if self.folds is None else []
+
     def _loops(self) -> tuple[Loop | None, Loop]:
         outer = Loop("test", self.test) if self.test else None
-        return outer, Loop("folds", self.folds, self.repeats)
+        return outer, Loop("folds", _or_usual(self.folds), self.repeats)
 
 
 PROTOCOLS: dict[str, type[Protocol]] = {protocol.kind: protocol for protocol in (NestedCV, Holdout, KFoldCV)}
@@ -290,8 +307,16 @@ def _is_shared(inner: object) -> bool:
     return isinstance(inner, str) and inner == SHARED
 
 
+def _or_usual(folds: Folds | None) -> Folds:
+    return USUAL_FOLDS if folds is None else folds
+
+
+def _folds(value: object) -> object:
+    return None if value is None else schemes.folds(value)
+
+
 def _inner(value: object) -> object:
-    return value if value is None or _is_shared(value) else schemes.folds(value)
+    return value if _is_shared(value) else _folds(value)
 
 
 def _times(value: object) -> int | None:
@@ -305,9 +330,9 @@ def _select(value: object) -> object:
 
 
 _CHECKS: dict[str, Callable[[object], object]] = {
-    "outer": schemes.folds,
+    "outer": _folds,
     "inner": _inner,
-    "folds": schemes.folds,
+    "folds": _folds,
     "validation": schemes.fraction,
     "test": schemes.fraction,
     "repeats": partial(schemes.whole_number, least=1),
