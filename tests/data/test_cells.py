@@ -136,6 +136,10 @@ IN_ORDER = {
     "year.month": [f"{month.year}.{month.month}" for month in MONTHS],
     "year.week": [f"{year}.{week}" for year in (2015, 2016) for week in range(1, 53)],
     "year.last month": ["2015.3", "2015.6", "2015.9", "2015.12", "2016.3"],
+    "year and week": [f"{year}{week}" for year in (2015, 2016) for week in range(1, 53)],
+    "year and month": [int(f"{year}{month}") for year in (2010, 2011) for month in range(1, 13)],
+    "quarter.year": [float(f"{quarter}.{year}") for year in range(1998, 2012) for quarter in range(1, 5)],
+    "month.year": [float(f"{month}.{year}") for year in (2009, 2010) for month in range(1, 13)],
     "fractions": ["2015.0", "2015.25", "2015.5", "2015.75", "2016.0"],
     "steps": [str(step) for step in range(102_190, 102_400)],
     "day first, as numbers": list(DAYS.strftime("%d%m%Y").astype(int)),
@@ -154,6 +158,8 @@ def test_time_has_its_true_order(case, name):
 
 
 def test_time_in_two_possible_orders_gets_a_question():
+    with pytest.raises(MlselError, match="without its zeros"):
+        read([f"2015{month}{day}" for month in range(1, 13) for day in (1, 11, 21)], time="a")
     with pytest.raises(MlselError, match="whose zero is lost"):
         read(list(map(float, IN_ORDER["year.month"])), time="a")
     for form, dates in {"%d%m%Y": MONTHS, "%d%m%y": DAYS}.items():

@@ -9,6 +9,7 @@ from mlsel_plugin.errors import MlselError
 from mlsel_plugin.models import parsing
 
 FEW_NUMBERS = 10
+YEAR, MOST_WEEKS = r"(?:19|20)\d\d", 53
 MOST_YEARS = 30  # that dates with years of two digits are taken to span
 # The formats of a date in digits alone, by its length. The first of each sorts as the number does.
 COMPACT_FORMATS = {
@@ -75,10 +76,27 @@ def read_digits_as_times(text: pd.Series, known: Sequence[str]) -> tuple[pd.Seri
             return moments, each
     if _is_numbering(text.drop_duplicates()):
         return _in_order_of_counting(text), None
+    is_ragged = text.str.fullmatch(rf"{YEAR}[1-9]\d{{0,3}}").all() and text.str.len().nunique() > 1
+    if is_ragged and text.str[4:].astype(int).max() <= MOST_WEEKS:
+        return text.str[:4].astype(int) * 100 + text.str[4:].astype(int), None
     date_format = _compact_format(padded, COMPACT_FORMATS.get(width, []))
-    if date_format is None:
+    if date_format:
+        return dates.parse_dates(padded, date_format), date_format
+    if is_ragged and text.nunique() > FEW_NUMBERS:
+        raise MlselError(
+            f'column "{text.name}": "{text.iloc[0]}" seems to be a date without its zeros, so the times have '
+            "no certain order. Write them as 2015-01-09."
+        )
+    return _with_year_first(text)
+
+
+def _with_year_first(text: pd.Series) -> tuple[pd.Series, None] | None:
+    """Return 200201 for 1.2002, a quarter, month or week and its year. As a number, 1.2010 is 1.201."""
+    if not (text.str.fullmatch(r"\d\d?[.,](?:19\d*|2|20\d*)").all() and text.str.contains(r"\d{4}").any()):
         return None
-    return dates.parse_dates(padded, date_format), date_format
+    parts = text.str.split("[.,]", regex=True, expand=True)
+    periods, years = parts[0].astype(int), parts[1].str.ljust(4, "0").astype(int)
+    return (years * 100 + periods, None) if periods.between(1, MOST_WEEKS).all() else None
 
 
 def _in_order_of_counting(text: pd.Series) -> pd.Series:
