@@ -107,3 +107,33 @@ def test_other_splits_are_left_alone_in_silence(settings):
 def test_a_resumed_study_keeps_its_splits(groups):
     begun = describe(study_of(X, Y, groups=groups, **NEAREST))
     assert not differences(begun, describe(study_of(X, Y, begun=begun, **NEAREST)))
+
+
+TABLE = pd.DataFrame(np.random.default_rng(3).normal(size=(150, 5)), columns=list("abcdy"))
+NOISE = np.random.default_rng(4).normal(size=(2, 150))
+NEAR = {
+    "4 decimals": (TABLE, TABLE.round(4)),
+    "2 decimals": (TABLE, TABLE.round(2)),
+    "6 digits": (TABLE, TABLE.map(lambda value: float(f"{value:g}"))),
+    "32 bits": (TABLE, TABLE.astype("float32")),
+    "a stamp": (TABLE.assign(export="jan"), TABLE.assign(export="feb")),
+    "a stamp, with classes": (TABLE.assign(export=0, y=Y[:150]), TABLE.assign(export=1, y=Y[:150])),
+    "two more columns": (TABLE.assign(v=NOISE[0], w=NOISE[1]), TABLE.assign(v=NOISE[1], w=NOISE[0])),
+    "a near target": (TABLE, TABLE.assign(y=TABLE["y"] + 0.1 * NOISE[0])),
+}
+
+
+@pytest.mark.parametrize("case", NEAR)
+def test_near_copies_are_found(case):
+    assert copies_of(pd.concat(NEAR[case], ignore_index=True), "y").tolist() == [*range(150)] * 2
+
+
+def test_replicates_and_visits_are_no_near_copies():
+    random = np.random.default_rng(5)
+    factorial = np.tile(np.indices((5, 5, 4)).reshape(3, -1).T / 3, (3, 1))
+    assert copies_of(factorial, factorial.sum(axis=1) + 0.01 * random.normal(size=300)) is None
+    visits = pd.concat([TABLE.assign(visit=0), TABLE.assign(visit=1, y=TABLE["y"] + 0.1 * NOISE[0])])
+    assert copies_of(visits, "y") is None
+    assert copies_of(pd.concat([TABLE, TABLE.assign(y=NOISE[0])]), "y") is None
+    rounded = random.normal(size=(3000, 2)).round(1)
+    assert copies_of(rounded, rounded.sum(axis=1) + 0.01 * random.normal(size=3000)) is None
