@@ -116,7 +116,8 @@ def _data_section(study: Study, given: dict[str, Any]) -> CommentedMap:
     if asked and given.get("groups") is None and given.get("time") is None:
         for check in asked:
             section[check.kind] = None
-        section.yaml_set_comment_before_after_key(asked[0].kind, before=question(asked, "file"), indent=2)
+        text = question(asked, "file", has_copies=data.copies is not None)
+        section.yaml_set_comment_before_after_key(asked[0].kind, before=text, indent=2)
     return section
 
 

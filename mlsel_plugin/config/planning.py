@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import optuna
 import pandas as pd
 import sklearn
@@ -29,7 +30,7 @@ from mlsel_plugin.config.parts import check_parts, frozen_parts
 from mlsel_plugin.config.recipes import SAMPLERS, with_named_trials, with_own_steps_first
 from mlsel_plugin.config.settings import Settings, checked
 from mlsel_plugin.data.copies import find_copies
-from mlsel_plugin.data.dataset import Dataset, Inputs, as_columns, make_dataset
+from mlsel_plugin.data.dataset import ROW_ORDER, Dataset, Inputs, as_columns, check_index, make_dataset
 from mlsel_plugin.data.files.typed_columns import check_spellings
 from mlsel_plugin.data.leaks import Finding, target_leaks
 from mlsel_plugin.data.question import question
@@ -42,6 +43,7 @@ from mlsel_plugin.data.text import count
 from mlsel_plugin.errors import MlselError, at, one_line, suggest, under
 from mlsel_plugin.features import with_steps
 from mlsel_plugin.record.summary import Setup
+from mlsel_plugin.search.fitting.stages import has_row_values
 from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.search.samplers import check_packages, missing_package, quiet_optuna
 from mlsel_plugin.stats.metrics.costs import COST, read_costs
@@ -74,6 +76,8 @@ class _Terms:
     """Unless the protocol says otherwise."""
     keeps_copies_together: bool
     has_first_presets: bool
+    positive: Any = None
+    """The positive class, unless the settings name one."""
 
     @classmethod
     def of(cls, settings: Settings, begun: Setup | None) -> Self:
@@ -89,6 +93,7 @@ class _Terms:
             shares_folds=begun.protocol.get("inner") == SHARED,
             keeps_copies_together=bool(begun.data.copies),
             has_first_presets=begun.preset_version <= 1,
+            positive=begun.data.positive,
         )
 
 
@@ -134,7 +139,7 @@ def _assumptions(plan: Plan, settings: Settings) -> Iterator[str]:
     if settings.positive is None and data.positive is not None:
         yield f'positive class "{data.positive}"'
     time = data.names.get("time")
-    if time and hasattr(data.X, "columns") and time not in data.X.columns:
+    if time not in (None, ROW_ORDER) and hasattr(data.X, "columns") and time not in data.X.columns:
         yield f'"{time}" orders the rows, but is no feature unless you list it as one'
 
 
@@ -146,7 +151,8 @@ def _shuffle_checks(inputs: Inputs, plan: Plan, may_ask: bool) -> list[ShuffleCh
     flattering = [check for check in checks if check.flatters]
     is_settled = inputs.groups is False or inputs.time is False
     if flattering and may_ask and not is_settled:
-        raise MlselError(question(flattering, "command" if inputs.is_from_file else "python"))
+        style = "command" if inputs.is_from_file else "python"
+        raise MlselError(question(flattering, style, has_copies=plan.data.copies is not None))
     return checks
 
 
@@ -162,6 +168,8 @@ def _plan(inputs: Inputs, settings: Settings, terms: _Terms) -> Plan:
     data = make_dataset(inputs, task, settings.positive, settings.drop_missing_target)
     if terms.is_new:
         check_spellings(as_columns("y", _target(inputs)).iloc[:, 0].rename(data.names["y"]))
+    if settings.positive is None and data.is_binary and terms.positive in np.asarray(data.classes).tolist():
+        data = replace(data, positive=terms.positive)
     data = with_subgroups(data, inputs, settings.subgroups)
 
     _check_sampler(settings.sampler)
@@ -203,6 +211,7 @@ def _plan(inputs: Inputs, settings: Settings, terms: _Terms) -> Plan:
     _check_fits(plan.n_fits * passes, settings)
     check_plan(plan, examples)
     if terms.is_new:
+        _check_fit_params(inputs, plan)
         check_positive(plan, settings)
         check_weights_count(plan)
         check_parts(plan, names_positive=settings.positive is not None)
@@ -224,6 +233,18 @@ def _splits(data: Dataset, settings: Settings, shares: bool, fits_per_split: int
         except MlselError as refusal:
             refusals.append(refusal)
     raise refusals[0]
+
+
+def _check_fit_params(inputs: Inputs, plan: Plan) -> None:
+    """Refuse a value for each row whose index does not pair it with the rows of X."""
+    recipes = {f"candidates.{name}": recipe for name, recipe in plan.recipes.items()}
+    if plan.baseline:
+        recipes["baseline"] = plan.baseline
+    for key, recipe in recipes.items():
+        for name, values in recipe.fit_params.items():
+            if has_row_values(values, plan.data):
+                with at(f"{key}.fit_params"):
+                    check_index(inputs.X, values, name)
 
 
 def _target(inputs: Inputs) -> Any:

@@ -23,6 +23,7 @@ Rows = NDArray[np.integer[Any]]
 Features: TypeAlias = Any  # a DataFrame, an array, a sparse matrix or a list
 Column: TypeAlias = Any  # one value for each row, or the name of a column of the features
 MOST_INFERRED_CLASSES = 10
+ROW_ORDER = "row_order"  # as `time`, it says that the rows run from the oldest to the newest
 POSITIVE_LABELS = {"1", "1.0", "true", "yes"}
 
 
@@ -52,10 +53,17 @@ class Inputs:
         return {
             "y": self.y,
             "groups": None if self.groups is False else self.groups,
-            "time": None if self.time is False else self.time,
+            "time": self._times,
             "sample_weight": self.sample_weight,
             "id": self.ids,
         }
+
+    @property
+    def _times(self) -> Column:
+        is_row_order = isinstance(self.time, str) and self.time == ROW_ORDER
+        if is_row_order and ROW_ORDER not in getattr(self.X, "columns", []):
+            return pd.RangeIndex(_size(self.X), name=ROW_ORDER)
+        return None if self.time is False else self.time
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +166,7 @@ def take(X: Features, rows: Rows, axis: int = 0) -> Features:
 def make_dataset(inputs: Inputs, task: str | None, positive: Any, drop_missing_target: bool) -> Dataset:
     """Check the inputs, and return them as a `Dataset`. With `task=None`, the target decides the task."""
     X, columns = _split_roles(inputs)
-    size = X.shape[0] if hasattr(X, "shape") else len(X)
+    size = _size(X)
     for role, column in columns.items():
         if len(column) != size:
             raise MlselError(
@@ -204,6 +212,10 @@ def make_dataset(inputs: Inputs, task: str | None, positive: Any, drop_missing_t
         group_labels=None if labels is None else _unchanged(labels),
         file_format=inputs.file_format,
     )
+
+
+def _size(X: Features) -> int:
+    return int(X.shape[0]) if hasattr(X, "shape") else len(X)
 
 
 def check_index(X: Features, values: Column, name: str) -> None:

@@ -3,6 +3,7 @@
 import re
 import shlex
 
+from mlsel_plugin.data.dataset import ROW_ORDER
 from mlsel_plugin.data.shuffling import ShuffleCheck
 from mlsel_plugin.data.suspects import quoted
 from mlsel_plugin.data.text import number
@@ -12,6 +13,8 @@ FINDINGS = {
     "{strict} for new groups.",
     "time": "Rows are dated by {column}. A quick check gives {shuffled} for rows between known ones, and "
     "{strict} for later rows.",
+    ROW_ORDER: "Neighbouring rows are alike, as in a series. A quick check gives {shuffled} for rows between "
+    "known ones, and {strict} for rows further down.",
     "row_number": "The feature {column} numbers the rows. A quick check gives {shuffled} with it, and "
     "{strict} without.",
 }
@@ -20,16 +23,17 @@ Answer = tuple[str, dict[str, ShuffleCheck | None]]  # what the model is for, an
 
 def finding(check: ShuffleCheck) -> str:
     """Say what was measured, with both figures."""
-    return FINDINGS[check.kind].format(
+    is_row_order = (check.kind, check.column) == ("time", ROW_ORDER)
+    return FINDINGS[ROW_ORDER if is_row_order else check.kind].format(
         column=quoted(check.column),
         shuffled=f"{check.metric} {number(check.shuffled)}",
         strict=number(check.strict),
     )
 
 
-def question(checks: list[ShuffleCheck], style: str) -> str:
+def question(checks: list[ShuffleCheck], style: str, has_copies: bool) -> str:
     """Return the question about checks that flatter. The style is "python", "command" or "file"."""
-    answers = _answers(checks)
+    answers = _answers(checks, has_copies)
     width = max(len(purpose) for purpose, _ in answers) + 1
     lines = [*map(finding, checks), "Say which the model is for:"]
     for purpose, settings in answers:
@@ -38,7 +42,7 @@ def question(checks: list[ShuffleCheck], style: str) -> str:
     return "\n".join(lines)
 
 
-def _answers(checks: list[ShuffleCheck]) -> list[Answer]:
+def _answers(checks: list[ShuffleCheck], has_copies: bool) -> list[Answer]:
     by_kind = {check.kind: check for check in checks}
     groups, row_number = by_kind.get("groups"), by_kind.get("row_number")
     time = by_kind.get("time") or row_number
@@ -51,6 +55,8 @@ def _answers(checks: list[ShuffleCheck]) -> list[Answer]:
         answers.append(("later rows of new groups", {"groups": groups, "time": time}))
     if row_number:
         answers.append(("rows without such a number", {"id": row_number}))
+    if groups and has_copies:  # groups=False would also part the copies
+        return [*answers, ("more rows of known groups, with copies kept together", {"time": None})]
     if groups:
         return [*answers, ("more rows of known groups", {"groups": None})]
     return [*answers, ("rows between known ones", {"time": None})]

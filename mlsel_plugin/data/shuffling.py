@@ -55,13 +55,23 @@ def check_shuffling(data: Dataset, unused: pd.DataFrame | None, seed: int) -> li
     """Measure the suspects among the features, `unused` columns, ids and index. Keep the worst of each kind.
 
     With declared groups, only a row number can still flatter. With a declared time, nothing is measured.
+    The order of the rows stands in for a time where no column is one, or flatters.
     """
     if data.frame is None or data.time is not None or len(data) < FEWEST_ROWS:
         return []
     survey = Survey(data, unused)
     suspects = survey.suspects()
+    checks = _check(survey, suspects, seed)
+    if data.groups is not None or any(check.flatters for check in checks):
+        return checks
+    order = survey.row_order(suspects)
+    return checks if order is None else checks + _check(survey, [order], seed)
+
+
+def _check(survey: Survey, suspects: list[Suspect], seed: int) -> list[ShuffleCheck]:
     if not suspects:
         return []
+    data = survey.data
     features = _best_features(survey)
     measure = partial(_measure, survey, features, np.random.RandomState(seed))
     share = ALL_CELLS // max(len(suspects), 3)

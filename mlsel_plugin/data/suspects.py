@@ -7,14 +7,14 @@ import json
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import stats
 
-from mlsel_plugin.data.dataset import Dataset, Rows
+from mlsel_plugin.data.dataset import ROW_ORDER, Dataset, Rows
 from mlsel_plugin.data.files.dates import parse_dates, possible_formats
 from mlsel_plugin.models.preprocessing import kind_of
 
@@ -23,7 +23,11 @@ Kind = Literal["groups", "time", "row_number"]
 GROUP_WORDS = {
     "id", "account", "batch", "client", "customer", "device", "hospital", "household", "participant",
     "patient", "person", "school", "session", "site", "speaker", "store", "student", "subject", "user",
+    "airline", "animal", "clinic", "firm", "laboratory", "operator", "rater", "worker",
 }  # fmt: skip
+# These name groups only where they stand alone, and not in age_group or distance_to_center.
+SOLE_GROUP_WORDS = {"group", "block", "center", "centre", "lab", "lot", "plate", "plot", "run"}
+FACTOR_WORDS = {"category", "class", "color", "colour", "dose", "grade", "region", "treatment", "type"}
 NAME_ENDINGS = {"no", "nr", "num", "number", "code", "name", "key"}  # patient_no is named as patient is
 ID_WORDS = {"id", "uuid", "guid", "key", "index", "idx", "row", "rownames", "unnamed", "serial"}
 TIME_WORDS = {
@@ -34,8 +38,10 @@ CYCLE_WORDS = {"age", "hour", "hr", "minute", "mnth", "weekday", "days", "weeks"
 ORIGIN_WORDS = {"birth", "birthdate", "birthday", "born", "dob", "built", "blt", "remod", "renovated"}
 # Years, and dates written as 202401, as 20240131, or in seconds or milliseconds since 1970.
 CALENDAR_RANGES = [(1800, 2100), (180001, 210012), (18000101, 21001231), (1e8, 4e9), (1e11, 4e12)]
-FEWEST_NAMED_GROUPS, FEWEST_GROUPS, MANY_GROUPS = 5, 10, 20
+FEWEST_GROUPS, SEVERAL_GROUPS, MANY_GROUPS = 5, 10, 20
 FEWEST_TIMES = 5
+SLOW, ONE_WAY = 0.25, 0.9  # the shares of steps in which a slow column changes, and a sorted one goes one way
+LEAST_LIKENESS = 0.5  # the correlation of neighbouring targets in a series
 MOST_GROUP_SUSPECTS, MOST_COLUMNS, SURVEYED_ROWS, RUN = 3, 100, 12_000, 30
 
 
@@ -44,7 +50,7 @@ class Suspect:
     """A column that may tie rows together."""
 
     kind: Kind
-    position: int  # among the survey's columns
+    position: int  # among the survey's columns, or -1 for the order of the rows
     name: str
     argument: str  # how to give the column to `mlsel.run`
     ranks: Rows  # of its values in the survey's rows, from 0; gaps are -1
@@ -77,6 +83,27 @@ class Survey:
         numbers = [k for k in self.row_numbers if all(k != each.position for each in found)]
         return found + [self._suspect("row_number", k, self.ranks[k]) for k in numbers[:1]]
 
+    def row_order(self, suspects: list[Suspect]) -> Suspect | None:
+        """Return the order of the rows as a time, if neighbours have like targets and no sorting says why."""
+        for each in suspects:
+            is_layout = each.kind == "groups" and not each.is_amount and _stand_together(each.ranks)
+            if each.kind == "time" or is_layout:
+                return None
+        steps = [np.diff(ranks) for ranks in self.ranks]
+        # A table may be laid out by its slow columns, so only the steps between their changes count.
+        is_within = np.ones(len(self.rows) - 1, dtype=bool)
+        for own in steps:
+            if np.count_nonzero(own) < SLOW * len(own):
+                is_within &= own == 0
+        target = stats.rankdata(self.target if self.data.codes is None else pd.factorize(self.target)[0])
+        if _goes_one_way(np.diff(target)[is_within]) or _likeness(target, is_within) < LEAST_LIKENESS:
+            return None
+        for column, own in zip(self.sample, steps, strict=True):
+            may_count_time = is_label(column) or TIME_WORDS.intersection(_words(column.name)) or is_id(column)
+            if _goes_one_way(own[is_within]) and not may_count_time:
+                return None
+        return Suspect("time", -1, ROW_ORDER, quoted(ROW_ORDER), np.arange(len(self.rows)))
+
     def _suspect(self, kind: Kind, position: int, ranks: Rows) -> Suspect:
         return Suspect(kind, position, str(self.columns[position].name), self.arguments[position], ranks)
 
@@ -86,7 +113,7 @@ class Survey:
         found = []
         for k in positions:
             column, ranks = self.sample[k], self.ranks[k]
-            if not _may_be_groups(column, ranks, share):
+            if not _may_be_groups(column, ranks, self.target, share):
                 continue
             signs = _signs_of_groups(column, ranks, _settled_columns(first_ranks, k), self.target)
             is_named = _is_named_like_a_group(column)
@@ -273,16 +300,48 @@ def _is_sorted(ranks: Rows) -> bool:
     return bool((steps >= 0).all() or (steps <= 0).all())
 
 
-def _may_be_groups(column: pd.Series, codes: Rows, share: float) -> bool:
+def _goes_one_way(steps: NDArray[Any]) -> bool:
+    """Say whether nearly all changes are rises, or nearly all are falls."""
+    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    return bool(max(rises, falls) > ONE_WAY * (rises + falls))
+
+
+def _likeness(values: NDArray[np.float64], is_within: NDArray[np.bool_]) -> float:
+    """Return the correlation of neighbouring values in runs of rows, whose steps `is_within` marks."""
+    numbers = np.append(0, np.cumsum(~is_within))
+    variance = (1 - explained_share(numbers, values)) * values.var(ddof=1)
+    if not is_within.any() or np.isclose(variance, 0):
+        return 0.0
+    return float(1 - np.square(np.diff(values)[is_within]).mean() / (2 * variance))
+
+
+def _may_be_groups(column: pd.Series, codes: Rows, target: NDArray[np.float64], share: float) -> bool:
     """Say whether a column holds enough labels or codes, with several rows each."""
     if not (is_label(column) or _is_whole(column)):
         return False
     values, rows = codes.max() + 1, np.count_nonzero(codes >= 0)
     if rows - values < rows * share / 3:  # a sample of the rows has fewer repeats than the table
         return False
+    if values < FEWEST_GROUPS:
+        return False
     if _is_named_like_a_group(column):
-        return bool(values >= FEWEST_NAMED_GROUPS)
-    return bool(values >= FEWEST_GROUPS) and not (TIME_WORDS | CYCLE_WORDS).intersection(_words(column.name))
+        return True
+    if (TIME_WORDS | CYCLE_WORDS).intersection(_words(column.name)):
+        return False
+    return bool(values >= SEVERAL_GROUPS) or _is_designed(column, codes, target)
+
+
+def _is_designed(column: pd.Series, codes: Rows, target: NDArray[np.float64]) -> bool:
+    """Say whether a few values are numbered and laid out as the units of an experiment, unlike a factor's."""
+    if FACTOR_WORDS.intersection(_words(column.name)):
+        return False
+    values = column.dropna().drop_duplicates()
+    if _is_whole(column):
+        has_no_gap = float(values.max()) - float(values.min()) == len(values) - 1
+        is_numbered = has_no_gap and _have_own_levels(codes, target)
+    else:
+        is_numbered = bool(values.astype(str).str.fullmatch(r"[^\W\d]*[ _-]?\d+").all())
+    return is_numbered and (_stand_together(codes) or _have_one_size(codes))
 
 
 def _signs_of_groups(column: pd.Series, codes: Rows, settled: int, target: NDArray[np.float64]) -> int:
@@ -301,7 +360,9 @@ def _signs_of_groups(column: pd.Series, codes: Rows, settled: int, target: NDArr
 def _is_named_like_a_group(column: pd.Series) -> bool:
     """Judge by the last word: `customer_id` names customers, but `customer_visits` counts visits."""
     words = [word for word in _words(column.name) if word not in NAME_ENDINGS]
-    return words == ["group"] or (bool(words) and words[-1] in GROUP_WORDS and "per" not in words)
+    if len(words) == 1 and words[0] in SOLE_GROUP_WORDS:
+        return True
+    return bool(words) and words[-1] in GROUP_WORDS and "per" not in words
 
 
 def _stand_together(codes: Rows) -> bool:

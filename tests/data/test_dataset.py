@@ -3,8 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import Ridge
 
-from mlsel_plugin import MlselError
+from mlsel_plugin import Candidate, MlselError
+from mlsel_plugin.config.describing import describe
+from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.data.dataset import Inputs, make_dataset
 from mlsel_plugin.data.fingerprints import data_digests
 
@@ -102,3 +105,18 @@ def test_indexes_with_nothing_in_common_pair_rows_by_position(index):
 def test_the_positive_class_is_named_evident_or_assumed(labels, named, positive, is_assumed):
     data = make_dataset(Inputs(np.zeros((len(labels), 1)), labels), "classification", named, False)
     assert (data.positive, data.positive_is_assumed) == (positive, is_assumed)
+
+
+def test_a_resumed_study_keeps_its_positive_class():
+    X, y = np.arange(40.0)[:, None], ["YES", "no"] * 20
+    begun = describe(study_of(X, y, positive="no"))
+    assert study_of(X, y).plan.data.positive == "YES"
+    assert study_of(X, y, begun=begun).plan.data.positive == "no"
+
+
+def test_a_fit_parameter_must_have_the_index_of_the_features():
+    X = pd.DataFrame({"a": np.random.default_rng(0).normal(size=40)})
+    candidates = {"r": Candidate(Ridge(), fit_params={"sample_weight": X["a"].abs()})}
+    assert study_of(X, X["a"], candidates=candidates).plan.recipes["r"].fit_params
+    with pytest.raises(MlselError, match=r"r\.fit_params: X and sample_weight have different indexes"):
+        study_of(X[::-1], X["a"][::-1], candidates=candidates)

@@ -56,6 +56,13 @@ def asked(X, y, unused=None, **roles):
         ("ggplot2/economics", "unemploy", {"time": '"date"'}),
         ("ISLR/Auto", "mpg", {"time": '"year"'}),
         ("Ecdat/Computers", "price", {"time": '"trend"'}),  # its disk sizes only stand in for the time
+        ("nlme/Machines", "score", {"groups": '"Worker"'}),
+        ("nlme/Oxide", "Thickness", {"groups": '"Lot"'}),
+        ("nlme/Oats", "yield", {"groups": '"Block"'}),
+        ("datasets/EuStockMarkets", "DAX", {"time": '"row_order"'}),
+        ("datasets/beaver2", "temp", {"time": '"row_order"'}),
+        ("datasets/iris", "Petal.Length", {}),
+        ("MASS/mcycle", "accel", {}),
         ("ISLR/OJ", "Purchase", {}),
         ("ISLR/Smarket", "Direction", {}),  # both losses are near 0
         ("mlmRev/Exam", "normexam", {}),
@@ -255,3 +262,34 @@ def test_a_bare_series_of_few_years_runs_by_the_answer_to_its_question(tmp_path)
     (tmp_path / "study.yaml").write_text(project_files(Origin("t.csv", str(tmp_path), "y"))["study.yaml"])
     plan = load_study(Origin("study.yaml", str(tmp_path), overrides=["data.time=year"])).plan
     assert plan.data.feature_names == ["year"] and len(plan.folding.outer) == 3
+
+
+def test_few_groups_need_numbers_and_a_design():
+    unit = np.arange(400) // 50
+    y = np.array([0, 5, 1, 7, 2, 9, 3, 6])[unit] + 0.3 * NOISE
+    X = pd.DataFrame({"x": NOISE[UNSORTED]})
+    assert asked(X.assign(oven=unit), y) == asked(X.assign(oven=[f"K{k}" for k in unit]), y) != {}
+    assert asked(X.assign(paint=np.array(list("abcdefgh"))[unit]), y) == {}
+    assert asked(X.assign(region=unit), y) == asked(X.assign(heat=unit), unit + 0.3 * NOISE) == {}
+
+
+def test_a_series_in_row_order_is_asked_about_and_a_sorted_table_is_not(tmp_path):
+    series = pd.DataFrame({"x": np.random.default_rng(2).normal(size=400).cumsum(), "y": WALK})
+    series["z"] = np.random.default_rng(3).normal(size=400).cumsum()
+    with pytest.raises(MlselError, match=r'(?s)Neighbouring rows.*later rows: +time="row_order"'):
+        study_of(series, "y", **RIDGE)
+    assert study_of(series, "y", time="row_order", **RIDGE).plan.data.time.tolist() == [*range(400)]
+    series.to_csv(tmp_path / "t.csv", index=False)
+    data = load_study(Origin("t.csv", str(tmp_path), "y", overrides=["data.time=row_order"])).plan.data
+    assert data.time.tolist() == [*range(400)] and data.feature_names == ["x", "z"]
+    table = pd.DataFrame({"kind": FARM % 3, "x": NOISE, "y": NOISE**3 + 0.1 * NOISE[UNSORTED]})
+    for keys in (["y"], ["x"], ["kind", "x"], ["kind", "y"]):
+        assert asked(table.sort_values(keys), "y") == {}
+    assert asked(table.assign(y=FARM % 4).sort_values("y"), "y") == {}
+
+
+def test_the_answer_for_known_groups_keeps_copies_together():
+    X, y = pd.concat([FARMS] * 2, ignore_index=True), np.tile(YIELD, 2)
+    with pytest.raises(MlselError, match=r"known groups, with copies kept together: +time=False"):
+        study_of(X, y, **RIDGE)
+    assert study_of(X, y, time=False, **RIDGE).plan.data.n_copies == 400

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn import datasets
 
 from mlsel_plugin.config.files.schema import DataSection
-from mlsel_plugin.data.dataset import Inputs
+from mlsel_plugin.data.dataset import ROW_ORDER, Inputs
 from mlsel_plugin.data.files.cells import as_text
 from mlsel_plugin.data.files.locations import local_file, shown_path
 from mlsel_plugin.data.files.options import FileFormat
@@ -127,6 +127,8 @@ def _find_roles(table: Table, section: DataSection) -> dict[str, str]:
     if not target:
         raise MlselError(f"data.target: Name the column to predict (--target). {table.remedy('')}")
     given = {"target": target} | {key: getattr(section, key) for key in ("groups", "time", "weight", "id")}
+    if section.time == ROW_ORDER and not table.match(ROW_ORDER):
+        del given["time"]
     return {key: _find(table, key, [name])[0] for key, name in given.items() if isinstance(name, str)}
 
 
