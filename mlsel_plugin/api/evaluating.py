@@ -58,7 +58,7 @@ def evaluate(
         The positive one of two classes. By default that of the same study.
     classes
         For another tool's model that does not name its classes: the label for each of its columns of
-        probabilities, or for each of its numbers 0, 1 and so on. With two, `positive` is often enough.
+        probabilities, or for each of its numbers 0, 1 and so on. One probability is of the last label.
     drop_missing_target
         Leave out the rows that have no target. That is also done if the study left such rows out.
     require

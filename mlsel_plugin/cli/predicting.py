@@ -107,14 +107,21 @@ def _predictions(
 def _output(model: "StoredModel", rows: "NewRows", kept: list[str], proba: bool) -> "pd.DataFrame":
     import pandas as pd
 
+    from mlsel_plugin.tracking.foreign import named_probabilities
+
     with at("--keep"):
         copied = {name: rows.table.verbatim(name) for name in map(rows.table.find, kept)}
     made = pd.DataFrame(model.respond(rows.features)).reset_index(drop=True)
-    if made.shape[1] == 1:
+    named = named_probabilities(made) if proba and model.classes is None else None
+    if named is not None:
+        made = pd.DataFrame({"prediction": made.get("prediction", named.idxmax(axis=1))})
+    elif made.shape[1] == 1:
         made.columns = ["prediction"]
     elif not all(isinstance(name, str) for name in made.columns):  # a pyfunc may name its own
         made = made.add_prefix("prediction_")
-    if proba:
+    if named is not None:
+        made = made.join(named.rename(columns=lambda name: f"proba_{str(name).removeprefix('proba_')}"))
+    elif proba:
         probabilities = model.respond(rows.features, "proba")
         if probabilities is None or model.classes is None:
             raise MlselError("--proba: This model gives no probabilities of one target. Leave the flag out.")

@@ -91,7 +91,7 @@ class Foreign:
         return np.column_stack([1 - proba, proba]) if proba.ndim == 1 else proba
 
     def _call(self, pyfunc: PyFuncModel, X: Features) -> Array:
-        """Return the output as an array, or as a DataFrame if it has several named columns."""
+        """Return the output as an array, or as a DataFrame if it has several columns or a named one."""
         rows = self._as_signed(X)
         try:
             with self.code.in_use(), warnings.catch_warnings():
@@ -109,7 +109,12 @@ class Foreign:
             raise
         if isinstance(output, dict) or (isinstance(output, list) and isinstance(output[0], dict)):
             output = pd.DataFrame(output)
-        if not (isinstance(output, pd.DataFrame) and output.shape[1] > 1):
+        if isinstance(output, pd.Series):
+            output = output.to_frame()
+        has_columns = isinstance(output, pd.DataFrame) and (
+            output.shape[1] > 1 or isinstance(output.columns[0], str)
+        )
+        if not has_columns:
             output = np.asarray(output)
             output = np.array(output.tolist()) if output.dtype == object else output
             output = output[:, 0] if output.shape[1:] == (1,) else output
@@ -152,6 +157,21 @@ class Foreign:
         """Return the column for each of its names that has one. LightGBM writes a space as "_"."""
         known = {str(name).replace(" ", "_"): name for name in columns} | {name: name for name in columns}
         return {name: known[name] for name in self.feature_names or [] if name in known}
+
+
+def named_probabilities(output: Array | pd.DataFrame | None) -> pd.DataFrame | None:
+    """Return the named columns of a pyfunc's output, but for "prediction", if they are probabilities."""
+    if not isinstance(output, pd.DataFrame) or isinstance(output.columns, pd.RangeIndex):
+        return None
+    columns = output.drop(columns="prediction", errors="ignore")
+    return columns if columns.shape[1] > 1 and are_probabilities(columns.to_numpy()) else None
+
+
+def are_probabilities(values: Array) -> bool:
+    """Return whether these are one probability for each row, or several that add up to 1."""
+    if values.dtype.kind not in "fiu" or values.ndim > 2 or not ((values >= 0) & (values <= 1)).all():
+        return False
+    return values.ndim == 1 or np.allclose(values.sum(axis=1), 1, atol=0.02)
 
 
 class _OwnCode:

@@ -26,7 +26,7 @@ from mlsel_plugin.record.formats import models as formats
 from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.stats.metrics.responses import METHODS, Array, gives
 from mlsel_plugin.tracking.delivery import portable
-from mlsel_plugin.tracking.delivery.new_rows import NewRows, features_of, open_tables
+from mlsel_plugin.tracking.delivery.new_rows import NewRows, features_of, open_tables, with_pandas_cells
 from mlsel_plugin.tracking.delivery.profile import StudyNote, TrainingProfile
 from mlsel_plugin.tracking.delivery.shipping import DATA_FOLDER, INPUTS_FILE, MODEL_FILE
 from mlsel_plugin.tracking.foreign import Foreign
@@ -185,9 +185,14 @@ class StoredModel:
         `others` names the columns that the caller wants besides the features, such as the target.
         """
         loaded = self.loaded
-        for table in open_tables(path, self._facts["read"], overrides, rows):
+        tables = open_tables(path, self._facts["read"], overrides, rows)
+        if isinstance(loaded, Foreign):  # it knows text as its author's pandas gave it
+            pairs = with_pandas_cells(tables, path)
+        else:
+            pairs = ((table, table) for table in tables)
+        for table, for_model in pairs:
             with at(path):
-                yield NewRows(loaded.features_of(table, others), table)
+                yield NewRows(loaded.features_of(for_model, others), table)
 
     def respond(self, X: Features, kind: str = "prediction") -> Array | None:
         """Return its "prediction", "proba" or "score" for new rows, or None if it gives no such thing."""

@@ -27,6 +27,7 @@ VERSIONS_TAG = "mlflow.modelVersions"  # by this tag, a logged model's page link
 LONGEST_DESCRIPTION, LONGEST_ABOUT_STUDY = 5000, 2500
 HISTORY = "**History**"
 _EVENT = re.compile(r"- \d{4}-\d\d-\d\d · ")
+_EVALUATION = re.compile(_EVENT.pattern + r"\[.*\]\(\S+\): .* on \S+ rows, ")  # unlike a person's dated line
 
 
 def version_uri(version: ModelVersion) -> str:
@@ -150,7 +151,7 @@ def add_event(client: MlflowClient, version: ModelVersion, event: str, tags: Map
 def with_event(description: str, event: str) -> str:
     """Return the description with the event at the top of its history. What people wrote there stays.
 
-    Where there is no room, the oldest events give way, and those in bold last.
+    Where there is no room, the oldest evaluations give way, and those in bold last.
     """
     lines = description.split("\n") if description else []
     if event in lines:
@@ -160,11 +161,11 @@ def with_event(description: str, event: str) -> str:
     start = lines.index(HISTORY) + 1
     events = [line for line in lines[start:] if _EVENT.match(line)]
     lines.insert(lines.index(events[0], start) if events else len(lines), event)
-    most_needed_first = sorted(events, key=lambda line: "**" not in line)
+    most_needed_first = sorted(filter(_EVALUATION.match, events), key=lambda line: "**" not in line)
     while len("\n".join(lines)) > LONGEST_DESCRIPTION:
         if not most_needed_first:
             return description
-        lines.remove(most_needed_first.pop())
+        del lines[lines.index(most_needed_first.pop(), start)]
     return "\n".join(lines).lstrip("\n")
 
 

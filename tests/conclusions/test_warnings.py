@@ -50,7 +50,6 @@ ELSEWHERE = [
     "no_model",
     "fitted_candidate",
     "one_class",
-    "repeated_rows",
     "unknown_overlap",
     "training_rows",
     "chance_matches",

@@ -12,12 +12,18 @@ import pytest
 import xgboost
 from mlflow.models import infer_signature
 from sklearn import metrics
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 from mlsel_plugin import MlselError
 from mlsel_plugin.api.evaluation.tracked import as_model
+from mlsel_plugin.api.evaluation.wording import remarks
 from mlsel_plugin.tracking.delivery.new_rows import open_tables
 from mlsel_plugin.tracking.foreign import Foreign
+from mlsel_plugin.tracking.models import StoredModel
+from tests.commands import call_json
 from tests.evaluation.models import AB, NEW, OLD, decision, judged, trained, warnings_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -102,9 +108,9 @@ def test_boosters_give_numbers_or_probabilities_by_their_objective():
         model, due = saved(flavor, booster), metrics.roc_auc_score(NEW["label"], booster.predict(rows))
         assert score(model, "label", "roc_auc") == pytest.approx(due)
         assert score(model, "label", "roc_auc", positive=0) == pytest.approx(due)
-        assert score(model, WORDS[NEW["label"]], "roc_auc", positive="leave") == pytest.approx(due)
+        assert score(model, WORDS[NEW["label"]], "roc_auc", classes=list(WORDS)) == pytest.approx(due)
         for labels in (WORDS[NEW["label"]], NEW["label"] + 1):
-            with pytest.raises(MlselError, match="--positive"):
+            with pytest.raises(MlselError, match="--classes"):
                 score(model, labels, "roc_auc")
 
         booster = train(CODES, objective=objectives[2], num_class=3)
@@ -118,16 +124,56 @@ def test_boosters_give_numbers_or_probabilities_by_their_objective():
 def test_numbered_classes_are_never_matched_to_labels_by_guess():
     estimator = xgboost.XGBClassifier(n_estimators=5, n_jobs=1).fit(OLD[AB], OLD["label"])
     model, words = saved(mlflow.xgboost, estimator), WORDS[NEW["label"]]
-    with pytest.raises(MlselError, match="--positive"):
-        score(model, words, "accuracy")
-    due = metrics.f1_score(NEW["label"], estimator.predict(NEW[AB]))
-    assert score(model, words, "f1", positive="leave") == pytest.approx(due)
+    for positive in (None, "stay", "leave"):
+        with pytest.raises(MlselError, match='"leave": --classes stay,leave'):
+            score(model, words, "accuracy", positive=positive)
+    due = metrics.f1_score(NEW["label"], estimator.predict(NEW[AB]), pos_label=0)
+    assert score(model, words, "f1", positive="stay", classes=list(WORDS)) == pytest.approx(due)
+
+
+def test_given_classes_win_and_a_holder_that_may_be_misread_keeps_its_alias():
+    estimator = LogisticRegression().fit(OLD[AB], CODES)
+    ours = trained("ours", LogisticRegression(), OLD[["b"]], CODES + 1, metric="accuracy")
+    rows, codes = NEW[NEW_CODES < 2], NEW_CODES[NEW_CODES < 2]
+    for holder in (saved(mlflow.sklearn, estimator), plain(estimator.predict)):
+        due = (estimator.predict(rows[AB]) == codes).mean()
+        assert score(holder, codes + 1, None, rows, classes=[1, 2, 3]) == pytest.approx(due)
+        assert "may be misread" in decision(holder, [ours], rows, y=codes + 1).reason
+
+
+def test_the_answer_says_which_columns_a_model_got_by_position():
+    holder = saved(mlflow.sklearn, Ridge().fit((OLD[AB] * [1, -1]).to_numpy(), OLD["y"]))
+    rows, ours = NEW[["b", "a", "y"]], trained("ours", Ridge(), OLD[AB], OLD["y"])
+    assert 'It got "b" and "a", in this order.' in remarks(judged([holder], rows, "y").answer)[0]
+    assert "another order" in decision(holder, [ours], NEW[[*AB, "y"]]).reason
+
+
+@pytest.mark.parametrize("words", [[" low", " mid ", "high"], ["N/A", "None", "x"]])
+def test_a_model_gets_a_files_text_as_pandas_reads_it(words, client):
+    OLD[["a"]].assign(size=np.array(words)[CODES], y=WORDS[OLD["label"]]).to_csv("new.csv", index=False)
+    lines = Path("new.csv").read_text().replace(",stay", ", stay").splitlines()
+    Path("new.csv").write_text("\n".join([*lines[:9], "", *lines[9:], ",,"]))
+    rows = pd.read_csv("new.csv").dropna(how="all")
+    encoder = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), ["size"]), remainder="passthrough"
+    )
+    estimator = make_pipeline(encoder, LogisticRegression()).fit(rows[["a", "size"]], rows["y"])
+    name = saved(mlflow.sklearn, estimator, serialization_format="cloudpickle").name
+    due = estimator.predict_proba(rows)
+    model = StoredModel.find(name, None)
+    chunks = [model.respond(each.features, "proba") for each in model.read("new.csv", rows=70)]
+    assert np.concatenate(chunks) == pytest.approx(due)
+    found = call_json("evaluate", name, "new.csv", "--target", "y", "--metric", "log_loss")
+    assert found["estimates"][0]["value"] == pytest.approx(metrics.log_loss(rows["y"], due))
 
 
 def test_a_plain_pyfunc_is_asked_about_what_it_does_not_say():
     one, two = plain(lambda X: PROBA(X)[:, 1]), plain(lambda X: PROBA(X)[:, ::-1])
-    with pytest.raises(MlselError, match="--positive"):
+    with pytest.raises(MlselError, match="--classes"):
         score(one, "label", "roc_auc")
+    with pytest.raises(MlselError, match="--classes"):
+        score(one, "label", "roc_auc", positive=0)
+    assert score(one, "label", "roc_auc", positive=0, classes=[0, 1]) == pytest.approx(AUC)
     assert score(one, "label", "roc_auc", positive=1) == pytest.approx(AUC)
     with pytest.raises(MlselError, match="--classes"):
         score(two, "label", "roc_auc", positive=1)
@@ -136,10 +182,20 @@ def test_a_plain_pyfunc_is_asked_about_what_it_does_not_say():
         score(plain(lambda X: X["b"] * 3), "label", None)
 
 
-def test_a_plain_pyfunc_may_give_labels_named_columns_or_numbers():
+def test_a_plain_pyfunc_may_give_labels_named_columns_or_numbers(client):
     words = WORDS[NEW["label"]]
     named = plain(lambda X: pd.DataFrame(PROBA(X), columns=["stay", "leave"]))
     assert score(named, words, "roc_auc") == pytest.approx(AUC)
+    single = plain(lambda X: pd.DataFrame({"stay": PROBA(X)[:, 0]}))
+    assert score(single, words, "roc_auc", positive="leave") == pytest.approx(AUC)
+    both = plain(lambda X: pd.DataFrame(PROBA(X), columns=["stay", "leave"]).assign(prediction="stay"))
+    assert score(both, words, "roc_auc") == pytest.approx(AUC)
+    assert score(both, words, None) == pytest.approx((words == "stay").mean())
+    NEW.to_csv("new.csv", index=False)
+    for model, labels in ((named, WORDS[PROBA(NEW[AB]).argmax(axis=1)]), (both, "stay")):
+        made = pd.DataFrame(call_json("predict", model.name, "new.csv", "--proba"))
+        assert (made["prediction"] == labels).all()
+        assert made[["proba_stay", "proba_leave"]].to_numpy() == pytest.approx(PROBA(NEW[AB]))
     labelled = plain(lambda X: pd.DataFrame({"prediction": np.where(X["b"] > 0, "leave", "stay"), "p": 0.5}))
     assert score(labelled, words, None) == pytest.approx(((NEW["b"] > 0) == NEW["label"]).mean())
     assert score(labelled, words, "log_loss") is None

@@ -47,6 +47,8 @@ def test_private_rows_need_the_users_word_only_for_a_challenger(models):
     assert "log_rows: false" in decision(models[0], [good], NEW).reason
     assert decision(models[0], [good], NEW, assume_new=True).winner == good.name
     assert decision(weak, [models[2]], NEW).winner == models[2].name
+    (sentence,) = judged([good], NEW, require={}).answer.unmet
+    assert "--assume-new" in sentence and judged([good], NEW, require={}, assume_new=True).answer.passed
 
 
 def test_a_missing_group_or_weight_column_stops_it(models):
@@ -83,15 +85,24 @@ def test_rounded_training_rows_stop_it(models):
         found = decision(weak, [good], rows)
         assert found.winner is None and "but for the last digits" in found.reason
     for rows in (NEW.round(2), NEW / 5, table(3, 3000)):
-        assert not {"training_rows", "repeated_rows"} & set(warnings_of(judged(models, rows)))
+        found = judged(models, rows)
+        assert "training_rows" not in warnings_of(found) and not found.answer.copies
 
 
 def test_a_win_cannot_rest_on_rows_that_repeat(models):
     weak, _, good = models
-    found = judged([weak, good], pd.concat([NEW[:3]] * 60))
-    assert found.answer.comparisons[0].winner == good.name
-    assert "177 of the 180 rows" in warnings_of(found)["repeated_rows"]
-    assert "counted once" in decide(found, weak.name, [good.name]).reason
+    private = trained("private", Ridge(), OLD[AB], OLD["y"], log_rows=False)
+    for size, times in ((3, 60), (12, 30)):
+        once, often = (
+            judged([private], pd.concat([NEW[:size]] * n), assume_new=True, require={"rmse": 1.3}).answer
+            for n in (1, times)
+        )
+        assert (often.copies, often.groups, often.passed) == (size * (times - 1), None, False)
+        assert often.estimates[0].high == pytest.approx(once.estimates[0].high, rel=0.02)
+        assert often.estimates[0].beats_baseline == once.estimates[0].beats_baseline
+    assert decision(weak, [good], pd.concat([NEW[:3]] * 60)).winner is None
+    whole = (NEW[:40] * 50).round()
+    assert judged([private], pd.concat([whole] * 5)).answer.copies == 160
     assert decision(weak, [good], pd.concat([NEW[:1]] * 30)).winner is None
     assert decision(weak, [good], pd.concat([NEW, NEW])).winner == good.name
 

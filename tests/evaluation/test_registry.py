@@ -106,10 +106,14 @@ def test_a_version_shows_its_study_its_evaluations_and_what_people_wrote(client)
 
 
 def test_a_full_description_loses_only_its_oldest_plain_events():
-    text = registry.with_event("x" * 4000, "- 2025-01-01 · **Promoted.**") + "\n\nA note."
+    event, own = (
+        "[june](#/runs/1): RMSE 1 on 1,200 rows, ",
+        "\n- 2020-01-01 · approved by [legal](x)\nA note.",
+    )
+    text = registry.with_event("x" * 4000, f"- 2025-01-01 · {event}**Promoted.**") + own
     for day in range(10, 29):
-        text = registry.with_event(text, f"- 2025-01-{day} · " + "e" * 200)
-    assert len(text) <= 5000 and text.startswith("x" * 4000) and text.endswith("**Promoted.**\n\nA note.")
+        text = registry.with_event(text, f"- 2025-01-{day} · {event}" + "e" * 200)
+    assert len(text) <= 5000 and text.startswith("x" * 4000) and text.endswith(f"**Promoted.**{own}")
     assert text.index("01-28") < text.index("01-27") and "01-10" not in text
     assert registry.with_event("x" * 4999, "- 2025-01-01 · e") == "x" * 4999
 

@@ -31,6 +31,7 @@ class ModelScore(Score):
     metrics: dict[str, Score]
     matched_rows: int | None  # the new rows that equal a row of its study; None if that is unknown
     moved: dict[str, float]  # the columns that are farthest from training, from 0 to 1
+    by_position: list[str] = Field(default_factory=list)  # the columns that it got, if it names none
     against_baseline: Comparison | None = None  # the paired test against the best constant
     standing: str = ""  # such as "worse than its study said"
     verdict: str = ""  # the same in a sentence, with its numbers
@@ -72,6 +73,7 @@ class Answer(Part):
     promotion: Promotion | None = None
     baseline: Estimate | None = None  # the best constant on these rows, by the main metric
     dropped_rows: int = 0  # those that had no target
+    copies: int = 0  # the rows that count as one unit with an earlier row, which they repeat
     assumed_new: bool = False  # the user vouched for the rows, where a model's own are unknown
     require: list[Bound] | None = None
     passed: bool | None = None  # whether the first model meets `require`

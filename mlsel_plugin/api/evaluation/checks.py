@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy.stats import betabinom
+from scipy.stats import betabinom, spearmanr
 
 from mlsel_plugin.api.evaluation.answer import ModelScore
 from mlsel_plugin.api.evaluation.model import Model
@@ -19,11 +19,10 @@ from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.data.text import count, metric_name, number, shorten
 from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.stats.metrics.built_in import Metric
-from mlsel_plugin.tracking.delivery.profile import group_hashes, row_hashes
+from mlsel_plugin.tracking.delivery.profile import group_hashes
 
 UNLIKELY, VERY_UNLIKELY = 0.01, 1e-4
 TIMES_CHANCE, SHARE_ABOVE_CHANCE = 10, 0.5
-FEWEST_COPIES = 0.04  # as a share of the rows, with their originals
 Marks = NDArray[np.bool_]  # one for each new row
 LookUp = Callable[[InputDescription, Features, ArrayLike], Marks | None]
 
@@ -74,26 +73,6 @@ def find_overlap(
     return Overlap(is_match, False, has_same_features=same)
 
 
-def find_copies(models: Sequence[Model], rows: LabelledRows) -> Marks:
-    """Tell for each new row whether it repeats an earlier one. None does if chance or groups explain that."""
-    profiles = [model.profile for model in models if model.profile]
-    # By chance, the share of rows that repeat grows at most in step with their number.
-    by_chance = [
-        (profile.repeated + 3 / profile.rows) * max(1, len(rows) / profile.rows)
-        for profile in profiles
-        if profile.repeated is not None
-    ]
-    if rows.groups is None and by_chance:
-        hashes = pd.DataFrame()
-        for model in models:
-            if model.inputs:
-                X = model.inputs.conform(rows.features[model.name])
-                hashes[model.name] = row_hashes(model.inputs, X, rows.truth.y)
-        if hashes.duplicated(keep=False).mean() > max(FEWEST_COPIES, 2 * min(by_chance)):
-            return np.asarray(hashes.duplicated())
-    return np.zeros(len(rows), dtype=bool)
-
-
 def _matches(
     model: Model, inputs: InputDescription, rows: LabelledRows, look_up: LookUp
 ) -> NDArray[np.bool_]:
@@ -137,7 +116,8 @@ def about_rows(rows: LabelledRows) -> Iterator[Finding]:
     effective = round(weights.sum() ** 2 / (weights @ weights))
     if effective < FEWEST_ROWS or rows.units < FEWEST_GROUPS:
         noun = "row" if rows.truth.weights is None else "effective row"
-        size = count(effective, noun) if effective < FEWEST_ROWS else count(rows.units, "group")
+        unit = "distinct row" if rows.has_copies else "group"
+        size = count(effective, noun) if effective < FEWEST_ROWS else count(rows.units, unit)
         yield Finding("few_rows", f"The scores rest on {size}: too few for their intervals to be trusted.")
     if rows.classes is not None and len(np.unique(rows.truth.y[weights > 0])) == 1:
         yield Finding(
@@ -147,15 +127,22 @@ def about_rows(rows: LabelledRows) -> Iterator[Finding]:
         )
 
 
-def about_copies(is_copy: NDArray[np.bool_], rows: LabelledRows) -> Iterator[Finding]:
-    """Yield a warning if new rows repeat each other."""
-    if is_copy.any():
-        yield Finding(
-            "repeated_rows",
-            f"{is_copy.sum():,} of the {len(rows):,} rows repeat an earlier row, first data row "
-            f"{rows.numbers[is_copy.argmax()]}. That makes the intervals and p-values too small. Remove the "
-            "copies, or declare them as groups.",
-        )
+def ranks_backwards(model: Model, rows: LabelledRows) -> bool:
+    """Return whether the model clearly ranks the target, or one of its classes, the wrong way round."""
+    X, y = rows.features[model.name], rows.truth.y
+    if y.ndim > 1:
+        return False
+    prediction = np.asarray(model.predictor.respond(X, "prediction")).ravel()
+    pairs = [(prediction, y)]
+    if model.classes is not None:
+        proba, own = model.predictor.respond(X, "proba"), rows.own_classes(model)
+        scores = prediction[:, None] == model.classes if proba is None else proba
+        pairs = [(scores[:, place], own == place) for place in range(len(model.classes))]
+    return any(
+        spearmanr(score, truth, alternative="less").pvalue < UNLIKELY / len(pairs)
+        for score, truth in pairs
+        if (score != score[0]).any() and (truth != truth[0]).any()
+    )
 
 
 def about_overlap(model: Model, overlap: Overlap | None, rows: LabelledRows) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mlsel_plugin.api.evaluation import checks
 from mlsel_plugin.api.evaluation.answer import Answer, ModelScore
-from mlsel_plugin.api.evaluation.checks import Marks, Overlap, find_copies, find_overlap
+from mlsel_plugin.api.evaluation.checks import Marks, Overlap, find_overlap
 from mlsel_plugin.api.evaluation.choices import Request, check_same_task, differences, metrics_of, task_of
 from mlsel_plugin.api.evaluation.model import Model
 from mlsel_plugin.api.evaluation.outputs import understood
@@ -53,7 +53,6 @@ class Judgement:
     models: Mapping[str, Judged]
     rows: LabelledRows
     metric: Metric
-    is_copy: Marks  # the new rows that repeat an earlier one, beyond chance
 
 
 def in_deciding_order(models: Sequence[Model], holder: str | None) -> list[Model]:
@@ -70,10 +69,8 @@ def judge(models: Sequence[Model], holder: str | None, given: GivenRows, request
     rows = check_rows(given, ranked, request)
     metrics, bounds = metrics_of(ranked, rows.truth, request)
     scores = assess(models, rows, metrics)
-    is_copy = find_copies(models, rows)
     findings = [*given.findings, *differences(ranked, request)]
     findings += checks.about_rows(rows)
-    findings += checks.about_copies(is_copy, rows)
     may_quote = all(model.may_quote_rows for model in models)
     baseline = scores[0].assessor.estimate(CONSTANT)
     require = None if request.require is None else bounds
@@ -87,7 +84,8 @@ def judge(models: Sequence[Model], holder: str | None, given: GivenRows, request
         name=given.name,
         rows=len(rows),
         dropped_rows=len(given.columns["y"]) - len(rows),
-        groups=None if rows.groups is None else rows.units,
+        groups=None if rows.groups is None or rows.has_copies else rows.units,
+        copies=len(rows) - rows.units if rows.has_copies else 0,
         period=_period(given) if may_quote else None,
         metric=metrics[0].name,
         greater_is_better=metrics[0].greater_is_better,
@@ -101,7 +99,7 @@ def judge(models: Sequence[Model], holder: str | None, given: GivenRows, request
         passed=None if require is None else not estimates[0].unmet,
         unmet=estimates[0].unmet,
     )
-    return Judgement(answer, judged, rows, metrics[0], is_copy)
+    return Judgement(answer, judged, rows, metrics[0])
 
 
 def _all_understood(models: Sequence[Model], given: GivenRows, request: Request) -> list[Model]:
@@ -135,6 +133,7 @@ def _judge_one(
         metrics=by_metric,
         matched_rows=overlap.rows if overlap else None,
         moved=dict(islice(distances.items(), checks.MOST_NAMED)),
+        by_position=_by_position(model, rows),
         against_baseline=next(iter(main.compare([model.name, CONSTANT], model)), None),
         subgroups=subgroups if may_quote else _without_private(subgroups, model),
     )
@@ -144,6 +143,13 @@ def _judge_one(
     warnings += checks.about_novelties(model, rows, may_quote)
     warnings += checks.about_moves(model, distances, rows)
     return Judged(model, score, overlap, warnings)
+
+
+def _by_position(model: Model, rows: LabelledRows) -> list[str]:
+    X = rows.features[model.name]
+    if not model.is_foreign or model.feature_names is not None:
+        return []
+    return [str(name) for name in getattr(X, "column_names", getattr(X, "columns", []))]
 
 
 def _without_private(subgroups: Subgroups, model: Model) -> Subgroups:
@@ -168,7 +174,7 @@ def _with_verdict(
     unmet = []
     if bounds is not None:
         unmet = gate.unmet(bounds, metrics[0].name, by_metric, baseline, score.beats_baseline)
-        unmet += [warning.message for warning in warnings if warning.code in UNSOUND]
+        unmet += [warning.message for warning in warnings if warning.code in (*UNSOUND, "unknown_overlap")]
     standing, evidence = _standing(score, metrics, baseline, "training_rows" in codes)
     words = {"standing": standing, "verdict": f"{score.model} is {standing}: {evidence}."}
     return score.model_copy(update=optimistic | words | {"metrics": by_metric, "unmet": unmet})
@@ -226,6 +232,9 @@ def decide(judgement: Judgement, holder: str | None, challengers: list[str]) -> 
     for warning in judgement.answer.warnings:
         if warning.code in UNSOUND:
             return Decision(None, warning.message)
+    misreading = _misreading(judgement.models[holder], judgement.rows) if holder else None
+    if misreading:
+        return Decision(None, misreading)
 
     def loss(name: str) -> float:
         value = judgement.models[name].score.value
@@ -238,6 +247,21 @@ def decide(judgement: Judgement, holder: str | None, challengers: list[str]) -> 
             return decision
         refusals.append(decision.reason)
     return Decision(None, " ".join(dict.fromkeys(refusals)))
+
+
+def _misreading(holder: Judged, rows: LabelledRows) -> str | None:
+    """A holder that ranks the rows backwards has likely been misread, and anything would beat it."""
+    remedies = []
+    if holder.model.has_assumed_classes:
+        remedies.append("If its numbers stand for other labels, list those in its order (--classes).")
+    if holder.model.is_foreign and holder.model.feature_names is None:
+        remedies.append("If it was fitted on columns in another order, give them in that order.")
+    if not remedies or not checks.ranks_backwards(holder.model, rows):
+        return None
+    return (
+        f"{holder.model.name} ranks these rows clearly worse than a constant does, so it may be misread. "
+        f"{' '.join(remedies)} If it is that bad, move the alias in MLflow."
+    )
 
 
 def _challenge(judgement: Judgement, holder: Judged | None, challenger: Judged) -> Decision:
@@ -292,8 +316,6 @@ def _doubt(judgement: Judgement, holder: Judged, challenger: Judged) -> str | No
             continue  # where most rows match, the others are no fair sample
         if not _wins_on(~is_match, judgement, holder, challenger):
             return "without the rows that equal a training row"
-    if judgement.is_copy.any() and not _wins_on(~judgement.is_copy, judgement, holder, challenger):
-        return "once the rows that repeat are counted once"
     return None
 
 

@@ -41,6 +41,7 @@ class Model:
     task: str | None
     feature_names: list[Any] | None  # None if it takes columns by position
     estimator: BaseEstimator | None = None  # for the scorers that need the model itself
+    has_assumed_classes: bool = False  # nobody said which labels its numbers or its one column stand for
     # Only a model that a study delivered has these.
     inputs: InputDescription | None = None
     profile: TrainingProfile | None = None
@@ -88,15 +89,14 @@ class Classes:
 def positions(labels: ArrayLike, classes: Sequence[Label]) -> Rows:
     """Return the position of each label among the classes, or -1 for a label that is none of them."""
     by_text = {as_label(each): position for position, each in enumerate(classes)}
-    by_number: dict[Decimal | None, list[int]] = {}
+    by_value: dict[Decimal | str, list[int]] = {}
     for position, each in enumerate(classes):
-        by_number.setdefault(_as_number(each), []).append(position)
-    by_number.pop(None, None)
+        by_value.setdefault(_value(each), []).append(position)
 
     def find(label: Label) -> int:
         if as_label(label) in by_text:
             return by_text[as_label(label)]
-        first, *others = by_number.get(_as_number(label), [-1])
+        first, *others = by_value.get(_value(label), [-1])
         if others:
             raise MlselError(
                 f'The label {label} could be the class "{classes[first]}" or "{classes[others[0]]}". '
@@ -109,9 +109,11 @@ def positions(labels: ArrayLike, classes: Sequence[Label]) -> Rows:
     return found
 
 
-def _as_number(label: Label) -> Decimal | None:
+def _value(label: Label) -> Decimal | str:
+    """Return the number that a label stands for, or else its text without padding."""
+    text = str(label).strip()
     try:
-        number = Decimal(FLAGS.get(str(label).lower(), str(label)))
+        number = Decimal(FLAGS.get(text.lower(), text))
     except InvalidOperation:
-        return None
-    return number if number.is_finite() else None
+        return text
+    return number if number.is_finite() else text

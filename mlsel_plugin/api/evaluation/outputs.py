@@ -12,33 +12,40 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from mlsel_plugin.api.evaluation.choices import Request
 from mlsel_plugin.api.evaluation.model import Classes, Label, Model, Predictor, positions
-from mlsel_plugin.data.dataset import MOST_INFERRED_CLASSES, Features
+from mlsel_plugin.data.dataset import MOST_INFERRED_CLASSES, Features, evident_positive
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.stats.metrics.responses import Array
+from mlsel_plugin.tracking.foreign import are_probabilities, named_probabilities
 
-ASK_POSITIVE = "(--positive, or positive= in Python)"
 ASK_CLASSES = "(--classes a,b,c, or classes= in Python)"
 
 
 def understood(model: Model, X: Features, target: pd.DataFrame, task: str | None, request: Request) -> Model:
     """Return the model as one whose task and classes are known. `task` is for one that does not tell."""
-    output = _output(model.predictor, X)
+    whole = model.predictor.respond(X, "prediction")
+    output = _main_part(whole)
     task = model.task or task or _task_of(np.asarray(output), target)
     if task == "regression" or target.shape[1] > 1:
         plain = _Plain(model.predictor)
         return replace(model, task=task, predictor=plain, estimator=_Regressor(plain))
     labels = Classes([target.iloc[:, 0].dropna().tolist()]).known
     is_proba = _are_probabilities(np.asarray(output))
-    if model.classes is not None:
-        own = model.classes.tolist()
-        meant = _meaning(own, labels, request)
-    elif is_proba:
-        own = meant = _classes_of_columns(output, labels, request)
+    own = _classes_of_columns(whole, labels, is_proba) if model.classes is None else model.classes.tolist()
+    if own is None and is_proba:
+        size = 2 if output.ndim == 1 else output.shape[1]
+        own = list(range(size))
+        meant = _as_told(size, labels, request, may_be_evident=output.ndim == 1)
     else:
-        own = _labels_given(np.unique(output).tolist(), labels, request)
+        own = own or _labels_given(np.unique(output).tolist(), labels, request)
         meant = _meaning(own, labels, request)
     classifier = _Relabelled(model.predictor, own, _as_spelled_in(meant, labels), is_proba)
-    return replace(model, task=task, predictor=classifier, estimator=_Classifier(classifier))
+    return replace(
+        model,
+        task=task,
+        predictor=classifier,
+        estimator=_Classifier(classifier),
+        has_assumed_classes=request.classes is None and _are_among(own, range(len(own))),
+    )
 
 
 @dataclass(frozen=True)
@@ -88,10 +95,13 @@ class _Relabelled:
         return found
 
     def _proba(self, X: Features) -> Array | None:
-        if not self.predicts_proba:
+        if self.predicts_proba:
+            proba = np.asarray(_output(self.model, X), dtype=float)
+            return np.column_stack([1 - proba, proba]) if proba.ndim == 1 else proba
+        if self.model.classes is not None:
             return self.model.respond(X, "proba")
-        proba = np.asarray(_output(self.model, X), dtype=float)
-        return np.column_stack([1 - proba, proba]) if proba.ndim == 1 else proba
+        named = named_probabilities(self.model.respond(X, "prediction"))
+        return None if named is None or list(named.columns) != self.own else np.asarray(named, dtype=float)
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -118,10 +128,15 @@ class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
 
 def _output(predictor: Predictor, X: Features) -> Array | pd.DataFrame:
-    """Return all that the model returns, or only its column "prediction" if it has one."""
-    output = predictor.respond(X, "prediction")
+    return _main_part(predictor.respond(X, "prediction"))
+
+
+def _main_part(output: Array | pd.DataFrame) -> Array | pd.DataFrame:
+    """Return a model's column "prediction", or its only column, or else all that it returns."""
     if isinstance(output, pd.DataFrame) and "prediction" in output.columns:
-        return np.array(output["prediction"].tolist())
+        output = output[["prediction"]]
+    if isinstance(output, pd.DataFrame) and output.shape[1] == 1:
+        return np.array(output.iloc[:, 0].tolist())
     return output
 
 
@@ -144,8 +159,7 @@ def _are_probabilities(output: Array) -> bool:
     """Return False for labels. Refuse what is neither."""
     if output.ndim == 1 and not _has_fractions(output):
         return False
-    is_proba = output.dtype.kind in "fiu" and output.ndim <= 2 and ((output >= 0) & (output <= 1)).all()
-    if not is_proba or (output.ndim == 2 and not np.allclose(output.sum(axis=1), 1, atol=0.02)):
+    if not are_probabilities(output):
         raise MlselError(
             "It returns neither labels nor probabilities of classes. Log it so that it gives one of these. "
             "If it predicts numbers, name a metric for them, such as rmse."
@@ -153,22 +167,22 @@ def _are_probabilities(output: Array) -> bool:
     return True
 
 
-def _classes_of_columns(output: Array | pd.DataFrame, labels: list[Label], request: Request) -> list[Label]:
-    """Return the classes of a model that returns probabilities, and has not said whose they are."""
-    if output.ndim == 1:
-        question = "It returns one probability, and does not say of which class."
-        return _as_told(2, labels, request, question)
-    has_names = isinstance(output, pd.DataFrame) and not isinstance(output.columns, pd.RangeIndex)
-    if isinstance(output, pd.DataFrame) and has_names and _are_among(labels, list(output.columns)):
-        return list(output.columns)
-    size = output.shape[1]
-    question = f"It returns {size} columns of probabilities, and does not say of which classes."
-    return _as_told(size, labels, request, question, may_name_one=False)
+def _classes_of_columns(
+    output: Array | pd.DataFrame, labels: list[Label], is_proba: bool
+) -> list[Label] | None:
+    """Return the classes of a model whose columns of probabilities are named as the labels."""
+    if is_proba and isinstance(output, pd.DataFrame) and output.shape[1] == 1 and len(labels) == 2:
+        place = positions(output.columns, labels)[0]
+        return None if place < 0 else [labels[1 - place], labels[place]]
+    named = named_probabilities(output)
+    return list(named.columns) if named is not None and _are_among(labels, list(named.columns)) else None
 
 
 def _labels_given(given: list[Label], labels: list[Label], request: Request) -> list[Label]:
     """Return the classes of a model that gives only labels. It need not have given each of them here."""
     are_numbers = all(type(each) in (int, float) and 0 <= float(each) < 1000 for each in given)
+    if request.classes and are_numbers and _are_among(given, range(len(request.classes))):
+        return list(range(len(request.classes)))
     if _are_among(given, labels):
         return labels
     if are_numbers:
@@ -183,27 +197,37 @@ def _labels_given(given: list[Label], labels: list[Label], request: Request) -> 
 
 def _meaning(own: list[Label], labels: list[Label], request: Request) -> list[Label]:
     """Return what the model's classes stand for. XGBoost, for one, knows only their numbers."""
-    is_numbered = own == list(range(len(own)))
-    if not is_numbered or _are_among(labels, own) or _are_among(own, labels):
+    if positions(own, range(len(own))).tolist() != list(range(len(own))):
         return own
-    question = f"It knows its classes only as 0 to {len(own) - 1}, and the target has other labels."
-    return _as_told(len(own), labels, request, question)
+    if request.classes is None and (_are_among(labels, own) or _are_among(own, labels)):
+        return own
+    return _as_told(len(own), labels, request, may_be_evident=True)
 
 
-def _as_told(
-    size: int, labels: list[Label], request: Request, question: str, may_name_one: bool = True
-) -> list[Label]:
-    """Return the classes in the order that the user gave, or ask for it."""
+def _as_told(size: int, labels: list[Label], request: Request, may_be_evident: bool) -> list[Label]:
+    """Return the classes in the order that the user gave, or ask for it.
+
+    A model's 1, or its one probability, is evidently of a label such as "yes" that the user calls positive.
+    """
     if request.classes is not None:
         if len(Classes([request.classes]).known) != size or len(request.classes) != size:
             raise MlselError(f"classes: It has {size} classes. Name each of them once.")
         return list(request.classes)
-    if not (may_name_one and size == len(labels) == 2):
-        raise MlselError(f"{question} List its classes in its own order {ASK_CLASSES}.")
-    place = -1 if request.positive is None else positions([request.positive], labels)[0]
-    if place < 0:
-        raise MlselError(f'{question} Say whether its 1 means "{labels[0]}" or "{labels[1]}" {ASK_POSITIVE}.')
-    return [labels[1 - place], labels[place]]
+    question = f"It gives its {size} classes by number or by position, and does not say which is which."
+    if size != 2 or len(labels) != 2:
+        raise MlselError(f"{question} List them in its own order {ASK_CLASSES}.")
+    evident = evident_positive(np.array(labels))
+    is_confirmed = (
+        evident is not None and request.positive is not None and _are_among([request.positive], [evident])
+    )
+    if may_be_evident and is_confirmed:
+        return sorted(labels, key=lambda label: label == evident)
+    a, b = labels
+    raise MlselError(
+        f"{question} Say what its 1, or its last or only probability, stands for (classes= in Python):\n"
+        f'  "{b}": --classes {a},{b}\n'
+        f'  "{a}": --classes {b},{a}'
+    )
 
 
 def _are_among(some: Sequence[Label], others: Sequence[Label]) -> bool:

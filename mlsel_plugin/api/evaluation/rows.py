@@ -19,6 +19,7 @@ from mlsel_plugin.api.evaluation.choices import (
     positive_of,
     refuse_positive,
 )
+from mlsel_plugin.api.evaluation.copies import copies_among
 from mlsel_plugin.api.evaluation.model import Classes, Model, positions
 from mlsel_plugin.config.files.sources import SKLEARN
 from mlsel_plugin.data.dataset import Column, Features, Rows, as_columns, check_index, checked_weights, take
@@ -52,6 +53,7 @@ class LabelledRows:
     groups: Rows | None  # numbered from 0
     numbers: Rows  # of the rows as they were given, from 1
     is_in_time_order: bool
+    has_copies: bool  # whether `groups` only ties rows to their copies
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -104,13 +106,17 @@ def check_rows(given: GivenRows, models: Sequence[Model], request: Request) -> L
         classes = Classes([*(model.classes for model in models if model.classes is not None), labels])
         positive = positive_of(models[0], classes, request.positive)
         truth = Truth(classes.spell(labels), weights, classes.sorted, positive)
+    features = {name: take(X, kept) if is_missing.any() else X for name, X in given.features.items()}
+    groups = pd.factorize(single["groups"])[0] if "groups" in single else None
+    copies = copies_among(models, features, truth.y) if groups is None else None
     return LabelledRows(
-        {name: take(X, kept) if is_missing.any() else X for name, X in given.features.items()},
+        features,
         truth,
         classes,
-        pd.factorize(single["groups"])[0] if "groups" in single else None,
+        copies if groups is None else groups,
         kept + 1,
         _is_in_time_order(given, models, request),
+        has_copies=copies is not None,
     )
 
 

@@ -7,7 +7,7 @@ from pydantic import computed_field
 
 from mlsel_plugin.api.evaluation.answer import Answer, Promotion, Score
 from mlsel_plugin.api.evaluation.scoring import CONSTANT
-from mlsel_plugin.data.text import count, metric_name, number
+from mlsel_plugin.data.text import count, metric_name, number, quoted
 from mlsel_plugin.errors import printable
 from mlsel_plugin.features.gate import outcome as gate_outcome
 from mlsel_plugin.features.subgroups import Subgroup
@@ -64,6 +64,16 @@ def remarks(answer: Answer) -> list[str]:
     lines = [verdict(pair) for pair in answer.comparisons if verdict(pair) not in reason]
     if any(own.approximate for own in answer.estimates):
         lines.append("The rows are in time order, so the intervals and tests are approximate.")
+    lines += [
+        f"{own.model} does not name its columns. It got {quoted(own.by_position)}, in this order."
+        for own in answer.estimates
+        if own.by_position
+    ]
+    if answer.copies:
+        lines.append(
+            f"Rows that repeat an earlier one: {answer.copies:,}. A row and its copies are one unit of the "
+            "intervals and tests."
+        )
     if answer.dropped_rows:
         lines.append(f"Rows left out for want of a target: {answer.dropped_rows:,}.")
     if answer.assumed_new:

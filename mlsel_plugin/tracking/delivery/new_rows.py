@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,11 @@ from mlsel_plugin.config.files.document import override
 from mlsel_plugin.config.files.schema import StudyFile
 from mlsel_plugin.config.files.sources import SKLEARN, open_table
 from mlsel_plugin.config.settings import checked
+from mlsel_plugin.data.files.headers import column_names
 from mlsel_plugin.data.files.locations import local_file, shown_path
 from mlsel_plugin.data.files.options import FileFormat
-from mlsel_plugin.data.files.tables import Table, read_chunks
+from mlsel_plugin.data.files.tables import BLOCK_ROWS, Table, read_chunks
+from mlsel_plugin.data.files.text_files import TextFile
 from mlsel_plugin.errors import MlselError, at
 from mlsel_plugin.models import parsing
 from mlsel_plugin.models.columns import Column
@@ -46,6 +49,37 @@ def open_tables(
             yield from read_chunks(local_file(section.path, Path()), section.read, rows, study)
         except (OSError, RuntimeError) as error:
             raise MlselError(f"It cannot be read ({error}). Check the path.") from None
+
+
+def with_pandas_cells(tables: Iterator[Table], path: str) -> Iterator[tuple[Table, Table]]:
+    """Yield each table of a file, and the same with a CSV file's text as `pandas.read_csv` gives it.
+
+    That keeps the padding of " Private", and takes words such as NA and None for gaps.
+    """
+    first = next(tables)
+    if first.marks.sep is None:
+        yield from ((table, table) for table in chain([first], tables))
+        return
+    file = TextFile(local_file(path, Path()), first.options, first.marks.sep)
+    positions = column_names(file.header, file.blocks(BLOCK_ROWS))
+    columns = range(len(file.header.cells))
+    start = file.header.number
+    with pd.read_csv(
+        file.copy,
+        sep=file.sep,
+        names=columns,
+        usecols=columns,
+        dtype=str,
+        skip_blank_lines=False,
+        iterator=True,
+    ) as reader:
+        for table in chain([first], tables):
+            numbers = range(start, table.cells.index[-1] + 1)
+            start = numbers.stop
+            rows = reader.get_chunk(len(numbers)).set_axis(numbers)
+            cells = rows.loc[table.cells.index, list(positions.values())].set_axis(list(positions), axis=1)
+            is_gap = cells.isna() | table.cells.isin(list(map(str, table.options.missing)))
+            yield table, replace(table, cells=cells.mask(is_gap, ""))
 
 
 def features_of(table: Table, inputs: InputDescription, others: Sequence[str] = ()) -> pd.DataFrame:
