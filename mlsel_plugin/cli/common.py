@@ -34,17 +34,20 @@ store_option = click.option("--tracking-uri", metavar="URI", help="By default ML
 run_argument = click.argument("run_id", metavar="RUN")
 
 
-def _as_override(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str]:
-    """Return each --require in one override. A metric's name may have a dot, so it cannot be a key."""
-    bounds = {}
+Bounds = list[tuple[str, float]]
+
+
+def _as_bounds(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Bounds | None:
+    """Return the bounds of all --require, or None if there is none. An MLproject file passes "" for that."""
+    bounds = []
     for each in filter(None, given):
         name, _, bound = each.partition("=")
         if each.lower() != "true":
             try:
-                bounds[name.strip()] = float(bound)
+                bounds.append((name.strip(), float(bound)))
             except ValueError:
                 raise click.BadParameter(f'"{each}" is no METRIC=BOUND, such as roc_auc=0.8.') from None
-    return [f"require={json.dumps(bounds or True)}"] if any(given) else []
+    return bounds if any(given) else None
 
 
 require_option = click.option(
@@ -52,7 +55,7 @@ require_option = click.option(
     "required",
     multiple=True,
     metavar="METRIC=BOUND",
-    callback=_as_override,
+    callback=_as_bounds,
     help='Exit with 4 unless the model beats the baseline and this bound. "true" asks for the first alone.',
 )
 

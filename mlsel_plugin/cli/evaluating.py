@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mlsel_plugin.cli.common import (
+    Bounds,
     json_option,
     require_option,
     say,
@@ -50,7 +51,7 @@ def evaluate(
     names: tuple[str, ...],
     data: str,
     promote: str | None,
-    required: list[str],
+    required: Bounds | None,
     overrides: tuple[str, ...],
     name: str | None,
     experiment: str | None,
@@ -70,7 +71,7 @@ def evaluate(
     from mlsel_plugin.api.evaluation.tracked import run_evaluation
     from mlsel_plugin.api.evaluation.wording import as_text
 
-    request = _request([*overrides, *required], flags)
+    request = _request(overrides, required, flags)
     path = as_the_caller_meant(data, Path(caller)) if caller else data
     source = InFile(path, [each for each in overrides if each.strip().startswith("data.read")])
     with stdout_kept_clear(), warnings.catch_warnings():
@@ -101,13 +102,13 @@ def evaluate(
         raise SystemExit(NOT_UPLOADED)
 
 
-def _request(overrides: list[str], flags: dict[str, Any]) -> "Request":
+def _request(overrides: tuple[str, ...], required: Bounds | None, flags: dict[str, Any]) -> "Request":
     """Return what the flags and --set ask for. A key that an evaluation does not use is refused."""
     from mlsel_plugin.api.evaluation.choices import KEYS, Request
     from mlsel_plugin.config.files.document import override
     from mlsel_plugin.config.files.schema import StudyFile
     from mlsel_plugin.config.settings import checked
-    from mlsel_plugin.features.gate import bounds_of
+    from mlsel_plugin.features.gate import bounds_of, with_bounds
 
     known = [*OTHER_KEYS, "require", *(f"data.{key}" for key in DATA_KEYS)]
     for assignment in filter(None, overrides):
@@ -118,6 +119,8 @@ def _request(overrides: list[str], flags: dict[str, Any]) -> "Request":
     document |= {key: flags[key] for key in OTHER_KEYS if flags[key]}
     document["data"] |= {key: flags[key] for key in DATA_KEYS if flags.get(key)}
     require, assume_new = bounds_of(document.pop("require", None)), document.pop("assume_new", False)
+    if required is not None:
+        require = with_bounds(require, required)
     if not isinstance(assume_new, bool):
         raise MlselError("assume_new: Give true or false.")
     file = checked(StudyFile, document)

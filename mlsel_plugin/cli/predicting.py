@@ -107,7 +107,7 @@ def _predictions(
 def _output(model: "StoredModel", rows: "NewRows", kept: list[str], proba: bool) -> "pd.DataFrame":
     import pandas as pd
 
-    from mlsel_plugin.tracking.foreign import named_probabilities
+    from mlsel_plugin.api.evaluation.outputs import named_probabilities
 
     with at("--keep"):
         copied = {name: rows.table.verbatim(name) for name in map(rows.table.find, kept)}

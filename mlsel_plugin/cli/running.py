@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from mlsel_plugin.cli.common import (
+    Bounds,
     json_option,
     require_option,
     run_argument,
@@ -45,7 +46,7 @@ set_option = click.option(
 def run(
     source: str,
     target: str | None,
-    required: list[str],
+    required: Bounds | None,
     overrides: tuple[str, ...],
     experiment: str | None,
     tracking_uri: str | None,
@@ -58,6 +59,7 @@ def run(
     from mlsel_plugin.api.dry_run import dry_run_of
     from mlsel_plugin.cli import screens
     from mlsel_plugin.config.files.studyfile import Origin, load_study
+    from mlsel_plugin.features.gate import with_bounds
 
     if caller:
         source = as_the_caller_meant(source, Path(caller))
@@ -65,8 +67,13 @@ def run(
         source,
         str(Path.cwd()),
         target,
-        [*overrides, *required, *_keys(experiment=experiment, tracking_uri=tracking_uri)],
+        [*overrides, *_keys(experiment=experiment, tracking_uri=tracking_uri)],
     )
+    if required is not None:
+        with origin.place():
+            bounds = with_bounds(dict(origin.read())["require"], required)
+        # In one override, since a metric's name may have a dot.
+        origin = replace(origin, overrides=[*origin.overrides, f"require={json.dumps(bounds or True)}"])
     if dry_run:
         with stdout_kept_clear():
             plan = dry_run_of(load_study(origin))

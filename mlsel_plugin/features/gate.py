@@ -1,12 +1,16 @@
 """The release gate: beat the baseline, and have each whole interval on the good side of its bound."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from pydantic import model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from mlsel_plugin.data.text import listed, metric_name, number
 from mlsel_plugin.errors import MlselError, suggest
@@ -15,10 +19,16 @@ from mlsel_plugin.record.conclusions import Conclusions, Estimate, Part
 from mlsel_plugin.record.storage import RawRecord
 from mlsel_plugin.record.summary import PROCEDURE, Summary
 from mlsel_plugin.search.plan.plan import Plan
+from mlsel_plugin.stats.comparisons import paired_test
+from mlsel_plugin.stats.folds import FoldMethod
 from mlsel_plugin.stats.metrics.built_in import BUILT_IN, Metric
+from mlsel_plugin.stats.metrics.constants import best_constant
+from mlsel_plugin.stats.metrics.held_out import HeldOut
 from mlsel_plugin.stats.metrics.scorers import make_metric
+from mlsel_plugin.stats.rows import RowMethod
 
-Required = dict[str, float]  # bounds as the user gives them, by metric
+# Bounds by metric. A list holds those of several places, such as a file and a flag.
+Required = dict[str, float | SkipJsonSchema[list[float]]]
 
 
 def bounds_of(require: object) -> Required | None:
@@ -29,10 +39,28 @@ def bounds_of(require: object) -> Required | None:
         return {}
     if not isinstance(require, Mapping):
         raise MlselError("require: Give true, or a bound for each metric, such as {roc_auc: 0.8}.")
-    for name, bound in require.items():
+    bounds: dict[str, list[float]] = {}
+    for name, bound in each_bound(require):
         if isinstance(bound, bool) or not isinstance(bound, Real) or not math.isfinite(bound):
             raise MlselError(f'require.{name}: "{bound}" is no bound. Give a number.')
-    return {str(name): float(bound) for name, bound in require.items()}
+        bounds.setdefault(name, []).append(float(bound))
+    return {name: own[0] if len(own) == 1 else own for name, own in bounds.items()}
+
+
+def each_bound(require: object) -> Iterator[tuple[str, Any]]:
+    """Yield each bound of the setting `require`, after the name of its metric."""
+    if isinstance(require, Mapping):
+        for name, own in require.items():
+            for bound in own if isinstance(own, list) and own else [own]:
+                yield str(name), bound
+
+
+def with_bounds(require: object, more: Sequence[tuple[str, float]]) -> Required:
+    """Return the bounds of the setting `require`, and these too. None takes the place of another."""
+    bounds: dict[str, list[float]] = {}
+    for name, bound in dict.fromkeys([*each_bound(bounds_of(require)), *more]):
+        bounds.setdefault(name, []).append(bound)
+    return bounds_of(bounds) or {}
 
 
 def check_bound(metric: Metric, bound: float) -> None:
@@ -100,7 +128,7 @@ def outcome(bounds: Sequence[Bound], failures: Sequence[str]) -> tuple[str, str]
 
 
 class GateOptions(Options):
-    require: bool | dict[str, float] | None = None
+    require: bool | Required | None = None
     """What the model must meet to be registered: true to beat the baseline, or also a bound for each metric,
     such as {"roc_auc": 0.8}, that its whole interval must reach."""
 
@@ -121,39 +149,95 @@ class GateOptions(Options):
         return values | {"require": bounds or True, "metrics": metrics}
 
 
-class GateFeature(Feature[list[Bound]]):
-    """Its result is the bounds. Whether they are met follows from the study's estimates."""
+class Requirements(Part):
+    """A study's bounds. Whether they are met follows from its estimates."""
 
+    bounds: list[Bound]
+    unbeaten_constant: float | None = None
+    """The best constant's score, if the study has a baseline of its own and is not shown to beat that too."""
+
+
+class GateFeature(Feature[Requirements]):
     name = "require"
-    result_type = list[Bound]
+    result_type = Requirements
     options = GateOptions
+    needs_rows = True
 
     def check(self, plan: Plan, settings: Values) -> None:
         metrics = {metric.name: metric for metric in plan.metrics}
-        for name, value in (bounds_of(settings["require"]) or {}).items():
+        for name, value in each_bound(settings["require"]):
             check_bound(metrics[_reported(name, metrics)], value)
 
-    def summarize(self, record: RawRecord, rows: HeldRows) -> list[Bound]:
+    def summarize(self, record: RawRecord, rows: HeldRows) -> Requirements:
         notes, bounds = {note.name: note for note in record.setup.metrics}, []
-        for name, value in (bounds_of(record.setup.settings["require"]) or {}).items():
+        for name, value in each_bound(record.setup.settings["require"]):
             note = notes[_reported(name, notes)]
             bounds.append(Bound(metric=note.name, value=value, greater_is_better=note.greater_is_better))
-        return bounds
+        return Requirements(bounds=bounds, unbeaten_constant=_unbeaten_constant(record, rows))
 
-    def describe(self, result: list[Bound], summary: Summary) -> Section:
-        return Section("Requirements", answer=[outcome(result, unmet_by_study(summary.conclusions))])
+    def describe(self, result: Requirements, summary: Summary) -> Section:
+        return Section("Requirements", answer=[outcome(result.bounds, unmet_by_study(summary.conclusions))])
+
+    def frame(self, result: Requirements) -> pd.DataFrame:
+        return pd.DataFrame(map(dict, result.bounds))
+
+
+def _unbeaten_constant(record: RawRecord, rows: HeldRows) -> float | None:
+    """Put the constant that is best on the held-out rows to the study's own paired test."""
+    metric, held, sums = rows.metrics[0], rows.procedure, record.summary.sums
+    if record.setup.baseline is None or metric.scorer or not held.splits or sums is None:
+        return None
+    settings, own = record.setup.settings, sums.metrics[metric.name]
+    if PROCEDURE not in own.models:
+        return None  # without a score, it beats no baseline either
+    held = held if own.splits is None else held.only(own.splits)
+    constant = _held_constant(metric, held)
+    method: RowMethod | FoldMethod = RowMethod(metric)
+    if own.method != RowMethod.name:
+        method = FoldMethod(metric, settings["seed"], has_floor=settings["interval"] == "auto")
+    scores, assessment = constant.scores[metric.name], record.summary.assessment
+    differences = np.subtract(held.scores[metric.name], scores).tolist()
+    distributions = method.of_pair(held, constant).difference(
+        differences, assessment.held_share, assessment.units
+    )
+    if distributions:
+        test = paired_test(
+            PROCEDURE,
+            "constant",
+            distributions,
+            margin=0,
+            metric=metric.name,
+            greater_is_better=metric.greater_is_better,
+            method=own.method,
+        )
+        if test.winner == PROCEDURE:
+            return None
+    return float(np.mean(scores))
+
+
+def _held_constant(metric: Metric, held: HeldOut) -> HeldOut:
+    responses = best_constant(metric, held.truth)
+    if metric.needs == ("score",):
+        responses.known["score"] = np.zeros(len(held.rows))
+    splits = [replace(split, responses=responses.at(np.arange(len(split.rows)))) for split in held.splits]
+    scores = [metric.or_nan(split.truth, split.responses) for split in splits]
+    return HeldOut(splits, held.groups, {metric.name: scores}, has_copies=held.has_copies)
 
 
 def unmet_by_study(found: Conclusions) -> list[str]:
     """Return a sentence for each requirement that a study fails."""
-    bounds = GateFeature().result(found)
-    if bounds is None:
+    required = GateFeature().result(found)
+    if required is None:
         return []
     if found.baseline is None:
-        return unmet(bounds, found.metric, found.estimates, None, beats_baseline=False)
+        return unmet(required.bounds, found.metric, found.estimates, None, beats_baseline=False)
     test = found.baseline.comparison
     beats_baseline = test is not None and test.winner == PROCEDURE
-    return unmet(bounds, found.metric, found.estimates, found.baseline.estimate, beats_baseline)
+    sentences = unmet(required.bounds, found.metric, found.estimates, found.baseline.estimate, beats_baseline)
+    if required.unbeaten_constant is not None:
+        scores = f"{number(found.estimate.value)} against {number(required.unbeaten_constant)}"
+        sentences.append(f"It is not shown to beat the best constant: {metric_name(found.metric)} {scores}.")
+    return sentences
 
 
 def has_passed(found: Conclusions) -> bool | None:

@@ -159,21 +159,6 @@ class Foreign:
         return {name: known[name] for name in self.feature_names or [] if name in known}
 
 
-def named_probabilities(output: Array | pd.DataFrame | None) -> pd.DataFrame | None:
-    """Return the named columns of a pyfunc's output, but for "prediction", if they are probabilities."""
-    if not isinstance(output, pd.DataFrame) or isinstance(output.columns, pd.RangeIndex):
-        return None
-    columns = output.drop(columns="prediction", errors="ignore")
-    return columns if columns.shape[1] > 1 and are_probabilities(columns.to_numpy()) else None
-
-
-def are_probabilities(values: Array) -> bool:
-    """Return whether these are one probability for each row, or several that add up to 1."""
-    if values.dtype.kind not in "fiu" or values.ndim > 2 or not ((values >= 0) & (values <= 1)).all():
-        return False
-    return values.ndim == 1 or np.allclose(values.sum(axis=1), 1, atol=0.02)
-
-
 class _OwnCode:
     """Keeps a model's own modules apart. Two versions of a model often ship modules of the same name."""
 

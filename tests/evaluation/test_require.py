@@ -1,12 +1,14 @@
 """`require` in a study."""
 
 import pytest
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neighbors import KNeighborsRegressor
 
 import mlsel_plugin as mlsel
 from mlsel_plugin.features.gate import has_passed, unmet_by_study
 from tests.commands import SMALL, call, call_json, write_study
-from tests.evaluation.models import AB, OLD
+from tests.evaluation.models import AB, OLD, QUICK
 from tests.support import conclusions_of
 
 
@@ -38,6 +40,22 @@ def test_noise_and_an_optimistic_estimate_never_pass():
     assert "optimistic" in sentence
 
 
+@pytest.mark.parametrize("protocol", [mlsel.Holdout(0.5), mlsel.NestedCV(3, 2)])
+def test_a_weak_baseline_of_ones_own_does_not_let_noise_pass(protocol):
+    settings = {
+        "baseline": DummyRegressor(strategy="constant", constant=9),
+        "protocol": protocol,
+        "log_rows": False,
+    }
+    assert has_passed(study(True, **settings))
+    assert "best constant" in unmet_by_study(study(True, OLD["y"].to_numpy()[::-1], **settings))[-1]
+    settings |= {"baseline": DummyClassifier(), "candidates": {"m": LogisticRegression()}}
+    for metric in ("roc_auc", "log_loss", "f1"):
+        noise = study(True, OLD["label"].to_numpy()[::-1], metric=metric, **settings)
+        assert "best constant" in unmet_by_study(noise)[-1]
+    assert has_passed(study(True, OLD["label"], metric="roc_auc", **settings))
+
+
 @pytest.mark.parametrize(
     ("require", "message"),
     [
@@ -63,4 +81,23 @@ def test_a_study_that_fails_is_logged_whole_but_not_registered(client):
     assert mlsel.load(found["run_id"]).unmet == found["unmet"] and call_json("verify", found["run_id"])["ok"]
     assert found["unmet"][0] in call("resume", found["run_id"], status=4).stdout
 
-    assert "models:/prices/1" in call("run", "study.yaml", "--require", "rmse=2").stdout
+    assert "models:/prices/1" in call("run", "study.yaml", "--set", "require.rmse=2").stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "bounds"),
+    [([""], [0.01]), (["true"], [0.01]), (["rmse=2", "mae=3", "rmse=4"], [0.01, 2, 4, 3])],
+)
+def test_the_flag_never_removes_a_bound(client, flags, bounds):
+    write_study(f"{SMALL}require: {{rmse: 0.01}}\nlog_model: false\n")
+    found = call_json("run", "study.yaml", *(f"--require={each}" for each in flags), status=4)
+    assert [each.value for each in mlsel.load(found["run_id"]).require.bounds] == bounds
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("log_rows", [True, False])
+def test_the_test_against_the_constant_is_stored_and_verified(client, log_rows):
+    settings = QUICK | {"candidates": {"m": Ridge()}, "baseline": KNeighborsRegressor(1), "log_model": False}
+    result = mlsel.run(OLD[AB], OLD["y"].to_numpy()[::-1], require=True, log_rows=log_rows, **settings)
+    assert "best constant" in mlsel.load(result.run_id).unmet[-1] and call_json("verify", result.run_id)["ok"]

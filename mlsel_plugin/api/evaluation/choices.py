@@ -12,7 +12,7 @@ from mlsel_plugin.api.evaluation.model import Classes, Label, Model, positions
 from mlsel_plugin.data.dataset import Column, evident_positive
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.errors import MlselError, at, suggest
-from mlsel_plugin.features.gate import Bound, Required, check_bound
+from mlsel_plugin.features.gate import Bound, Required, check_bound, each_bound
 from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.costs import COST
 from mlsel_plugin.stats.metrics.responses import Truth
@@ -124,7 +124,7 @@ def metrics_of(models: Sequence[Model], truth: Truth, request: Request) -> tuple
     metrics, bounds = {main.name: main}, []
     for name, metric in known.items():
         metrics.setdefault(name, metric)
-    for name, bound in (request.require or {}).items():
+    for name, bound in each_bound(request.require):
         with at("require"):
             metric = main if name == main.name else checked(name)
         check_bound(metric, bound)

@@ -15,7 +15,6 @@ from mlsel_plugin.api.evaluation.model import Classes, Label, Model, Predictor, 
 from mlsel_plugin.data.dataset import MOST_INFERRED_CLASSES, Features, evident_positive
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.stats.metrics.responses import Array
-from mlsel_plugin.tracking.foreign import are_probabilities, named_probabilities
 
 ASK_CLASSES = "(--classes a,b,c, or classes= in Python)"
 
@@ -155,11 +154,26 @@ def _task_of(output: Array, target: pd.DataFrame) -> str:
     return "regression" if gives_one_number and size > 2 else "classification"
 
 
+def named_probabilities(output: Array | pd.DataFrame | None) -> pd.DataFrame | None:
+    """Return the named columns of a pyfunc's output, but for "prediction", if they are probabilities."""
+    if not isinstance(output, pd.DataFrame) or isinstance(output.columns, pd.RangeIndex):
+        return None
+    columns = output.drop(columns="prediction", errors="ignore")
+    return columns if columns.shape[1] > 1 and _are_shares(columns.to_numpy()) else None
+
+
+def _are_shares(values: Array) -> bool:
+    """Return whether these are one probability for each row, or several that add up to 1."""
+    if values.dtype.kind not in "fiu" or values.ndim > 2 or not ((values >= 0) & (values <= 1)).all():
+        return False
+    return values.ndim == 1 or np.allclose(values.sum(axis=1), 1, atol=0.02)
+
+
 def _are_probabilities(output: Array) -> bool:
     """Return False for labels. Refuse what is neither."""
     if output.ndim == 1 and not _has_fractions(output):
         return False
-    if not are_probabilities(output):
+    if not _are_shares(output):
         raise MlselError(
             "It returns neither labels nor probabilities of classes. Log it so that it gives one of these. "
             "If it predicts numbers, name a metric for them, such as rmse."
