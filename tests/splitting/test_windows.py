@@ -82,7 +82,7 @@ def test_they_are_recorded_only_when_set():
         (lambda: NestedCV(window=0), DAYS, "protocol.window: 0 cannot be used"),
         (lambda: NestedCV(window=5), None, "protocol.window: .*Declare time"),
         (lambda: NestedCV(horizon=5), None, "protocol.horizon: .*Declare time"),
-        (lambda: NestedCV(horizon=5), DAYS, "protocol.inner: 15 times are too few .* shorter horizon"),
+        (lambda: NestedCV(5, 5, horizon=5), DAYS, "protocol.inner: 15 times are too few .* shorter horizon"),
         (lambda: NestedCV(3, "shared", horizon=10), DAYS, "too few times"),
         (lambda: KFoldCV(test=0.2, horizon=2), DAYS, "A fraction already says"),
         (lambda: KFoldCV(TimeSeriesSplit(), horizon=2), DAYS, "sets its own horizon"),
