@@ -99,6 +99,7 @@ def test_a_win_cannot_rest_on_rows_that_repeat(models):
         )
         assert (often.copies, often.groups, often.passed) == (size * (times - 1), None, False)
         assert often.estimates[0].high == pytest.approx(once.estimates[0].high, rel=0.02)
+        assert "few_rows" in [warning.code for warning in often.warnings]
         assert often.estimates[0].beats_baseline == once.estimates[0].beats_baseline
     assert decision(weak, [good], pd.concat([NEW[:3]] * 60)).winner is None
     whole = (NEW[:40] * 50).round()

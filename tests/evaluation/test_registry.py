@@ -194,7 +194,8 @@ def test_the_command_line_takes_any_model_and_exits_with_4_below_a_bound(client)
     command = "evaluate", uri, "june.csv", "--target", "y"
     assert call_json(*command)["passed"] is None
     assert call_json(*command, "--require", "true", "--set", "assume_new=true")["passed"]
-    found = call_json(*command, "--require", "rmse=2", "--require", "mae=0.5", status=4)
+    bounds = ["--set", "require.mae=0.5", "--require", "rmse=2", "--require", "mae=9"]
+    found = call_json(*command, "--assume-new", *bounds, status=4)
     assert len(found["unmet"]) == 1 and "MAE at most 0.5" in found["unmet"][0]
     assert client.get_run(found["run_id"]).data.tags["mlsel.passed"] == "false"
     assert "no METRIC=BOUND" in call(*command, "--require", "rmse", status=2).stderr

@@ -114,10 +114,11 @@ def about_rows(rows: LabelledRows) -> Iterator[Finding]:
     """Yield the warnings that are the same for all models."""
     weights = rows.truth.row_weights
     effective = round(weights.sum() ** 2 / (weights @ weights))
+    noun = "row" if rows.truth.weights is None else "effective row"
+    if rows.has_copies and rows.units < effective:
+        effective, noun = rows.units, "distinct row"
     if effective < FEWEST_ROWS or rows.units < FEWEST_GROUPS:
-        noun = "row" if rows.truth.weights is None else "effective row"
-        unit = "distinct row" if rows.has_copies else "group"
-        size = count(effective, noun) if effective < FEWEST_ROWS else count(rows.units, unit)
+        size = count(effective, noun) if effective < FEWEST_ROWS else count(rows.units, "group")
         yield Finding("few_rows", f"The scores rest on {size}: too few for their intervals to be trusted.")
     if rows.classes is not None and len(np.unique(rows.truth.y[weights > 0])) == 1:
         yield Finding(
