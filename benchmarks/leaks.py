@@ -25,7 +25,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 
 from benchmarks.common import header, row
 from mlsel_plugin.data.copies import find_copies
-from mlsel_plugin.data.dataset import Dataset, Inputs, make_dataset
+from mlsel_plugin.data.dataset import ROW_ORDER, Dataset, Inputs, make_dataset
 from mlsel_plugin.data.seeding import seeded_numpy
 from mlsel_plugin.data.shuffling import ShuffleCheck, check_shuffling
 
@@ -175,7 +175,7 @@ def best_loss(X: pd.DataFrame, data: Dataset, splits: list[tuple[np.ndarray, np.
 def flattery(data: Dataset, kind: str, column: str) -> float:
     """Return the loss for new groups, later rows or no row number, divided by that of shuffled folds."""
     X = data.frame
-    ranks = pd.factorize(X[column], sort=True)[0]
+    ranks = np.arange(len(X)) if column == ROW_ORDER else pd.factorize(X[column], sort=True)[0]
     shuffled = list(KFold(FOLDS, shuffle=True, random_state=0).split(X))
     if kind == "row_number":
         return best_loss(X.drop(columns=column), data, shuffled) / best_loss(X, data, shuffled)
@@ -190,7 +190,8 @@ def flattery(data: Dataset, kind: str, column: str) -> float:
         past = np.flatnonzero(ranks < period[0])
         forward.append((past, np.flatnonzero(np.isin(ranks, period))))
         shuffled.append(np.split(random.permutation(len(X)), [len(past)]))  # as many training rows
-    X = X.assign(**{column: ranks})
+    if column != ROW_ORDER:
+        X = X.assign(**{column: ranks})
     return best_loss(X, data, forward) / best_loss(X, data, shuffled)
 
 
