@@ -25,8 +25,8 @@ GROUP_WORDS = {
     "patient", "person", "school", "session", "site", "speaker", "store", "student", "subject", "user",
     "airline", "animal", "clinic", "firm", "laboratory", "operator", "rater", "worker",
 }  # fmt: skip
-# These name groups only where they stand alone, and not in age_group or distance_to_center.
-SOLE_GROUP_WORDS = {"group", "block", "center", "centre", "lab", "lot", "plate", "plot", "run"}
+# Alone, these name the units of an experiment. They are too common to count as a sign of groups.
+UNIT_WORDS = {"block", "center", "centre", "lab", "lot", "plate", "plot", "run"}
 FACTOR_WORDS = {"category", "class", "color", "colour", "dose", "grade", "region", "treatment", "type"}
 NAME_ENDINGS = {"no", "nr", "num", "number", "code", "name", "key"}  # patient_no is named as patient is
 ID_WORDS = {"id", "uuid", "guid", "key", "index", "idx", "row", "rownames", "unnamed", "serial"}
@@ -333,10 +333,13 @@ def _may_be_groups(column: pd.Series, codes: Rows, target: NDArray[np.float64], 
 
 def _is_designed(column: pd.Series, codes: Rows, target: NDArray[np.float64]) -> bool:
     """Say whether a few values are numbered and laid out as the units of an experiment, unlike a factor's."""
-    if FACTOR_WORDS.intersection(_words(column.name)):
+    words = set(_words(column.name)) - NAME_ENDINGS
+    if words & FACTOR_WORDS:
         return False
     values = column.dropna().drop_duplicates()
-    if _is_whole(column):
+    if words and words <= UNIT_WORDS:
+        is_numbered = True
+    elif _is_whole(column):
         has_no_gap = float(values.max()) - float(values.min()) == len(values) - 1
         is_numbered = has_no_gap and _have_own_levels(codes, target)
     else:
@@ -360,9 +363,7 @@ def _signs_of_groups(column: pd.Series, codes: Rows, settled: int, target: NDArr
 def _is_named_like_a_group(column: pd.Series) -> bool:
     """Judge by the last word: `customer_id` names customers, but `customer_visits` counts visits."""
     words = [word for word in _words(column.name) if word not in NAME_ENDINGS]
-    if len(words) == 1 and words[0] in SOLE_GROUP_WORDS:
-        return True
-    return bool(words) and words[-1] in GROUP_WORDS and "per" not in words
+    return words == ["group"] or (bool(words) and words[-1] in GROUP_WORDS and "per" not in words)
 
 
 def _stand_together(codes: Rows) -> bool:

@@ -58,6 +58,7 @@ def asked(X, y, unused=None, **roles):
         ("Ecdat/Computers", "price", {"time": '"trend"'}),  # its disk sizes only stand in for the time
         ("nlme/Machines", "score", {"groups": '"Worker"'}),
         ("nlme/Oxide", "Thickness", {"groups": '"Lot"'}),
+        ("datasets/DNase", "density", {"groups": '"Run"'}),
         ("nlme/Oats", "yield", {"groups": '"Block"'}),
         ("datasets/EuStockMarkets", "DAX", {"time": '"row_order"'}),
         ("datasets/beaver2", "temp", {"time": '"row_order"'}),
