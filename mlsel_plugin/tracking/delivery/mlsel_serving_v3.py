@@ -1,7 +1,6 @@
 """The pyfunc loader that is copied into each logged model. It imports nothing of mlsel.
 
-Python keeps one module of a name per process, so a change that a newer model leans on, or an older one could not
-live with, needs a new file name.
+Python keeps one module of a name per process, so a release that changes this file must rename it.
 """
 
 import csv
