@@ -116,7 +116,8 @@ def run(
         are to be shuffled, and also lets the copies of a row fall into different folds.
     time
         Every split trains on earlier rows and tests on later ones. Given like `y`. With `groups`, it tests
-        later rows of groups that it never saw. False answers that rows are to be shuffled.
+        later rows of groups that it never saw. False answers that rows are to be shuffled, and "row_order"
+        that they run from the oldest to the newest.
     sample_weight
         The weight of each row, in fitting and in scoring. Given like `y`.
     id

@@ -72,7 +72,7 @@ def assert_like_twin(twin, client, run_id, result=None):
     assert len(client.get_run(run_id).outputs.model_outputs) == 1
 
 
-def test_after_kill_9_resume_makes_no_finished_fit_again(twin, client):
+def test_after_kill_9_resume_makes_only_one_finished_fit_again(twin, client):
     process, run_id = begin(22)
     assert "still running" in call("resume", run_id, status=2).stderr
     assert "still running" in call("delete", run_id, status=2).stderr
@@ -94,7 +94,8 @@ def test_after_kill_9_resume_makes_no_finished_fit_again(twin, client):
     result = json.loads(
         finish(launch("resume", run_id[:8], "--json", "--set", "n_jobs=1", cwd="elsewhere"))[0]
     )
-    assert fits_made() - before + len(list(Path("elsewhere").glob("fit-*"))) == FITS - kept
+    made = fits_made() - before + len(list(Path("elsewhere").glob("fit-*")))
+    assert made == FITS - kept + 1  # one is the check of the user's own code
     assert_like_twin(twin, client, run_id, result)
     assert call_json("resume", run_id) == result
 
@@ -103,9 +104,10 @@ def test_after_kill_9_resume_makes_no_finished_fit_again(twin, client):
 def test_a_signal_marks_the_runs_killed_and_leaves_no_worker(number, twin, client):
     process, run_id = begin(5)
     workers = psutil.Process(process.pid).children()
+    own = [each for each in workers if each.name() != "git"]  # MLflow asks git for the source's commit
     (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
     out, err = finish(process, 130)
-    assert len(workers) == 3  # two that fit, and their watchdog
+    assert len(own) == 3  # two that fit, and their watchdog
     assert (out, are_gone(workers)) == ("", True) and f"mlsel resume {run_id}" in err
     tree = tree_of(client, run_id)
     assert {tree[key]["status"] for key in ("/", "/moody", "/moody/fold-final")} == {"KILLED"}

@@ -101,7 +101,7 @@ def _let_mlflow_evaluate_probabilities() -> None:
 
     def methods_of(model: Any) -> Any:
         served = getattr(model, "_model_impl", None)
-        if isinstance(served, Served):
+        if type(served).__module__ == __name__:  # MLflow imports this module anew for each model
             return served.model.predict, getattr(served.model, "predict_proba", None)
         return usual(model)
 
