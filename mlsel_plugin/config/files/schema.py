@@ -42,7 +42,7 @@ class DataSection(DataOptions):
     groups: Literal[False] | Text | None = None
     """Rows with one value here stay on one side of every split. With false, all rows are shuffled."""
     time: Literal[False] | Text | None = None
-    """Every split trains on the past by this column, or with row_order on earlier rows. False shuffles them."""
+    """Every split trains on the past by this column, or by row_order. With false, rows are shuffled."""
     weight: Text | None = None
     """Weighs each row, in fitting and in scoring."""
     id: Text | None = None
