@@ -98,7 +98,8 @@ def _ruled_out(case: Case) -> Iterator[str]:
 
 
 def _held_rows(record: RawRecord) -> int:
-    return len(np.unique(np.concatenate([split.held for split in record.folding.assessed_splits])))
+    rows = np.concatenate([split.held for split in record.folding.assessed_splits])
+    return int(np.count_nonzero(np.bincount(rows)))
 
 
 def _few_rows(case: Case) -> Iterator[str]:

@@ -84,7 +84,7 @@ def read_splits(record: RawRecord, name: str) -> dict[PredictionKey, HeldSplit]:
         known = {kind: own[start:end] for kind, own in responses.items() if not np.any(pd.isna(own[start]))}
         if "proba" in known and is_single[start]:
             known["proba"] = known["proba"].astype(np.float32)
-        splits[place] = HeldSplit(rows[start:end], truth.at(np.arange(start, end)), Responses(known))
+        splits[place] = HeldSplit(rows[start:end], truth.at(slice(start, end)), Responses(known))
     return splits
 
 

@@ -34,7 +34,7 @@ class Truth:
         index = None if data.index is None else data.index[rows]
         return cls(data.y[rows], data.weights_of(rows), data.classes, data.positive, index)
 
-    def at(self, rows: Rows) -> "Truth":
+    def at(self, rows: Rows | slice) -> "Truth":
         """Return the truth at these positions."""
         weights = None if self.weights is None else self.weights[rows]
         index = None if self.index is None else self.index[rows]
