@@ -100,7 +100,7 @@ def _let_mlflow_evaluate_probabilities() -> None:
     usual: Any = classifier._extract_predict_fn_and_predict_proba_fn
 
     def methods_of(model: Any) -> Any:
-        served = getattr(model, "_model_impl", None)
+        served: Any = getattr(model, "_model_impl", None)
         if type(served).__module__ == __name__:  # MLflow imports this module anew for each model
             return served.model.predict, getattr(served.model, "predict_proba", None)
         return usual(model)
