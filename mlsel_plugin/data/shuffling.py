@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import stats
 from sklearn.ensemble import ExtraTreesRegressor
 
-from mlsel_plugin.data.dataset import Dataset, Rows
+from mlsel_plugin.data.dataset import ROW_ORDER, Dataset, Rows
 from mlsel_plugin.data.suspects import Kind, Survey, Suspect, explained_share, is_label, ranks_of, runs
 
 Floats = NDArray[np.float64]
@@ -22,6 +22,7 @@ Mask = NDArray[np.bool_]
 
 RMSE, BRIER = "RMSE", "Brier score"
 LEAST_RATIOS = {RMSE: 1.25, BRIER: 1.45}  # an RMSE a fifth too low; the Brier score is a square
+LEAST_RATIOS_OF_ORDER = {RMSE: 2.0, BRIER: 4.0}  # most tables were gathered in some order, and are no series
 LEAST_GAP = 0.02  # as a share of a constant's loss, since the ratio of two losses near 0 means little
 LEVELS = {"groups": 0.1, "time": 0.02, "row_number": 0.02}  # a test over a few groups has little power
 CLOSE_CALL = 1.1, 2  # a ratio between these is measured again, with more rows or rounds
@@ -225,8 +226,9 @@ def _judge(
     else:
         blocks = (stats.rankdata(ranks, "ordinal") - 1) * BLOCKS // len(ranks)
     gaps = pd.Series(strict - shuffled).groupby(blocks).mean().dropna()
+    least_ratio = (LEAST_RATIOS_OF_ORDER if suspect.name == ROW_ORDER else LEAST_RATIOS)[metric]
     flatters = (
-        strict_loss >= LEAST_RATIOS[metric] * shuffled_loss
+        strict_loss >= least_ratio * shuffled_loss
         and strict_loss - shuffled_loss > LEAST_GAP * constant_loss
         and _p_value(gaps) < LEVELS[suspect.kind]
     )

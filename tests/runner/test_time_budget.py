@@ -39,7 +39,9 @@ def test_a_time_that_is_none_is_refused(given):
         study_of(X, Y, time_budget=given)
 
 
-@pytest.mark.parametrize("settings", [{}, {"pruner": "median"}, {"protocol": NestedCV(3, "shared")}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"pruner": "median", "protocol": NestedCV(2, 3)}, {"protocol": NestedCV(3, "shared")}]
+)
 def test_trials_granted_in_steps_give_the_study_that_had_them_from_the_start(settings):
     listed = Portfolio(Ridge(), [{"alpha": [10]}, {"alpha": [1, 0.1]}], wider=RANGE)
     settings = {
