@@ -22,7 +22,7 @@ Mask = NDArray[np.bool_]
 
 RMSE, BRIER = "RMSE", "Brier score"
 LEAST_RATIOS = {RMSE: 1.25, BRIER: 1.45}  # an RMSE a fifth too low; the Brier score is a square
-LEAST_RATIOS_OF_ORDER = {RMSE: 2.0, BRIER: 4.0}  # most tables were gathered in some order, and are no series
+LEAST_RATIOS_OF_ORDER = {RMSE: 1.5, BRIER: 2.25}  # most tables were gathered in some order, and are no series
 LEAST_GAP = 0.02  # as a share of a constant's loss, since the ratio of two losses near 0 means little
 LEVELS = {"groups": 0.1, "time": 0.02, "row_number": 0.02}  # a test over a few groups has little power
 CLOSE_CALL = 1.1, 2  # a ratio between these is measured again, with more rows or rounds
