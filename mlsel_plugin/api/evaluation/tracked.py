@@ -171,15 +171,18 @@ class Alias:
         version = ask(registry.register, client, self.name, model.address, *about)
         model.address = replace(model.address, version=version)
         began = time.monotonic()
+        ask(self._move_unless_moved, version.version)
+        time.sleep(SETTLING_SECONDS + 2 * (time.monotonic() - began))
         now = ask(self._read)
-        if now == self.holder:
-            ask(client.set_registered_model_alias, self.name, self.alias, version.version)
-            time.sleep(SETTLING_SECONDS + 2 * (time.monotonic() - began))
-            now = ask(self._read)
-            if now == registry.version_uri(version):
-                return self.outcome(decision, promoted=True, after=now)
+        if now == registry.version_uri(version):
+            return self.outcome(decision, promoted=True, after=now)
         remark = f"Someone moved the alias to {now or 'no version'} meanwhile. Evaluate again."
         return self.outcome(decision, remark, after=now)
+
+    def _move_unless_moved(self, version: str) -> None:
+        """A move that clashes with another one is tried again, and must then look again too."""
+        if self._read() == self.holder:
+            self.store.client.set_registered_model_alias(self.name, self.alias, version)
 
     def _read(self) -> str | None:
         try:
