@@ -242,7 +242,7 @@ def _p_value(gaps: pd.Series) -> float:
     if gaps.nunique() < 2:
         return 1
     by_mean = stats.t.sf(gaps.mean() / gaps.sem(), len(gaps) - 1)
-    by_rank = stats.wilcoxon(gaps, alternative="greater", method="asymptotic").pvalue
+    by_rank = stats.wilcoxon(gaps, alternative="greater", method="approx").pvalue
     return float(min(by_mean, by_rank))
 
 

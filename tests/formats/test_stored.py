@@ -247,6 +247,7 @@ def test_a_pickled_search_predicts_and_can_be_fitted_again(kind):
 
 
 @having("journal")
+@pytest.mark.slow
 def test_a_stored_journal_resumes_with_its_fits(stored, client):
     study = restore_journal(stored, client)
     with closing(sqlite3.connect("journals/token/journal.db")) as database:

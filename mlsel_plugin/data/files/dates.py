@@ -44,7 +44,8 @@ def parse_dates(cells: pd.Series, date_format: str | None) -> pd.Series:
     by_format = _parse(text, date_format) if date_format else parsing.parse_dates(text, [])
     others = text.drop(by_format.index)
     by_iso = _parse(others[others.str.fullmatch(ISO_DATE)], ISO)
-    return pd.concat([by_format, by_iso]).reindex(range(len(cells))).set_axis(cells.index)
+    parts = [part for part in (by_format, by_iso) if len(part)] or [by_format]
+    return pd.concat(parts).reindex(range(len(cells))).set_axis(cells.index)
 
 
 def _parse(cells: pd.Series, date_format: str) -> pd.Series:
