@@ -1,5 +1,6 @@
 """What the commands share: options, output and exit statuses."""
 
+import atexit
 import ctypes
 import gc
 import io
@@ -101,6 +102,7 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         gc.set_threshold(50_000)  # at Python's own, collections take a sixth of the time of the imports
+        atexit.register(gc.freeze)  # or Python spends a second on collecting what the exit frees anyway
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(errors="backslashreplace")
         DOWNLOAD.set(cache(_download))

@@ -262,11 +262,26 @@ def create_sqlite(file: Path) -> None:
         if not file.exists():
             try:
                 uri = sqlalchemy.URL.create("sqlite", database=draft.as_posix()).render_as_string()
-                MlflowClient(uri)._tracking_client.store.engine.dispose()
+                _create_tables(uri)
+                MlflowClient(uri)._tracking_client.store.engine.dispose()  # it adds the default experiment
                 draft.replace(file)
             finally:
                 draft.unlink(missing_ok=True)
     lock.unlink(missing_ok=True)
+
+
+def _create_tables(uri: str) -> None:
+    """Run MLflow's migrations on a draft, without waiting for the disk at each of their 300 commits."""
+    from mlflow.store.db.utils import _initialize_tables
+
+    engine = sqlalchemy.create_engine(uri, poolclass=sqlalchemy.StaticPool)
+    try:
+        with engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA synchronous = OFF")
+            connection.exec_driver_sql("PRAGMA journal_mode = MEMORY")
+        _initialize_tables(engine)  # type: ignore[no-untyped-call]
+    finally:
+        engine.dispose()
 
 
 def _time_limit(uri: str) -> dict[str, int]:
