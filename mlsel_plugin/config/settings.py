@@ -197,7 +197,9 @@ if TYPE_CHECKING:
 
 else:
     FeatureOptions = create_model(
-        "FeatureOptions", __base__=tuple(feature.options for feature in reversed(FEATURES) if feature.options)
+        "FeatureOptions",
+        __base__=tuple(feature.options for feature in reversed(FEATURES) if feature.options),
+        __cls_kwargs__={"use_attribute_docstrings": False},  # it has no source, and looking for one is slow
     )
 
 

@@ -6,15 +6,16 @@ from contextlib import closing
 from datetime import time, timedelta
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import openpyxl
 import pandas as pd
-from openpyxl.worksheet.cell_range import CellRange
 
 from mlsel_plugin.data.files.headers import TOP_ROWS, Row, find_header
 from mlsel_plugin.data.files.options import ReadOptions
 from mlsel_plugin.errors import MlselError, one_line, suggest
+
+if TYPE_CHECKING:  # openpyxl is slow to import, and most tables do not need it
+    from openpyxl.worksheet.cell_range import CellRange
 
 MERGED_RANGE = rb'mergeCell ref="([A-Z0-9:]+)"'  # a sheet that openpyxl only reads does not list them
 
@@ -23,6 +24,9 @@ class Sheet:
     """The sheet that `read.sheet` names. Its cells are given as text, to be typed as those of a CSV file."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
+        import openpyxl
+        from openpyxl.worksheet.cell_range import CellRange
+
         self.options = options
         try:
             with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
@@ -64,7 +68,7 @@ class Sheet:
         for start in range(0, len(below), size):
             yield below.iloc[start : start + size]
 
-    def _fill_merged(self, ranges: list[CellRange]) -> None:
+    def _fill_merged(self, ranges: list["CellRange"]) -> None:
         """Give each cell of a merged range under the header its value, which only the first one stores."""
         if not ranges:
             return
@@ -87,6 +91,8 @@ class Sheet:
 
         Only a spreadsheet computes formulas, so a workbook that a script saved has no values for them.
         """
+        import openpyxl
+
         unsaved = {}
         with closing(openpyxl.load_workbook(path, read_only=True)) as book:
             formulas = book[self.name]
