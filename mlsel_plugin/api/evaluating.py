@@ -24,6 +24,7 @@ def evaluate(
     metric: object = None,
     positive: Label | None = None,
     classes: Sequence[Label] | None = None,
+    features: Sequence[str] | None = None,
     drop_missing_target: bool = False,
     require: bool | Mapping[str, float] | None = None,
     assume_new: bool = False,
@@ -48,7 +49,8 @@ def evaluate(
     groups
         Rows of one group count as one unit in the intervals and tests. Given like `y`, or False for none.
     time
-        Rows in time order get intervals that are marked approximate. Given like `groups`.
+        Rows in time order get intervals that are marked approximate, and must not be older than a model's
+        last training row. Given like `groups`.
     sample_weight
         The weight of each row in the scores. Given like `groups`.
     metric
@@ -59,6 +61,8 @@ def evaluate(
     classes
         For another tool's model that does not name its classes: the label for each of its columns of
         probabilities, or for each of its numbers 0, 1 and so on. One probability is of the last label.
+    features
+        For a model that does not name its columns: those of `X`, in the order in which it was fitted.
     drop_missing_target
         Leave out the rows that have no target. That is also done if the study left such rows out.
     require
@@ -103,7 +107,7 @@ def evaluate(
     request = Request(roles, metric, positive, drop_missing_target, in_order, bounds_of(require), assume_new)
     result = run_evaluation(
         names,
-        InMemory(X),
+        InMemory(X, [features] if isinstance(features, str) else features),
         request,
         promote=promote,
         name=name,

@@ -21,7 +21,8 @@ from mlsel_plugin.errors import FAILED, NOT_UPLOADED, UNMET, MlselError, suggest
 if TYPE_CHECKING:
     from mlsel_plugin.api.evaluation.choices import Request
 
-DATA_KEYS = ("target", "groups", "time", "weight", "positive", "read")
+DATA_KEYS = ("target", "groups", "time", "weight", "positive", "read", "features")
+OF_THE_FILE = ("data.read", "data.features")
 OTHER_KEYS = ("metric", "drop_missing_target", "assume_new")
 
 
@@ -73,7 +74,7 @@ def evaluate(
 
     request = _request(overrides, required, flags)
     path = as_the_caller_meant(data, Path(caller)) if caller else data
-    source = InFile(path, [each for each in overrides if each.strip().startswith("data.read")])
+    source = InFile(path, [each for each in overrides if each.strip().startswith(OF_THE_FILE)])
     with stdout_kept_clear(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*keep_default_na")  # here no "NA" was taken for a gap
         result = run_evaluation(

@@ -4,7 +4,7 @@ import os
 import pickle
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,10 +26,17 @@ from mlsel_plugin.record.formats import models as formats
 from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.stats.metrics.responses import METHODS, Array, gives
 from mlsel_plugin.tracking.delivery import portable
-from mlsel_plugin.tracking.delivery.new_rows import NewRows, features_of, open_tables, with_pandas_cells
+from mlsel_plugin.tracking.delivery.new_rows import (
+    NewRows,
+    features_of,
+    listed_features,
+    only_columns,
+    open_tables,
+    with_pandas_cells,
+)
 from mlsel_plugin.tracking.delivery.profile import StudyNote, TrainingProfile
 from mlsel_plugin.tracking.delivery.shipping import DATA_FOLDER, INPUTS_FILE, MODEL_FILE
-from mlsel_plugin.tracking.foreign import Foreign
+from mlsel_plugin.tracking.foreign import Foreign, check_order
 from mlsel_plugin.tracking.reading import LoggedStudy, Store
 from mlsel_plugin.tracking.store.artifacts import ModelAddress, address_of, repository_at
 from mlsel_plugin.tracking.store.connection import quiet_mlflow
@@ -178,11 +185,12 @@ class StoredModel:
         return None
 
     def read(
-        self, path: str, overrides: Iterable[str] = (), others: Sequence[str] = (), rows: int | None = None
+        self, path: str, overrides: Sequence[str] = (), others: Sequence[str] = (), rows: int | None = None
     ) -> Iterator[NewRows]:
         """Yield a file in chunks of `rows` rows, or as one. It is read as the study's file was.
 
-        `others` names the columns that the caller wants besides the features, such as the target.
+        `others` names the columns that the caller wants besides the features, such as the target. The
+        override `data.features` lists the columns of a model that does not name its own.
         """
         loaded = self.loaded
         tables = open_tables(path, self._facts["read"], overrides, rows)
@@ -190,9 +198,17 @@ class StoredModel:
             pairs = with_pandas_cells(tables, path)
         else:
             pairs = ((table, table) for table in tables)
-        for table, for_model in pairs:
+        in_order = listed_features(overrides) if loaded.feature_names is None else None
+        may_be_misread = isinstance(loaded, Foreign) and loaded.feature_names is None and not in_order
+        for number, (table, for_model) in enumerate(pairs):
             with at(path):
-                yield NewRows(loaded.features_of(for_model, others), table)
+                if in_order:
+                    features = loaded.features_of(only_columns(for_model, in_order), [])
+                else:
+                    features = loaded.features_of(for_model, others)
+                if may_be_misread and number == 0:
+                    check_order(self.respond, features)
+                yield NewRows(features, table)
 
     def respond(self, X: Features, kind: str = "prediction") -> Array | None:
         """Return its "prediction", "proba" or "score" for new rows, or None if it gives no such thing."""

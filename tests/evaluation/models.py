@@ -48,10 +48,12 @@ def trained(name, estimator, X, y, **settings):
     return as_model(name, loaded, loaded)
 
 
-def judged(models, X, y=None, groups=None, sample_weight=None, time=None, holder=None, **choices):
+def judged(
+    models, X, y=None, groups=None, sample_weight=None, time=None, holder=None, features=None, **choices
+):
     request = Request({"y": y, "groups": groups, "sample_weight": sample_weight, "time": time}, **choices)
     name = holder.name if holder else None
-    given = InMemory(X).read(dict.fromkeys(in_deciding_order(models, name)), request, None)
+    given = InMemory(X, features).read(dict.fromkeys(in_deciding_order(models, name)), request, None)
     return judge(models, name, given, request)
 
 

@@ -23,7 +23,7 @@ from mlsel_plugin.api.evaluation.wording import remarks
 from mlsel_plugin.tracking.delivery.new_rows import open_tables
 from mlsel_plugin.tracking.foreign import Foreign
 from mlsel_plugin.tracking.models import StoredModel
-from tests.commands import call_json
+from tests.commands import call, call_json
 from tests.evaluation.models import AB, NEW, OLD, decision, judged, trained, warnings_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -144,8 +144,35 @@ def test_given_classes_win_and_a_holder_that_may_be_misread_keeps_its_alias():
 def test_the_answer_says_which_columns_a_model_got_by_position():
     holder = saved(mlflow.sklearn, Ridge().fit((OLD[AB] * [1, -1]).to_numpy(), OLD["y"]))
     rows, ours = NEW[["b", "a", "y"]], trained("ours", Ridge(), OLD[AB], OLD["y"])
-    assert 'It got "b" and "a", in this order.' in remarks(judged([holder], rows, "y").answer)[0]
-    assert "another order" in decision(holder, [ours], NEW[[*AB, "y"]]).reason
+    found = judged([holder], rows, "y", features=["b", "a"])
+    assert 'It got "b" and "a", in this order.' in remarks(found.answer)[0]
+    assert "another order" in decision(holder, [ours], rows, features=AB).reason
+
+
+def test_the_order_of_unnamed_columns_is_asked_for_and_never_assumed(client):
+    estimator = Ridge().fit(OLD[AB].to_numpy(), OLD["y"])
+    due, rows = estimator.predict(NEW[AB].to_numpy()), NEW[["b", "a", "y"]]
+    mae = pytest.approx(metrics.mean_absolute_error(NEW["y"], due))
+    rows.to_csv("new.csv", index=False)
+
+    class ByPosition(mlflow.pyfunc.PythonModel):
+        def predict(self, context, model_input, params=None):
+            return estimator.predict(np.asarray(model_input))
+
+    for model in (saved(mlflow.pyfunc, ByPosition()), saved(mlflow.sklearn, estimator)):
+        with pytest.raises(MlselError, match="order in which it was fitted"):
+            score(model, "y", "mae", rows)
+        assert score(model, "y", "mae", features=AB) == mae
+        assert score(model, NEW["y"], "mae", NEW[AB].to_numpy()) == mae
+    with pytest.raises(MlselError, match="cannot be the target"):
+        score(model, "y", "mae", features=["a", "y"])
+
+    evaluate = ["evaluate", model.name, "new.csv", "--target", "y", "--metric", "mae"]
+    predict, in_order = ["predict", model.name, "new.csv", "--keep", "y"], "--set=data.features=[a, b]"
+    for command in (evaluate, predict):
+        assert "order in which it was fitted" in call(*command, status=2).stderr
+    assert call_json(*evaluate, in_order)["estimates"][0]["value"] == mae
+    assert [row["prediction"] for row in call_json(*predict, in_order)] == pytest.approx(due)
 
 
 @pytest.mark.parametrize("words", [[" low", " mid ", "high"], ["N/A", "None", "x"]])
@@ -165,6 +192,18 @@ def test_a_model_gets_a_files_text_as_pandas_reads_it(words, client):
     assert np.concatenate(chunks) == pytest.approx(due)
     found = call_json("evaluate", name, "new.csv", "--target", "y", "--metric", "log_loss")
     assert found["estimates"][0]["value"] == pytest.approx(metrics.log_loss(rows["y"], due))
+
+
+def test_a_model_gets_a_workbooks_text_as_pandas_reads_it(client):
+    OLD[["a", "y"]].assign(size=np.array([" low", "mid ", "None"])[CODES]).to_excel("new.xlsx", index=False)
+    rows = pd.read_excel("new.xlsx")
+    encoder = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), ["size"]), remainder="passthrough"
+    )
+    estimator = make_pipeline(encoder, Ridge()).fit(rows[["a", "size"]], rows["y"])
+    model = StoredModel.find(saved(mlflow.sklearn, estimator, serialization_format="cloudpickle").name, None)
+    chunks = [model.respond(each.features) for each in model.read("new.xlsx", rows=70)]
+    assert np.concatenate(chunks) == pytest.approx(estimator.predict(rows))
 
 
 def test_a_plain_pyfunc_is_asked_about_what_it_does_not_say():
@@ -225,7 +264,7 @@ def test_a_model_of_an_array_never_gets_the_target():
     due = metrics.mean_absolute_error(NEW["y"], estimator.predict(NEW[AB].to_numpy()))
     for signature in (False, infer_signature(rows)):
         model = saved(mlflow.sklearn, estimator, signature=signature)
-        assert score(model, "y", "mae", NEW[["y", *AB]]) == pytest.approx(due, rel=1e-5)
+        assert score(model, "y", "mae", NEW[["y", *AB]], features=AB) == pytest.approx(due, rel=1e-5)
         with pytest.raises(MlselError, match="signature"):
             score(model, "y", "mae", NEW)
 

@@ -1,5 +1,7 @@
-"""`require` in a study."""
+"""`require` in a study, and what stands in its way in an evaluation."""
 
+import numpy as np
+import pandas as pd
 import pytest
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -8,7 +10,7 @@ from sklearn.neighbors import KNeighborsRegressor
 import mlsel_plugin as mlsel
 from mlsel_plugin.features.gate import has_passed, unmet_by_study
 from tests.commands import SMALL, call, call_json, write_study
-from tests.evaluation.models import AB, OLD, QUICK
+from tests.evaluation.models import AB, NEW, OLD, QUICK, decision, judged, trained
 from tests.support import conclusions_of
 
 
@@ -69,6 +71,33 @@ def test_a_weak_baseline_of_ones_own_does_not_let_noise_pass(protocol):
 def test_a_requirement_that_means_nothing_is_refused(require, message):
     with pytest.raises(mlsel.MlselError, match=message):
         study(require)
+
+
+def test_a_leak_passes_only_as_the_baseline_to_beat():
+    old, new = (each[AB].assign(quote=each["y"] + each["a"] / 5) for each in (OLD, NEW))
+    settings = {"candidates": {"m": Ridge(0.01)}, "protocol": mlsel.Holdout(), "require": True}
+    with pytest.raises(mlsel.MlselError, match='"quote" all but equals the target'):
+        conclusions_of(old, OLD["y"], **settings)
+    for baseline in ({"column": "quote"}, mlsel.Candidate(Ridge(), features=["quote"])):
+        assert has_passed(conclusions_of(old, OLD["y"], baseline=baseline, **settings))
+    for baseline, passed in ((None, False), ({"column": "quote"}, True)):
+        model = trained("m", Ridge(), old, OLD["y"], baseline=baseline)
+        assert judged([model], new, NEW["y"], require={}).answer.passed is passed
+
+
+@pytest.mark.parametrize(
+    "times",
+    [np.arange(400), pd.date_range("2020", periods=400), pd.date_range("2020", periods=400, tz="CET")],
+)
+def test_rows_from_before_the_end_of_training_do_not_pass(times):
+    model = trained("m", Ridge(), OLD[AB], OLD["y"], time=pd.Series(times[:200]))
+
+    def unmet(time):
+        return " ".join(judged([model], NEW, "y", time=time, require={}).answer.unmet)
+
+    assert unmet(pd.Series(times[200:])) == unmet(pd.Series(times[199:399])) == unmet(False) == ""
+    assert "are older" in unmet(pd.Series(times[150:350])) and "have no time" in unmet(None)
+    assert decision(None, [model], NEW, y="y", time=pd.Series(times[:200])).winner is None
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,11 +15,13 @@ from mlsel_plugin.api.evaluation.model import Model
 from mlsel_plugin.api.evaluation.rows import LabelledRows
 from mlsel_plugin.api.evaluation.scoring import far_better_than_study, worse_than_study
 from mlsel_plugin.conclusions.diagnostics import FEWEST_GROUPS, FEWEST_ROWS
-from mlsel_plugin.data.dataset import Features, take
+from mlsel_plugin.data.dataset import Features, take, time_span
 from mlsel_plugin.data.leaks import Finding
-from mlsel_plugin.data.text import count, metric_name, number, shorten
+from mlsel_plugin.data.text import count, listed, metric_name, number, shorten
+from mlsel_plugin.errors import MlselError
 from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.responses import Responses
 from mlsel_plugin.tracking.delivery.profile import group_hashes
 
 UNLIKELY, VERY_UNLIKELY = 0.01, 1e-4
@@ -128,17 +131,17 @@ def about_rows(rows: LabelledRows) -> Iterator[Finding]:
         )
 
 
-def ranks_backwards(model: Model, rows: LabelledRows) -> bool:
+def ranks_backwards(model: Model, responses: Responses, rows: LabelledRows) -> bool:
     """Return whether the model clearly ranks the target, or one of its classes, the wrong way round."""
-    X, y = rows.features[model.name], rows.truth.y
+    prediction, y = responses["prediction"], rows.truth.y
     if y.ndim > 1:
         return False
-    prediction = np.asarray(model.predictor.respond(X, "prediction")).ravel()
     pairs = [(prediction, y)]
-    if model.classes is not None:
-        proba, own = model.predictor.respond(X, "proba"), rows.own_classes(model)
-        scores = prediction[:, None] == model.classes if proba is None else proba
-        pairs = [(scores[:, place], own == place) for place in range(len(model.classes))]
+    if rows.classes is not None and model.classes is not None:
+        labels = rows.classes.sorted
+        scores = responses["proba"] if responses.has("proba") else prediction[:, None] == labels
+        own = rows.truth.column_of(rows.classes.spell(model.classes))
+        pairs = [(scores[:, place], y == labels[place]) for place in own]
     return any(
         spearmanr(score, truth, alternative="less").pvalue < UNLIKELY / len(pairs)
         for score, truth in pairs
@@ -177,6 +180,37 @@ def about_overlap(model: Model, overlap: Overlap | None, rows: LabelledRows) -> 
         )
 
 
+def about_leaks(model: Model) -> Iterator[Finding]:
+    """Repeat the study's warnings of a leak, which flatters the model on new rows just as much."""
+    for message in model.study.leaks if model.study else ():
+        yield Finding("target_leak", f"The study of {model.name} must be run again. {message}")
+
+
+def about_time(model: Model, times: pd.Series | None, is_gate: bool) -> Iterator[Finding]:
+    """Yield a warning if rows are older than the model's last training row. A gate must be able to tell."""
+    last = model.profile.last_time if model.profile else None
+    if last is None:
+        return
+    first: float | str | None = None
+    if times is not None and times.notna().any():
+        with suppress(MlselError):  # such as text, which has no certain order
+            first = time_span(times.dropna())[0]
+    remedy = "If their time does not matter, say so: --set data.time=false, or time=False."
+    if type(first) is not type(last):
+        if is_gate:
+            yield Finding(
+                "missing_role",
+                f"The rows have no time that shows them to be later than the study of {model.name}. Name "
+                f"that column (--time, or time= in Python). {remedy}",
+            )
+    elif first < last:  # type: ignore[operator]
+        yield Finding(
+            "earlier_rows",
+            f"Some rows are older than the last row in the study of {model.name}. It has seen what came "
+            f"after them, which makes its score too good. Remove them. {remedy}",
+        )
+
+
 def about_novelties(model: Model, rows: LabelledRows, may_quote: bool) -> Iterator[Finding]:
     """Yield warnings for the classes and categories that the model never saw."""
 
@@ -195,7 +229,7 @@ def about_novelties(model: Model, rows: LabelledRows, may_quote: bool) -> Iterat
     unseen = model.inputs.unseen(model.inputs.typed_frame(rows.features[model.name]))
     if unseen:
         columns = [f'"{name}" ({len(values):,} new{example(values)})' for name, values in unseen.items()]
-        yield Finding("unseen_categories", f"{model.name} never saw some categories of {_listed(columns)}.")
+        yield Finding("unseen_categories", f"{model.name} never saw some categories of {listed(columns)}.")
 
 
 def about_moves(model: Model, distances: dict[str, float], rows: LabelledRows) -> Iterator[Finding]:
@@ -216,7 +250,7 @@ def about_moves(model: Model, distances: dict[str, float], rows: LabelledRows) -
     if moved:
         yield Finding(
             "moved_columns",
-            f"These columns have moved since {model.name} was trained: {_listed(moved)}. That share of the "
+            f"These columns have moved since {model.name} was trained: {listed(moved)}. That share of the "
             "rows would have to change for the column to look as it did.",
         )
 
@@ -227,7 +261,7 @@ def about_scores(model: Model, score: ModelScore, metrics: Sequence[Metric]) -> 
     if undefined:
         yield Finding(
             "undefined_metric",
-            f"{score.model} has no {_listed(undefined)} on these rows. The rows may lack a class or have a "
+            f"{score.model} has no {listed(undefined)} on these rows. The rows may lack a class or have a "
             "new one, the model may give no probabilities, or the scorer may have failed.",
         )
     worse = [beside_study(score, m) for m in worse_than_study(score.metrics, metrics)]
@@ -235,13 +269,13 @@ def about_scores(model: Model, score: ModelScore, metrics: Sequence[Metric]) -> 
         yield Finding(
             "worse_than_study",
             f"{score.model} does worse than its study estimated, by more than chance explains: "
-            f"{_listed(worse)}.",
+            f"{listed(worse)}.",
         )
     better = [beside_study(score, m) for m in far_better_than_study(score.metrics, metrics)]
     if better:
         yield Finding(
             "better_than_study",
-            f"{score.model} does far better than its study estimated: {_listed(better)}. It may have been "
+            f"{score.model} does far better than its study estimated: {listed(better)}. It may have been "
             "trained on these rows or on near copies, or a feature may give the target away.",
         )
     elif model.study and all(each.agrees is None for each in score.metrics.values()):
@@ -263,7 +297,7 @@ def about_subgroups(score: ModelScore) -> Iterator[Finding]:
         ]
         if worse:
             yield Finding(
-                "worse_subgroup", f'{score.model} does clearly worse where "{column}" is {_listed(worse)}.'
+                "worse_subgroup", f'{score.model} does clearly worse where "{column}" is {listed(worse)}.'
             )
 
 
@@ -272,8 +306,3 @@ def beside_study(score: ModelScore, metric: Metric) -> str:
     own = score.metrics[metric.name]
     expected = own.expected.value if own.expected else None
     return f"{metric_name(metric.name)} {number(own.value)} against {number(expected)}"
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(names[:MOST_NAMED]) + more

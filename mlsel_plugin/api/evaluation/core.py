@@ -19,6 +19,7 @@ from mlsel_plugin.api.evaluation.scoring import (
     Scores,
     assess,
     far_better_than_study,
+    responses_of,
     worse_than_study,
 )
 from mlsel_plugin.data.leaks import Finding
@@ -29,10 +30,12 @@ from mlsel_plugin.features.subgroups import Subgroups
 from mlsel_plugin.record.conclusions import Estimate
 from mlsel_plugin.report.wording import verdict
 from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.responses import Responses
 from mlsel_plugin.stats.subgroups import FEWEST_ROWS
 
 UNSOUND = ("missing_role", "one_class")  # after these, no interval or test is to be trusted
-FLATTERED = ("training_rows", "better_than_study")
+FLATTERED = ("training_rows", "earlier_rows", "better_than_study")
+UNMET = (*UNSOUND, "unknown_overlap", "earlier_rows", "target_leak")
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Judgement:
     models: Mapping[str, Judged]
     rows: LabelledRows
     metric: Metric
+    responses: Mapping[str, Responses]  # by model
 
 
 def in_deciding_order(models: Sequence[Model], holder: str | None) -> list[Model]:
@@ -68,7 +72,8 @@ def judge(models: Sequence[Model], holder: str | None, given: GivenRows, request
     check_same_task(ranked)
     rows = check_rows(given, ranked, request)
     metrics, bounds = metrics_of(ranked, rows.truth, request)
-    scores = assess(models, rows, metrics)
+    responses = responses_of(models, rows, metrics)
+    scores = assess(models, responses, rows, metrics)
     findings = [*given.findings, *differences(ranked, request)]
     findings += checks.about_rows(rows)
     may_quote = all(model.may_quote_rows for model in models)
@@ -76,7 +81,7 @@ def judge(models: Sequence[Model], holder: str | None, given: GivenRows, request
     require = None if request.require is None else bounds
     judged = {}
     for model in models:
-        own = _judge_one(model, scores, given, may_quote, request.assume_new)
+        own = _judge_one(model, scores, given, may_quote, request)
         concluded = _with_verdict(own.score, metrics, baseline, [*findings, *own.warnings], require)
         judged[model.name] = Judged(model, concluded, own.overlap, own.warnings)
     estimates = [own.score for own in judged.values()]
@@ -99,7 +104,7 @@ def judge(models: Sequence[Model], holder: str | None, given: GivenRows, request
         passed=None if require is None else not estimates[0].unmet,
         unmet=estimates[0].unmet,
     )
-    return Judgement(answer, judged, rows, metrics[0])
+    return Judgement(answer, judged, rows, metrics[0], responses)
 
 
 def _all_understood(models: Sequence[Model], given: GivenRows, request: Request) -> list[Model]:
@@ -114,7 +119,7 @@ def _all_understood(models: Sequence[Model], given: GivenRows, request: Request)
 
 
 def _judge_one(
-    model: Model, scores: Sequence[Scores], given: GivenRows, may_quote: bool, assume_new: bool
+    model: Model, scores: Sequence[Scores], given: GivenRows, may_quote: bool, request: Request
 ) -> Judged:
     main, rows = scores[0], scores[0].rows
     distances = {}
@@ -137,7 +142,12 @@ def _judge_one(
         against_baseline=next(iter(main.compare([model.name, CONSTANT], model)), None),
         subgroups=subgroups if may_quote else _without_private(subgroups, model),
     )
-    warnings = [] if overlap is None and assume_new else list(checks.about_overlap(model, overlap, rows))
+    warnings = list(checks.about_leaks(model))
+    if overlap or not request.assume_new:
+        warnings += checks.about_overlap(model, overlap, rows)
+    if request.roles.get("time") is not False:
+        times = given.columns["time"].iloc[rows.numbers - 1, 0] if "time" in given.columns else None
+        warnings += checks.about_time(model, times, is_gate=request.require is not None)
     warnings += checks.about_scores(model, score, [each.metric for each in scores])
     warnings += checks.about_subgroups(score)
     warnings += checks.about_novelties(model, rows, may_quote)
@@ -174,7 +184,7 @@ def _with_verdict(
     unmet = []
     if bounds is not None:
         unmet = gate.unmet(bounds, metrics[0].name, by_metric, baseline, score.beats_baseline)
-        unmet += [warning.message for warning in warnings if warning.code in (*UNSOUND, "unknown_overlap")]
+        unmet += [warning.message for warning in warnings if warning.code in UNMET]
     standing, evidence = _standing(score, metrics, baseline, "training_rows" in codes)
     words = {"standing": standing, "verdict": f"{score.model} is {standing}: {evidence}."}
     return score.model_copy(update=optimistic | words | {"metrics": by_metric, "unmet": unmet})
@@ -232,7 +242,7 @@ def decide(judgement: Judgement, holder: str | None, challengers: list[str]) -> 
     for warning in judgement.answer.warnings:
         if warning.code in UNSOUND:
             return Decision(None, warning.message)
-    misreading = _misreading(judgement.models[holder], judgement.rows) if holder else None
+    misreading = _misreading(judgement.models[holder], judgement) if holder else None
     if misreading:
         return Decision(None, misreading)
 
@@ -249,14 +259,15 @@ def decide(judgement: Judgement, holder: str | None, challengers: list[str]) -> 
     return Decision(None, " ".join(dict.fromkeys(refusals)))
 
 
-def _misreading(holder: Judged, rows: LabelledRows) -> str | None:
+def _misreading(holder: Judged, judgement: Judgement) -> str | None:
     """A holder that ranks the rows backwards has likely been misread, and anything would beat it."""
     remedies = []
     if holder.model.has_assumed_classes:
         remedies.append("If its numbers stand for other labels, list those in its order (--classes).")
     if holder.model.is_foreign and holder.model.feature_names is None:
         remedies.append("If it was fitted on columns in another order, give them in that order.")
-    if not remedies or not checks.ranks_backwards(holder.model, rows):
+    responses = judgement.responses[holder.model.name]
+    if not remedies or not checks.ranks_backwards(holder.model, responses, judgement.rows):
         return None
     return (
         f"{holder.model.name} ranks these rows clearly worse than a constant does, so it may be misread. "
@@ -321,7 +332,8 @@ def _doubt(judgement: Judgement, holder: Judged, challenger: Judged) -> str | No
 
 def _wins_on(is_kept: Marks, judgement: Judgement, holder: Judged, challenger: Judged) -> bool:
     """Say whether the paired test on some of the rows shows the challenger to be better."""
-    models = [holder.model, challenger.model]
-    (scores,) = assess(models, judgement.rows.at(np.flatnonzero(is_kept)), [judgement.metric])
+    models, kept = [holder.model, challenger.model], np.flatnonzero(is_kept)
+    responses = {name: own.at(kept) for name, own in judgement.responses.items()}
+    (scores,) = assess(models, responses, judgement.rows.at(kept), [judgement.metric])
     pairs = scores.compare([model.name for model in models], holder.model)
     return any(pair.winner == challenger.model.name for pair in pairs)

@@ -27,7 +27,10 @@ from mlsel_plugin.data.files.tables import Table
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.data.text import count
 from mlsel_plugin.errors import MlselError, at, suggest
+from mlsel_plugin.models.preprocessing import as_frame
 from mlsel_plugin.stats.metrics.responses import Array, Truth
+from mlsel_plugin.tracking.delivery.new_rows import listed_features
+from mlsel_plugin.tracking.foreign import check_order
 
 MOST_NEW_CLASSES = 100
 
@@ -184,12 +187,13 @@ class Source(ABC):
     """Where the new rows come from."""
 
     name: str  # what to call the rows, if the user gives no name
+    in_order: list[str] | None  # the columns of the models that do not name their own
 
     def read(self, models: Stored, request: Request, name: str | None) -> GivenRows:
         """Return each model's features, and the columns of the roles. The first model leads."""
         given = {role: request.roles.get(role) for role in KEYS}
         wanted = {role: column_of(role, [*models]) if own is None else own for role, own in given.items()}
-        _check_target(wanted["y"], [*models])
+        _check_target(wanted["y"], [*models], self.in_order or [])
         ids = [model.roles["id"] for model in models if "id" in model.roles]
         features = self.features(models, [*ids, *(each for each in wanted.values() if isinstance(each, str))])
         columns, findings = {}, []
@@ -231,11 +235,11 @@ class Source(ABC):
 
 
 class InMemory(Source):
-    """The `X` of a Python call."""
+    """The `X` of a Python call. `in_order` lists the columns of the models that do not name their own."""
 
     name = "new rows"
 
-    def __init__(self, X: Features) -> None:
+    def __init__(self, X: Features, in_order: Sequence[str] | None = None) -> None:
         if sparse.issparse(X):
             X = X.tocsr()
         elif isinstance(X, tuple):
@@ -246,10 +250,18 @@ class InMemory(Source):
             )
         self.X = X
         self.names = list(getattr(X, "column_names", getattr(X, "columns", [])))
+        self.in_order = None if in_order is None else list(in_order)
+        for name in self.in_order or ():
+            if name not in self.names:
+                raise MlselError(f'features: X has no column "{name}". {suggest(name, self.names)}')
 
     def features(self, models: Stored, others: Sequence[str]) -> dict[str, Features]:
-        kept = [name for name in self.names if name not in others]
-        unnamed = self.X[kept] if len(kept) < len(self.names) else self.X
+        kept = self.in_order or [name for name in self.names if name not in others]
+        unnamed = self.X if kept == self.names else as_frame(self.X)[kept]
+        for model in models:
+            if model.is_foreign and model.feature_names is None and not self.in_order:
+                with at(model.name):
+                    check_order(model.predictor.respond, unnamed)
         return {model.name: unnamed if model.feature_names is None else self.X for model in models}
 
     def column(self, name: str, role: str) -> Column:
@@ -270,6 +282,7 @@ class InFile(Source):
 
     def __post_init__(self) -> None:
         self.name = Path(self.path.removeprefix(SKLEARN)).stem
+        self.in_order = listed_features(self.overrides)
 
     def features(self, models: Stored, others: Sequence[str]) -> dict[str, Features]:
         features: dict[str, Features] = {}
@@ -301,12 +314,12 @@ class InFile(Source):
         return self.table.remedy(name)
 
 
-def _check_target(target: Column, models: Sequence[Model]) -> None:
+def _check_target(target: Column, models: Sequence[Model], in_order: list[str]) -> None:
     """Refuse to go without a target, or to score a model against one of its own inputs."""
     if target is None or target is False:
         raise MlselError(f"Name the target ({how_to_give('y')}). No study says which column it is.")
     for model in models:
-        names = model.feature_names or []
+        names = model.feature_names or in_order
         if isinstance(target, str) and target in names:
             raise MlselError(
                 f'"{target}" is a feature of {model.name}, so it cannot be the target. Give the true target '

@@ -91,17 +91,28 @@ class Scores:
         return judged(measured, self.metric)
 
 
-def assess(models: Sequence[Model], rows: LabelledRows, metrics: Sequence[Metric]) -> list[Scores]:
+def responses_of(
+    models: Sequence[Model], rows: LabelledRows, metrics: Sequence[Metric]
+) -> dict[str, Responses]:
+    """Ask each model about the rows, once."""
+    responses = {}
+    for model in models:
+        with at(model.name):
+            responses[model.name] = _responses(model, rows, metrics)
+    return responses
+
+
+def assess(
+    models: Sequence[Model], responses: Mapping[str, Responses], rows: LabelledRows, metrics: Sequence[Metric]
+) -> list[Scores]:
     """Return the scores by each metric."""
     held: list[dict[str, HeldOut]] = [{} for _ in metrics]
     for model in models:
-        with at(model.name):
-            responses = _responses(model, rows, metrics)
         for metric, own in zip(metrics, held, strict=True):
             if metric.scorer:
                 own[model.name] = _by_scorer(metric, model.estimator, *_as_model_has_them(model, rows), rows)
             else:
-                own[model.name] = _by_responses(metric, responses, rows)
+                own[model.name] = _by_responses(metric, responses[model.name], rows)
     for metric, own in zip(metrics, held, strict=True):
         own[CONSTANT] = _of_constant(metric, rows.features[models[0].name], rows)
     return [Scores(metric, own, rows) for metric, own in zip(metrics, held, strict=True)]
@@ -189,6 +200,8 @@ def _responses(model: Model, rows: LabelledRows, metrics: Sequence[Metric]) -> R
     known = {"prediction": rows.classes.spell(prediction)}
     own, size = rows.classes.spell(model.classes), len(rows.classes.sorted)
     needed = {kind for metric in metrics for kind in metric.needs}
+    if model.is_foreign:
+        needed.add("proba")  # they show best whether it is misread
     proba = _ask(model, rows, "proba") if "proba" in needed else None
     if proba is not None:
         known["proba"] = np.zeros((len(rows), size), proba.dtype)

@@ -19,6 +19,7 @@ from mlsel_plugin.config.files.studyfile import Origin
 from mlsel_plugin.config.planning import Study, study_of
 from mlsel_plugin.config.presets import PRESET_NAMES
 from mlsel_plugin.config.settings import Mark, Settings
+from mlsel_plugin.data.files.locations import without_login
 from mlsel_plugin.data.splitting.protocols import PROTOCOLS
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.record.storage import Record
@@ -33,11 +34,13 @@ def first_facts(study: Study, setup: Setup, origin: Origin | None, uri: str, wor
         left_out = Settings.marked(Mark.OBJECT) | Settings.marked(Mark.NOT_KEPT)
         options = study.settings.model_dump(exclude=left_out, by_alias=True)
         return facts.model_copy(update={"options": options, "objects": _pickled_objects(study)})
-    overrides = [each for each in origin.overrides if not each.strip().startswith("tracking_uri")]
+    overrides = [
+        without_login(each) for each in origin.overrides if not each.strip().startswith("tracking_uri")
+    ]
     data = origin.read().data
     return facts.model_copy(
         update={
-            "origin": replace(origin, overrides=overrides),
+            "origin": replace(origin, source=without_login(origin.source), overrides=overrides),
             "source": data.model_dump(mode="json") | {"path": Path(data.path).name},
             "modules": module_digests(origin.folder),
         }

@@ -37,7 +37,7 @@ class Sheet:
                 sheet.reset_dimensions()  # the size that a file states can be wrong
                 rows = [list(map(self._as_text, row)) for row in sheet.iter_rows()]
                 columns = dict(enumerate(zip_longest(*rows, fillvalue="")))
-                self.cells = pd.DataFrame(columns, range(1, len(rows) + 1))
+                self.padded = pd.DataFrame(columns, range(1, len(rows) + 1))
                 with sheet._get_source() as source:
                     xml = source.read()
                 merged = [CellRange(ref.decode()) for ref in re.findall(MERGED_RANGE, xml)]
@@ -47,13 +47,15 @@ class Sheet:
             raise
         except Exception as error:  # a damaged file raises errors of many types
             raise MlselError(f"It cannot be read as .xlsx ({one_line(error)}). Save it again.") from None
-        below = self.cells.iloc[options.skip :].itertuples(name=None)
-        self.top = list(islice((Row(number, cells) for number, *cells in below if any(cells)), TOP_ROWS))
+        below = self.padded.iloc[options.skip :].itertuples(name=None)
+        stripped = (Row(number, list(map(str.strip, cells))) for number, *cells in below)
+        self.top = list(islice((row for row in stripped if any(row.cells)), TOP_ROWS))
         try:
             self.header = find_header(self.top)
         except MlselError as error:
             raise MlselError(f"{error}{self.hint}") from None
         self._fill_merged(merged)
+        self.cells = self.padded.map(str.strip)
 
     @property
     def hint(self) -> str:
@@ -72,12 +74,12 @@ class Sheet:
         """Give each cell of a merged range under the header its value, which only the first one stores."""
         if not ranges:
             return
-        cells = self.cells.to_numpy(dtype=object, copy=True)
+        cells = self.padded.to_numpy(dtype=object, copy=True)
         for each in ranges:
             area = cells[each.min_row - 1 : each.max_row, each.min_col - 1 : each.max_col]
             if area.size and each.min_row > self.header.number:
                 area[:] = area[0, 0]
-        self.cells = pd.DataFrame(cells, self.cells.index).astype(self.cells.dtypes)
+        self.padded = pd.DataFrame(cells, self.padded.index).astype(self.padded.dtypes)
 
     def _find(self, sheet: str | int) -> str:
         if isinstance(sheet, int) and -len(self.sheet_names) <= sheet < len(self.sheet_names):
@@ -119,4 +121,4 @@ class Sheet:
             return f"0 days {value}"
         if isinstance(value, timedelta):
             return str(pd.Timedelta(value))
-        return str(value).strip()
+        return str(value)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pandas.io.parsers import TextParser
 
 from mlsel_plugin.config.files.document import override
 from mlsel_plugin.config.files.schema import StudyFile
@@ -17,6 +18,7 @@ from mlsel_plugin.data.files.locations import local_file, shown_path
 from mlsel_plugin.data.files.options import FileFormat
 from mlsel_plugin.data.files.tables import BLOCK_ROWS, Table, read_chunks
 from mlsel_plugin.data.files.text_files import TextFile
+from mlsel_plugin.data.files.workbooks import Sheet
 from mlsel_plugin.errors import MlselError, at
 from mlsel_plugin.models import parsing
 from mlsel_plugin.models.columns import Column
@@ -51,16 +53,40 @@ def open_tables(
             raise MlselError(f"It cannot be read ({error}). Check the path.") from None
 
 
+def listed_features(overrides: Iterable[str]) -> list[str] | None:
+    """Return the columns that the override `data.features` lists, if there is one."""
+    return checked(StudyFile, override({"data": {"path": "-"}}, overrides)).data.features
+
+
+def only_columns(table: Table, names: Sequence[str]) -> Table:
+    """Return the table with these columns alone, in this order."""
+    with at("data.features"):
+        return replace(table, cells=table.cells[list(dict.fromkeys(map(table.find, names)))])
+
+
 def with_pandas_cells(tables: Iterator[Table], path: str) -> Iterator[tuple[Table, Table]]:
-    """Yield each table of a file, and the same with a CSV file's text as `pandas.read_csv` gives it.
+    """Yield each table of a file, and the same with its text as `pandas.read_csv` or `read_excel` gives it.
 
     That keeps the padding of " Private", and takes words such as NA and None for gaps.
     """
     first = next(tables)
-    if first.marks.sep is None:
-        yield from ((table, table) for table in chain([first], tables))
-        return
-    file = TextFile(local_file(path, Path()), first.options, first.marks.sep)
+    tables = chain([first], tables)
+    if first.has_types:
+        yield from ((table, table) for table in tables)
+    elif first.marks.sep is None:
+        yield from _as_in_sheet(tables, Sheet(local_file(path, Path()), first.options))
+    else:
+        yield from _as_in_text(tables, TextFile(local_file(path, Path()), first.options, first.marks.sep))
+
+
+def _as_in_sheet(tables: Iterator[Table], sheet: Sheet) -> Iterator[tuple[Table, Table]]:
+    positions = column_names(sheet.header, sheet.blocks(BLOCK_ROWS))
+    parser = TextParser(sheet.padded.to_numpy().tolist(), header=None, dtype=str, skip_blank_lines=False)
+    rows = parser.read().set_axis(sheet.padded.index)
+    return ((table, _with_cells(table, rows, positions)) for table in tables)
+
+
+def _as_in_text(tables: Iterator[Table], file: TextFile) -> Iterator[tuple[Table, Table]]:
     positions = column_names(file.header, file.blocks(BLOCK_ROWS))
     columns = range(len(file.header.cells))
     start = file.header.number
@@ -73,13 +99,17 @@ def with_pandas_cells(tables: Iterator[Table], path: str) -> Iterator[tuple[Tabl
         skip_blank_lines=False,
         iterator=True,
     ) as reader:
-        for table in chain([first], tables):
+        for table in tables:
             numbers = range(start, table.cells.index[-1] + 1)
             start = numbers.stop
             rows = reader.get_chunk(len(numbers)).set_axis(numbers)
-            cells = rows.loc[table.cells.index, list(positions.values())].set_axis(list(positions), axis=1)
-            is_gap = cells.isna() | table.cells.isin(list(map(str, table.options.missing)))
-            yield table, replace(table, cells=cells.mask(is_gap, ""))
+            yield table, _with_cells(table, rows, positions)
+
+
+def _with_cells(table: Table, rows: pd.DataFrame, positions: dict[str, int]) -> Table:
+    cells = rows.loc[table.cells.index, list(positions.values())].set_axis(list(positions), axis=1)
+    is_gap = cells.isna() | table.cells.isin(list(map(str, table.options.missing)))
+    return replace(table, cells=cells.mask(is_gap, ""))
 
 
 def features_of(table: Table, inputs: InputDescription, others: Sequence[str] = ()) -> pd.DataFrame:

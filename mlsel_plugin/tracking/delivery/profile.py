@@ -46,6 +46,7 @@ class StudyNote(Part):
     drops_missing_target: bool
     margin: float | None
     log_rows: bool
+    leaks: tuple[str, ...] = ()  # the messages of its warnings "target_leak"
 
     @classmethod
     def of(cls, summary: Summary) -> Self:
@@ -65,6 +66,7 @@ class StudyNote(Part):
             drops_missing_target=bool(data.dropped),
             margin=setup.settings["margin"],
             log_rows=setup.settings["log_rows"],
+            leaks=tuple(each.message for each in summary.findings if each.code == "target_leak"),
         )
 
 
@@ -149,6 +151,7 @@ class TrainingProfile:
     coarse: CoarseRows | None = None
     features: FeatureRows | None = None
     groups: Hashes | None = None  # of their labels
+    last_time: float | str | None = None
 
     @classmethod
     def learn(cls, inputs: InputDescription, data: Dataset, log_rows: bool) -> Self:
@@ -177,6 +180,7 @@ class TrainingProfile:
             coarse,
             FeatureRows(repeated_share(features), np.unique(features)),
             None if data.group_labels is None else group_hashes(data.group_labels),
+            data.last_time,
         )
 
     def distances(self, inputs: InputDescription, X: Features) -> dict[str, float]:
@@ -195,6 +199,7 @@ class TrainingProfile:
         """Write the profile's files into `folder`."""
         histograms = {name: asdict(histogram) for name, histogram in self.histograms.items()}
         facts = {"rows": self.rows, "histograms": histograms, "repeated": self.repeated}
+        facts["last_time"] = self.last_time
         if self.coarse:
             facts["coarse"] = {"steps": self.coarse.steps, "repeated": self.coarse.repeated}
             np.save(folder / COARSE_FILE, self.coarse.hashes)
@@ -221,7 +226,8 @@ class TrainingProfile:
             features = FeatureRows(**facts["features"], hashes=np.load(folder / FEATURES_FILE))
         if "coarse" in facts:
             coarse = CoarseRows(**facts["coarse"], hashes=np.load(folder / COARSE_FILE))
-        return cls(facts["rows"], histograms, facts["repeated"], hashes, coarse, features, groups)
+        last_time = facts.get("last_time")
+        return cls(facts["rows"], histograms, facts["repeated"], hashes, coarse, features, groups, last_time)
 
 
 def row_hashes(inputs: InputDescription, X: Features, y: ArrayLike) -> Hashes:
