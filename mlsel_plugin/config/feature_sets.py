@@ -42,6 +42,15 @@ def in_use(plan: Plan) -> Dataset:
     return plan.data.only(tuple(sorted({position for own in sets for position in own or ()})))
 
 
+def named_by_baseline(plan: Plan) -> list[str]:
+    """Return the columns that the user's baseline is made of, which are thus known when predicting."""
+    if plan.baseline is None:
+        return []
+    if plan.baseline.column is not None:
+        return [str(plan.baseline.column.name)]
+    return [str(plan.data.feature_names[position]) for position in plan.baseline.features or ()]
+
+
 def unused_columns(inputs: Inputs, plan: Plan) -> pd.DataFrame | None:
     """Return the table's columns that have no role, and that no candidate uses."""
     used = set(in_use(plan).feature_names)

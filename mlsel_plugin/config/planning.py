@@ -16,7 +16,7 @@ from mlsel_plugin.config.checks import (
     idle_pruner,
     rare_classes,
 )
-from mlsel_plugin.config.feature_sets import in_use, unused_columns
+from mlsel_plugin.config.feature_sets import in_use, named_by_baseline, unused_columns
 from mlsel_plugin.config.metrics import asked_metric, default_metric, metrics_of, task_of_metric
 from mlsel_plugin.config.models import (
     baseline_recipe,
@@ -42,6 +42,7 @@ from mlsel_plugin.data.splitting.splits import Folding
 from mlsel_plugin.data.text import count
 from mlsel_plugin.errors import MlselError, at, one_line, suggest, under
 from mlsel_plugin.features import with_steps
+from mlsel_plugin.features.gate import bounds_of
 from mlsel_plugin.record.summary import Setup
 from mlsel_plugin.search.fitting.stages import has_row_values
 from mlsel_plugin.search.plan.plan import Plan
@@ -115,8 +116,11 @@ def prepare(inputs: Inputs, settings: Settings, begun: Setup | None = None) -> S
         )
     name = "study" if inputs.name == "data" else inputs.name
     assumptions = list(_assumptions(plan, settings))
+    leaks = list(target_leaks(in_use(plan), named_by_baseline(plan)))
+    if leaks and terms.is_new and bounds_of(dict(settings)["require"]) is not None:
+        raise MlselError(f"require: A leak would pass any bound. {leaks[0].message}")
     findings = [
-        *target_leaks(in_use(plan)),
+        *leaks,
         *rare_classes(plan),
         *idle_pruner(plan),
         *frozen_parts(plan, is_resumed=not terms.is_new),

@@ -88,6 +88,7 @@ class Dataset:
     partitions: dict[str, Partition] = field(default_factory=dict)  # by those, the groups and the time
     positive_is_assumed: bool = False  # neither the user nor the labels say which class is positive
     copies: Rows | None = None  # numbered from 0; a row and its copies have one number
+    last_time: float | str | None = None  # as `time_span` gives it
 
     def __len__(self) -> int:
         return len(self.y)
@@ -202,6 +203,7 @@ def make_dataset(inputs: Inputs, task: str | None, positive: Any, drop_missing_t
         task,
         groups=groups,
         time=_time_ranks(single["time"]) if "time" in single else None,
+        last_time=time_span(single["time"])[1] if "time" in single else None,
         weights=checked_weights(single["sample_weight"]) if "sample_weight" in single else None,
         classes=classes,
         positive=_positive(classes, positive),
@@ -338,7 +340,25 @@ def evident_positive(classes: NDArray[Any] | None) -> Any:
     return evident[0] if len(evident) == 1 else None
 
 
+def time_span(column: pd.Series) -> tuple[Any, Any]:
+    """Return the first and the last time, as numbers or as ISO text in UTC. Other kinds of time give None."""
+    times = _sortable_times(column)
+    if isinstance(times.dtype, pd.PeriodDtype):
+        times = times.dt.start_time
+    if times.dtype.kind in "iuf" and column.name != ROW_ORDER:
+        return float(times.min()), float(times.max())
+    if pd.api.types.infer_dtype(times) in ("date", "datetime", "datetime64"):
+        first, last = pd.to_datetime([times.min(), times.max()], utc=True).tz_convert(None)
+        return str(first), str(last)
+    return None, None
+
+
 def _time_ranks(column: pd.Series) -> Rows:
+    ranks: Rows = pd.factorize(_sortable_times(column), sort=True)[0]
+    return ranks
+
+
+def _sortable_times(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype) and not column.dtype.ordered:
         column = column.astype(column.dtype.categories.dtype)
     column, _ = read_times(column.reset_index(drop=True).rename("time"), TextFormat())
@@ -352,8 +372,7 @@ def _time_ranks(column: pd.Series) -> Rows:
                 "Give numbers, or dates written as 2024-01-31."
             )
         column = parsed
-    ranks: Rows = pd.factorize(column, sort=True)[0]
-    return ranks
+    return column
 
 
 def checked_weights(column: pd.Series) -> NDArray[np.float64]:

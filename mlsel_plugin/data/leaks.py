@@ -1,6 +1,6 @@
 """Warn, before any fit, of a feature that gives the target away."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,8 +22,8 @@ class Finding:
     message: str
 
 
-def target_leaks(data: Dataset) -> Iterator[Finding]:
-    """Warn of each feature that alone predicts the target almost perfectly."""
+def target_leaks(data: Dataset, vouched_for: Collection[str]) -> Iterator[Finding]:
+    """Warn of each other feature that alone predicts the target almost perfectly."""
     if data.frame is None or data.y.ndim > 1:
         return
     target = (data.y if data.codes is None else data.codes)[:MOST_ROWS].astype(float)
@@ -32,11 +32,14 @@ def target_leaks(data: Dataset) -> Iterator[Finding]:
         known = column.notna().to_numpy()
         if known.mean() < 0.5 or known.sum() < 20 or not np.ptp(target[known]) or not is_hashable(column):
             continue
+        if str(name) in vouched_for:
+            continue
         if _follows(column[known], target[known]) or _names_classes(column[known], target[known], classes):
             yield Finding(
                 "target_leak",
-                f'The feature "{name}" all but equals the target. Drop it, unless it is really known at the '
-                "time of prediction.",
+                f'The feature "{name}" all but equals the target. Drop it. If it is really known at the '
+                f'time of prediction, make it the baseline to beat: {{"column": "{name}"}}, or a model with '
+                "it as `features`.",
             )
 
 
