@@ -57,6 +57,7 @@ def run(
     drop_missing_target: bool = False,
     candidates: Mapping[str, Candidate] | None = None,
     preset: str = "quick",
+    blend: bool | None = None,
     protocol: Protocol | None = None,
     trials: int | Mapping[str, int] | None = None,
     time_budget: float | str | None = None,

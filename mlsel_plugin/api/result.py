@@ -22,6 +22,7 @@ from mlsel_plugin.features.subgroups import breakdown
 from mlsel_plugin.features.threshold import ThresholdCurve
 from mlsel_plugin.record.conclusions import (
     Baseline,
+    Blending,
     CandidateResult,
     Estimate,
     Optimism,
@@ -52,7 +53,10 @@ class Result:
         How well the whole procedure does on new data: `value`, with the 95% interval from `low` to
         `high`. `estimates` has the same for each reported metric.
     selected
-        The delivered candidate, its θ, and its `threshold` if the study has one.
+        The delivered candidate, its θ, and its `threshold` if the study has one. `weights` has each
+        candidate in the delivered model. Of a blend, `candidate` and `params` are the heaviest member's.
+    blend
+        With a blend: each fold's weights, and its paired `comparison` with the best `single` candidate.
     candidates
         Each candidate's estimates, final θ and folds, by name.
     comparisons
@@ -100,6 +104,7 @@ class Result:
     estimate: Estimate = field(init=False)
     estimates: dict[str, Estimate] = field(init=False)
     selected: Selected = field(init=False)
+    blend: Blending | None = field(init=False)
     candidates: dict[str, CandidateResult] = field(init=False)
     comparisons: list[Comparison] = field(init=False)
     contenders: list[str] = field(init=False)

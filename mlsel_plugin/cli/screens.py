@@ -77,7 +77,7 @@ def show_studies(
     for run_id, record in records.items():
         found = record.conclusions
         estimate = wording.with_interval(found.estimates[metric or found.metric])
-        choice = shorten(wording.choice(found.selected.candidate, found.selected.params), 60)
+        choice = shorten(wording.selection(found), 60)
         score = f"{wording.score_name(found, metric)} {estimate}"
         rows.append([names[run_id], choice, f"{score}   {wording.protocol_name(record.setup.protocol)}"])
     say(wording.columns(rows) + "\n")

@@ -17,6 +17,8 @@ from mlsel_plugin.features import FEATURES, asked_for
 from mlsel_plugin.features.feature import Feature, HeldRows
 from mlsel_plugin.record.conclusions import (
     Baseline,
+    BlendFold,
+    Blending,
     CandidateResult,
     Conclusions,
     Estimate,
@@ -31,7 +33,8 @@ from mlsel_plugin.record.conclusions import (
 from mlsel_plugin.record.held_out import held_out_models, logged_metric, reported_metric
 from mlsel_plugin.record.searches import Row, Searches
 from mlsel_plugin.record.storage import RawRecord, Record
-from mlsel_plugin.record.summary import BASELINE, PROCEDURE, Summary, model_key
+from mlsel_plugin.record.summary import BASELINE, PROCEDURE, UNBLENDED, Summary, model_key
+from mlsel_plugin.search.plan.jobs import BLEND
 from mlsel_plugin.stats.comparisons import Comparison, contenders
 from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.held_out import HeldOut
@@ -113,12 +116,7 @@ class _Concluder:
             tested=self.tested,
             estimate=estimates[self.metric.name],
             estimates=estimates,
-            selected=Selected(
-                candidate=self.searches.delivered,
-                params=self.final.params or {},
-                validation=self.final.chosen["validation"],
-                threshold=self.final.chosen.get("threshold"),
-            ),
+            selected=self._selected(),
             candidates={name: self._candidate(name) for name in self.setup.candidates},
             comparisons=comparisons,
             contenders=contenders(self.assessment.assessed, comparisons),
@@ -127,6 +125,7 @@ class _Concluder:
             stability=self._stability() if len(self.folding.outer) > 1 else None,
             oracle=self._oracle() if self.setup.settings["oracle"] else None,
             permutation=self._permutation() if self.assessment.permutations else None,
+            blend=self._blend() if self.searches.weights else None,
             warnings=[],
             **results,
         )
@@ -135,6 +134,27 @@ class _Concluder:
         assessor = self.assessors[metric or self.metric.name]
         names = {model_key(name): name for name in self.assessment.assessed}
         return assessor.compare(names, self._margin(assessor))
+
+    def _selected(self) -> Selected:
+        name, fold = self.searches.delivered, self.folding.delivering
+        chosen = self.searches[BLEND if self.searches.weights else name, fold].chosen
+        return Selected(
+            candidate=name,
+            params=self.final.params or {},
+            validation=chosen["validation"],
+            threshold=chosen.get("threshold"),
+            weights=self.searches.weights.get(fold, {name: 1.0}),
+        )
+
+    def _blend(self) -> Blending:
+        pairs = self.assessor.compare({PROCEDURE: BLEND, UNBLENDED: UNBLENDED}, self._margin(self.assessor))
+        tests: dict[Fold, float] = dict(enumerate(self.assessor.scores[PROCEDURE])) if self.tested else {}
+        return Blending(
+            single=self.assessor.estimate(UNBLENDED, self._is_optimistic()),
+            # Without test rows, the weights were learned from the rows that would judge them.
+            comparison=pairs[0] if pairs and self.tested else None,
+            folds=[BlendFold(**dict(note), test=tests.get(note.fold)) for note in self.assessment.blends],
+        )
 
     def _margin(self, assessor: Assessor) -> float:
         given = self.setup.settings["margin"] if assessor is self.assessor else None
@@ -210,8 +230,12 @@ class _Concluder:
         return Optimism(validation=validation, test=self.value, gap=gap)
 
     def _stability(self) -> Stability:
-        same_candidate = np.array([name == self.searches.delivered for name in self.searches.favourites])
-        same_theta = np.array([each["key"] == self.final.chosen["key"] for each in self._winning_trials])
+        folds = range(len(self.folding.outer))
+        delivered = self.searches.delivered
+        leaders = [next(iter(own)) for own in self.searches.weights.values()] or self.searches.favourites
+        same_candidate = np.array([leaders[fold] == delivered for fold in folds])
+        keys = [self.searches[delivered, fold].chosen.get("key") for fold in folds]
+        same_theta = np.array([key == self.final.chosen["key"] for key in keys])
         return Stability(candidate=same_candidate.mean(), params=(same_candidate & same_theta).mean())
 
     def _oracle(self) -> Oracle:
@@ -226,7 +250,7 @@ class _Concluder:
                     candidate=best["candidate"],
                     params=json.loads(best["params"]),
                     test=best["oracle_test"],
-                    regret=abs(score - best["oracle_test"]),
+                    regret=self.searches.loss(score - best["oracle_test"]) + 0,  # a blend may beat them all
                 )
             )
         test, regret = np.mean([(fold.test, fold.regret) for fold in folds], axis=0)

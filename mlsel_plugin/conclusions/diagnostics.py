@@ -43,13 +43,13 @@ def diagnose(searches: Searches, sums: IntervalStatistics, summary: Summary) -> 
 
 
 def _no_model(case: Case) -> Iterator[str]:
-    name = case.found.selected.candidate
-    error = case.searches[name, case.record.folding.delivering].error
-    if error:
-        yield (
-            f'The estimate holds, but "{name}" could not be fitted on all rows, so there is no model. '
-            f"{shorten(error, 400)}"
-        )
+    for name in case.found.selected.weights:
+        error = case.searches[name, case.record.folding.delivering].error
+        if error:
+            yield (
+                f'The estimate holds, but "{name}" could not be fitted on all rows, so there is no model. '
+                f"{shorten(error, 400)}"
+            )
 
 
 def _optimistic(case: Case) -> Iterator[str]:
@@ -89,7 +89,7 @@ def _no_better_than_baseline(case: Case) -> Iterator[str]:
 
 def _ruled_out(case: Case) -> Iterator[str]:
     found = case.found
-    if found.comparisons and found.contenders and found.selected.candidate not in found.contenders:
+    if found.comparisons and found.contenders and not set(found.selected.weights) & set(found.contenders):
         yield (
             f'"{found.selected.candidate}" had the best validation score and is delivered, but the test rows '
             f"show {quoted(found.contenders)} to be better. Run the study again without it, and confirm that "

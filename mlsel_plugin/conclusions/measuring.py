@@ -10,7 +10,14 @@ import numpy as np
 from mlsel_plugin.record.held_out import held_out_models
 from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.storage import RawRecord
-from mlsel_plugin.record.summary import BASELINE, PROCEDURE, IntervalStatistics, MetricSums, model_key
+from mlsel_plugin.record.summary import (
+    BASELINE,
+    PROCEDURE,
+    UNBLENDED,
+    IntervalStatistics,
+    MetricSums,
+    model_key,
+)
 from mlsel_plugin.stats.bootstrap import bootstrap_scores, quick_bootstrap_scores
 from mlsel_plugin.stats.folds import FoldMethod
 from mlsel_plugin.stats.metrics.built_in import BUILT_IN, Metric
@@ -129,6 +136,7 @@ def measured(record: RawRecord, metrics: Sequence[Metric], models: dict[str, Hel
 
 def _measure_metric(record: RawRecord, metric: Metric, models: dict[str, HeldOut]) -> MetricSums:
     pairs = [*combinations(map(model_key, record.summary.assessment.assessed), 2), (PROCEDURE, BASELINE)]
+    pairs.append((PROCEDURE, UNBLENDED))
     splits = counted_splits(record, metric, models[PROCEDURE])
     counted = models if splits is None else {name: held.only(splits) for name, held in models.items()}
     sums = measure_metric(metric, method_of(record, metric, counted[PROCEDURE]), counted, pairs)

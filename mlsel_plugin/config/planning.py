@@ -9,6 +9,7 @@ import optuna
 import pandas as pd
 import sklearn
 
+from mlsel_plugin.config.blending import check_blend, with_blend
 from mlsel_plugin.config.checks import (
     check_plan,
     check_positive,
@@ -104,6 +105,7 @@ def prepare(inputs: Inputs, settings: Settings, begun: Setup | None = None) -> S
     A resumed study gives the setup with which it has `begun`.
     """
     terms = _Terms.of(settings, begun)
+    settings = with_blend(settings, begun)
     with quiet_optuna():
         plan = _plan(inputs, settings, terms)
     if settings.register_as and not settings.log_model:
@@ -214,6 +216,7 @@ def _plan(inputs: Inputs, settings: Settings, terms: _Terms) -> Plan:
     plan = with_steps(plan, settings.recorded() | {"costs": costs})
     _check_fits(plan.n_fits * passes, settings)
     check_plan(plan, examples)
+    check_blend(plan, examples)
     if terms.is_new:
         _check_fit_params(inputs, plan)
         check_positive(plan, settings)

@@ -103,6 +103,9 @@ class Options(Checked):
     """The models to choose from, as {name: Candidate}. By default a linear model, a forest and boosting."""
     preset: Literal["quick", "thorough"] = "quick"
     """The candidates of a study that names none: "quick" or "thorough"."""
+    blend: Recorded[bool | None] = None
+    """Deliver a weighted mean of the candidates, with weights that each fold learns. By default on with a
+    preset, and off with named candidates."""
     protocol: Object = None
     """How the rows are split: NestedCV(), Holdout() or KFoldCV(). By default nested, with 5 outer folds."""
     trials: Count | dict[Text, Count] | None = None

@@ -66,7 +66,7 @@ class Shuffling(Analysis):
     def measure(self, plan: Plan, job: Job, tested: ModelOnRows) -> Arrays:
         data = plan.data
         split = plan.folding.at(job.fold, None)
-        features = plan.recipes[job.candidate].features
+        features = plan.features_of(job.candidates)
         held = split.held
         shuffles = _shuffles(split.held)
         samples: list[Rows] = [np.arange(len(held))]

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from mlsel_plugin.data.leaks import Finding
+from mlsel_plugin.data.splitting.splits import FINAL
 from mlsel_plugin.data.text import listed, metric_name, number
 from mlsel_plugin.errors import MlselError, at
 from mlsel_plugin.features.feature import Curve, Feature, HeldRows, Line, Options, Section, Untruth, Values
@@ -194,8 +195,10 @@ def _rule(summary: Summary) -> str:
 
 
 def _of_outer_folds(summary: Summary) -> str:
-    folds = summary.conclusions.candidates[summary.conclusions.selected.candidate].folds
-    chosen = {fold.threshold for fold in folds if fold.threshold is not None and abs(fold.threshold) < NEVER}
+    found = summary.conclusions
+    folds = (found.blend or found.candidates[found.selected.candidate]).folds
+    thresholds = {fold.threshold for fold in folds if fold.fold != FINAL}
+    chosen = {each for each in thresholds if each is not None and abs(each) < NEVER}
     if len(chosen) < 2:
         return ""
     return f"; the outer folds chose {number(min(chosen))} to {number(max(chosen))}"

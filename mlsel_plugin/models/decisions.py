@@ -93,6 +93,11 @@ class DecidingClassifier(ClassifierMixin, BaseEstimator):
     def feature_names_in_(self) -> np.ndarray:
         return np.asarray(self.model.feature_names_in_)
 
+    @property
+    def members(self) -> dict[str, BaseEstimator]:
+        """The members of the model, if that is a blend."""
+        return dict(self.model.members)
+
     def __getitem__(self, steps: int | str | slice) -> Any:
         """Return steps of the model, if that is a pipeline."""
         return self.model[steps]

@@ -34,13 +34,18 @@ class Estimate(Part):
 
 
 class Selected(Part):
-    """The delivered candidate, its θ, and the validation score that chose it."""
+    """The delivered candidate, its θ, and the validation score that chose it.
+
+    Of a blend, `candidate` and `params` are the heaviest member's.
+    """
 
     candidate: str
     params: dict[str, Any]
     validation: float
     threshold: float | None = None
     """With the setting `threshold`, the value from which the delivered model calls a row positive."""
+    weights: dict[str, float]
+    """The weight of each candidate in the delivered model, the heaviest first. Those of 0 are left out."""
 
 
 class FoldResult(Part):
@@ -78,6 +83,25 @@ class Baseline(Part):
     skill: float | None
     comparison: Comparison | None
     name: str | None = None
+
+
+class BlendFold(Part):
+    """The weights that one fold learned, and how its blend scored."""
+
+    fold: Fold
+    weights: dict[str, float]
+    validation: float
+    test: float | None
+    threshold: float | None
+
+
+class Blending(Part):
+    """The blend beside the best single candidate, which is what the study would give without it."""
+
+    single: Estimate
+    """Each fold took the candidate that was best on its validation rows."""
+    comparison: Comparison | None
+    folds: list[BlendFold]
 
 
 class Optimism(Part):
@@ -141,6 +165,7 @@ class Conclusions(Part):
     stability: Stability | None
     oracle: Oracle | None
     permutation: Permutation | None
+    blend: Blending | None = None
     warnings: list[Finding]
 
     @property

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -14,7 +15,8 @@ from mlsel_plugin.errors import MlselError, suggest
 from mlsel_plugin.record.predictions import SINGLE
 from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.storage import RawRecord
-from mlsel_plugin.record.summary import BASELINE, PROCEDURE, MetricNote, model_key
+from mlsel_plugin.record.summary import BASELINE, MetricNote
+from mlsel_plugin.search.plan.sample import instability_folds
 from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.held_out import HeldOut, HeldSplit
 from mlsel_plugin.stats.metrics.responses import METHODS, Array, Floats, Responses, Truth
@@ -32,15 +34,16 @@ def held_out_models(record: RawRecord, searches: Searches) -> dict[str, HeldOut]
     groups = declared["group"].to_numpy() if declared and "group" in declared.column_names else None
     tested = read_splits(record, "predictions") | read_splits(record, "baseline")
     inner: dict[tuple[str | None, str], list[HeldSplit]] = defaultdict(list)
-    for (name, fold, _), split in read_splits(record, "inner_predictions").items():
-        inner[name, fold].append(split)
+    telling = set(map(str, instability_folds(record.folding, "time" in record.setup.data.roles)))
+    for (name, fold, _), split in read_splits(record, "inner_predictions").items() if telling else ():
+        if fold in telling:
+            inner[name, fold].append(split)
     draws: dict[str | None, dict[str, Floats]] = defaultdict(dict)
     for row in record.rows_of("draws"):
         draws[row["candidate"]][row["metric"]] = np.array(row["scores"], dtype=float)
 
-    count = len(assessment.winners)
-    names: dict[str, list[str | None]] = {model_key(name): [name] * count for name in assessment.assessed}
-    names |= {PROCEDURE: [*assessment.winners], BASELINE: [None] * count}
+    names: dict[str, Sequence[str | None]] = {BASELINE: [None] * len(assessment.winners)}
+    names |= searches.candidates_of
     models = {}
     for model, scores in searches.scores.items():
         places = [

@@ -23,7 +23,7 @@ from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.record.contents import theta_digest
 from mlsel_plugin.record.predictions import prediction_tables
 from mlsel_plugin.record.storage import RawRecord
-from mlsel_plugin.record.summary import Assessment, RawSummary, SearchNote, Setup
+from mlsel_plugin.record.summary import Assessment, BlendNote, RawSummary, SearchNote, Setup
 from mlsel_plugin.search.plan.estimators import is_bound
 from mlsel_plugin.search.plan.jobs import Evidence, Outcome, Search, Trial
 from mlsel_plugin.search.plan.plan import Plan
@@ -63,9 +63,9 @@ def _assessment(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> Assessm
     splits = plan.folding.assessed_splits
     rows = np.concatenate([split.held for split in splits])
     model = plan.recipes[evidence.delivered].model
-    chosen = evidence.searches[evidence.delivered, plan.folding.delivering].chosen
-    assert chosen is not None
-    decision = chosen.decision
+    chosen = evidence.last.chosen
+    assert chosen is not None and evidence.final.chosen is not None
+    decision = evidence.final.chosen.decision
     error = next((outcome.error for outcome in evidence.baseline if outcome.error), None)
     return Assessment(
         winners=evidence.winners,
@@ -81,6 +81,17 @@ def _assessment(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> Assessm
         thresholds_scores=decision is not None and decision.source == "score" and not decision.calibrates,
         thresholds_tie=decision is not None and decision.is_tied,
         at_bound=[name for name, value in chosen.theta.plain.items() if is_bound(model, name, value)],
+        blends=[_blend_note(plan, blend) for blend in evidence.blends.values()],
+    )
+
+
+def _blend_note(plan: Plan, blend: Search) -> BlendNote:
+    (trial,) = blend.trials
+    return BlendNote(
+        fold=blend.fold,
+        weights=trial.theta.values,
+        validation=trial.validation[plan.metric.name],
+        threshold=trial.decision.threshold if trial.decision else None,
     )
 
 
@@ -251,12 +262,12 @@ def _decision_tables(evidence: Evidence) -> dict[str, pa.Table]:
     """Return the table of decisions, if the study has any. An isotonic curve holds rows' predictions."""
     rows = [
         {
-            "candidate": name,
-            "fold": str(fold),
+            "candidate": search.candidate,
+            "fold": str(search.fold),
             "trial": trial.number,
             "decision": json.dumps(asdict(trial.decision)),
         }
-        for (name, fold), search in evidence.searches.items()
+        for search in [*evidence.searches.values(), *evidence.blends.values()]
         for trial in search.trials
         if trial.decision and trial.status == "complete"
     ]

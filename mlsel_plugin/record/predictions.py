@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from mlsel_plugin.data.dataset import Dataset, Rows
 from mlsel_plugin.data.splitting.splits import Fold
-from mlsel_plugin.search.plan.jobs import DRAWS, PREDICTIONS, SAMPLE, Arrays, Evidence
+from mlsel_plugin.search.plan.jobs import BLEND, DRAWS, PREDICTIONS, SAMPLE, Arrays, Evidence
 from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.stats.metrics.responses import Array
 
@@ -49,6 +49,9 @@ def _candidates(plan: Plan, evidence: Evidence) -> Iterator[Block]:
             if name in evidence.assessed or (split is None and not evidence.searches[name, fold].error):
                 constants = _place(fold, split, candidate=name, winner=name == evidence.winners[index])
                 yield constants, plan.folding.at(fold, split).held, evidence.outcome(name, index).outputs
+        if evidence.blends:
+            constants = _place(fold, split, candidate=BLEND, winner=True)
+            yield constants, plan.folding.at(fold, split).held, evidence.blended[index].outputs
 
 
 def _baseline(plan: Plan, evidence: Evidence) -> Iterator[Block]:
@@ -58,14 +61,11 @@ def _baseline(plan: Plan, evidence: Evidence) -> Iterator[Block]:
 
 
 def _inner(plan: Plan, evidence: Evidence) -> Iterator[Block]:
-    for (name, fold), search in evidence.searches.items():
-        if search.best is None:
-            continue
-        for split, fit in enumerate(search.best.fits):
+    for search in [*evidence.searches.values(), *evidence.blends.values()]:
+        for split, fit in enumerate(search.sampled.fits if search.sampled else ()):
             if fit.outputs.get(SAMPLE):
-                held = plan.folding.at(fold, split).held
-                sampled = held[plan.prediction_sample.among(held)]
-                yield _place(fold, split, candidate=name), sampled, fit.outputs
+                rows = plan.prediction_sample.rows(search.fold, split)
+                yield _place(search.fold, split, candidate=search.candidate), rows, fit.outputs
 
 
 def _place(fold: Fold, split: int | None, **others: str | bool) -> Constants:

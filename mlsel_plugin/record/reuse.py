@@ -20,6 +20,7 @@ from mlsel_plugin.search.engine import Executor
 from mlsel_plugin.search.plan.jobs import DRAWS, PREDICTIONS, SAMPLE, Arrays, Evidence, Job, Outcome
 from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.search.rechecking import changed_fits, stored_examples
+from mlsel_plugin.stats.metrics.held_out import HeldSplit
 from mlsel_plugin.stats.metrics.responses import Array
 
 LIBRARIES = ("mlsel", "scikit-learn", "numpy", "scipy", "pandas")
@@ -160,7 +161,7 @@ class EarlierFits:
         held = self._scores(fit, part) if fit["n_held"] else {}
         if held and not math.isfinite(held[self.plan.metric.name]):
             return None
-        outputs = {name: self._output(name, fit) for name in job.keep}
+        outputs = {name: self._output(name, fit, job) for name in job.keep}
         return Outcome(
             train=self._scores(fit, "train"),
             held=held,
@@ -177,20 +178,29 @@ class EarlierFits:
         scores = {metric.name: fit[self.record.column(part, metric.name)] for metric in self.plan.metrics}
         return {name: math.nan if score is None else score for name, score in scores.items()}
 
-    def _output(self, name: str, fit: Row) -> Arrays:
-        """The record has the predictions and draws of chosen trials, and the samples of the best ones."""
+    def _output(self, name: str, fit: Row, job: Job) -> Arrays:
+        """The record has chosen trials' predictions and draws, and their samples if they were the best."""
         search = self._searches[fit["candidate"], fold_of(fit["fold"])]
         place = fit["candidate"], fit["fold"], fit["split"]
         is_chosen = search.chosen.get("trial") == fit["trial"]
         if name == SAMPLE and place in self._inner:
             complete = [trial for trial in search.trials if trial["status"] == "complete"]
             best = min(complete, key=lambda each: self._searches.loss(each["validation"]))
-            return dict(self._inner[place].responses.known) if best["trial"] == fit["trial"] else {}
+            is_sampled = is_chosen and best["trial"] == fit["trial"]
+            return self._sample(self._inner[place], job) if is_sampled else {}
         if name == PREDICTIONS and is_chosen and place in self._tested:
             return dict(self._tested[place].responses.known)
         if name == DRAWS and is_chosen and len(self.record.folding.assessed_splits) == 1:
             return self._draws(fit["candidate"])
         return {}
+
+    def _sample(self, stored: HeldSplit, job: Job) -> Arrays:
+        """Return stored inner predictions, if they are of the same rows and say all that this study needs."""
+        assert job.split is not None
+        if not np.array_equal(stored.rows, self.plan.prediction_sample.rows(job.fold, job.split)):
+            return {}
+        is_rich = self.plan.data.classes is None or stored.responses.has("proba")
+        return dict(stored.responses.known) if is_rich or not self.plan.learns_from_inner_predictions else {}
 
     def _draws(self, candidate: str) -> dict[str, Array]:
         wanted = [(candidate, metric.name) for metric in self.plan.metrics]

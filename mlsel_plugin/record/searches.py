@@ -15,7 +15,8 @@ from mlsel_plugin.data.splitting.splits import FINAL, Fold
 from mlsel_plugin.errors import MlselError, suggest
 from mlsel_plugin.models.decisions import Decision
 from mlsel_plugin.record.storage import RawRecord, Record
-from mlsel_plugin.record.summary import BASELINE, PROCEDURE, model_key
+from mlsel_plugin.record.summary import BASELINE, PROCEDURE, UNBLENDED, model_key
+from mlsel_plugin.search.plan.jobs import BLEND
 from mlsel_plugin.search.samplers import direction, quiet_optuna
 from mlsel_plugin.search.searcher import STATES
 
@@ -69,8 +70,13 @@ class Searches:
             self.searches[_place(trial)].trials.append(trial)
         for refit in self.fits_where(pc.field("kind") == "refit"):
             self.searches[_place(refit)].refit = refit
+        self.weights = {blend.fold: blend.weights for blend in self.assessment.blends}
 
     def __getitem__(self, place: tuple[str, Fold]) -> LoggedSearch:
+        """Return a search. A fold's blend is one of a single trial."""
+        for blend in self.assessment.blends:
+            if place == (BLEND, blend.fold):
+                return LoggedSearch([{"trial": 0, "chosen": True, "error": None, **dict(blend)}])
         return self.searches[place]
 
     def fits_where(self, condition: pc.Expression) -> list[Row]:
@@ -94,28 +100,42 @@ class Searches:
 
     @cached_property
     def delivered(self) -> str:
-        """The candidate whose model is delivered."""
+        """The candidate whose model is delivered. Of a blend, that is the heaviest member."""
+        if self.weights:
+            return next(iter(self.weights[self.record.folding.delivering]))
         if len(self.record.folding.folds) > 1 and self.record.setup.protocol.get("select") != "outer":
             return self.best_on_validation(FINAL, self.assessment.assessed) or self.assessment.winners[0]
         return self.assessment.winners[0]
 
     @cached_property
+    def candidates_of(self) -> dict[str, list[str]]:
+        """For each model but the baseline, by its key, the candidate that stands for it on each split."""
+        winners = self.assessment.winners
+        names = {model_key(name): [name] * len(winners) for name in self.assessment.assessed}
+        names[PROCEDURE] = winners
+        if self.weights:
+            names[UNBLENDED] = list(map(str, self.favourites))
+        return names
+
+    @cached_property
     def scores(self) -> dict[str, Scores]:
         """The scores of each assessed candidate, of the whole procedure and of the baseline, by model key."""
-        winners = self.assessment.winners
-        assessed = self.assessment.assessed
-        fits = {name: self._assessed_fits(name) for name in {*assessed, *winners}}
-        models = {model_key(name): fits[name] for name in assessed}
-        models[PROCEDURE] = [fits[name][index] for index, name in enumerate(winners)]
+        fits = {name: self._assessed_fits(name) for name in set().union(*self.candidates_of.values())}
+        models = {
+            model: [fits[name][index] for index, name in enumerate(names)]
+            for model, names in self.candidates_of.items()
+        }
         part = "test" if self.record.folding.outer else "validation"
         columns = {note.name: self.record.column(part, note.name) for note in self.record.setup.metrics}
         scores = {
             model: {metric: [_number(fit.get(column)) for fit in own] for metric, column in columns.items()}
             for model, own in models.items()
         }
-        baseline = self.assessment.baseline
-        if baseline:
-            scores[BASELINE] = {metric: list(map(_number, own)) for metric, own in baseline.items()}
+        # The table of fits has neither the baseline nor a blend.
+        others = {BASELINE: self.assessment.baseline, PROCEDURE: self.weights and self.assessment.scores}
+        for model, known in others.items():
+            if known:
+                scores[model] = {metric: list(map(_number, own)) for metric, own in known.items()}
         return scores
 
     def _assessed_fits(self, name: str) -> list[Row]:

@@ -17,6 +17,7 @@ from mlsel_plugin.stats.metrics.responses import Array
 from mlsel_plugin.stats.rows import RowSums
 
 PROCEDURE, BASELINE = "procedure", "baseline"
+UNBLENDED = "best single candidate"  # what the procedure would be without its blend: each fold's favourite
 
 
 def model_key(candidate: str) -> str:
@@ -47,7 +48,7 @@ class IntervalStatistics(Part):
     """The procedure's and the baseline's, where R² chooses."""
 
 
-FORMAT = 3
+FORMAT = 4
 
 
 class DataNote(Part):
@@ -215,11 +216,21 @@ class Setup(Part):
         return self.model_copy(update={"candidates": notes})
 
 
+class BlendNote(Part):
+    """What one fold's blend learned, and its score on the inner rows that it learned that from."""
+
+    fold: Fold
+    weights: dict[str, float]
+    """Those that are not 0, the heaviest first."""
+    validation: float
+    threshold: float | None
+
+
 class Assessment(Part):
     """The splits behind the estimate, and the scores on them that the table of fits does not have."""
 
     winners: list[str]
-    """For each split, the candidate whose score goes into the estimate."""
+    """For each split, the candidate whose score goes into the estimate, or "blend"."""
     scores: dict[str, list[float | None]]
     """The winners' scores, by metric."""
     draws: dict[str, list[float | None]]
@@ -242,6 +253,7 @@ class Assessment(Part):
     """Whether every threshold scored the same in the search that chose the delivered one."""
     baseline_error: str | None = None
     """Why the user's own baseline has no scores."""
+    blends: list[BlendNote] = Field(default_factory=list)
 
 
 class RawSummary(Part):

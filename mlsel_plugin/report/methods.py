@@ -213,11 +213,18 @@ def _choice(summary: Summary) -> Iterator[str]:
         yield f"Each search chose {RULES[setup.settings['rule']].format(score=score)}."
     model = "the chosen setting" if is_tuned else "each model"
     yield FINAL_MODELS[setup.settings["final"]].format(model=model)
-    if len(setup.candidates) > 1:
+    if found.blend:
+        yield (
+            "The candidates' chosen settings were averaged, with weights found by greedy forward selection "
+            "on their pooled validation predictions (Caruana et al., 2004)."
+        )
+    elif len(setup.candidates) > 1:
         ranking = "mean test score" if setup.protocol.get("select") == "outer" else score
         yield f"Candidates were ranked by their {ranking}."
     selected = found.selected.candidate
-    if found.selected.params:
+    if len(found.selected.weights) > 1:
+        selected = f"a blend of {wording.mixture(found.selected.weights)}"
+    elif found.selected.params:
         selected += f" ({wording.theta(found.selected.params)})"
     if any(warning.code == "no_model" for warning in found.warnings):
         yield f"The selected model was {selected}, but it could not be fitted on all rows."

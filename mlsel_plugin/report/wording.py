@@ -123,6 +123,18 @@ def choice(candidate: str, params: dict[str, Any] | None) -> str:
     return f"{candidate} ({assignments(params)})" if params else candidate
 
 
+def mixture(weights: Mapping[str, float]) -> str:
+    """Return a text such as "60% boosting, 40% linear"."""
+    return ", ".join(f"{weight:.0%} {name}" for name, weight in weights.items())
+
+
+def selection(found: Conclusions) -> str:
+    """Name the delivered model."""
+    if len(found.selected.weights) > 1:
+        return f"a blend: {mixture(found.selected.weights)}"
+    return choice(found.selected.candidate, found.selected.params)
+
+
 def protocol_name(protocol: dict[str, Any]) -> str:
     """Describe a protocol in a few words."""
 
@@ -228,14 +240,16 @@ def answer(summary: Summary) -> list[tuple[str, str]]:
     """Return the result as labelled lines, the answer first."""
     found = summary.conclusions
     lines = [
-        ("Selected", choice(found.selected.candidate, found.selected.params)),
+        ("Selected", selection(found)),
         (score_name(found), f"{with_interval(found.estimate)}   {design(summary)}"),
     ]
     for metric, estimate in found.estimates.items():
         if metric != found.metric:
             lines.append((score_name(found, metric), with_interval(estimate)))
     lines += [line for section in sections(summary).values() for line in section.answer]
-    if found.comparisons:
+    if found.blend and found.blend.comparison:
+        lines.append(("Blend", verdict(found.blend.comparison)))
+    elif found.comparisons:
         lines.append(("Contenders", contenders(found.contenders)))
     if found.baseline:
         lines.append(("Baseline", _baseline(found.baseline, found.metric)))
@@ -246,7 +260,7 @@ def answer(summary: Summary) -> list[tuple[str, str]]:
         text = f"validation said {number(optimism.validation)}, the test {number(optimism.test)}"
         lines.append(("Optimism", text))
     stability = found.stability
-    if stability:
+    if stability and not found.blend:
         # In a range, θ never recurs.
         recurs = stability.params and is_tuned(summary.setup.candidates[found.selected.candidate])
         same = f", {stability.params:.0%} this same θ" if recurs else ""

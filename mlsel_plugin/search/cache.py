@@ -96,7 +96,7 @@ class FitCache:
                 keys = both
         fold, split = own
         # A fit of the final search may stand for an outer refit, which needs the predictions.
-        keep = frozenset([PREDICTIONS]) if fold == FINAL else self.plan.outputs_of("fit", fold)
+        keep = self.plan.outputs_of("fit", fold) | ({PREDICTIONS} if fold == FINAL else set())
         fit = Job("fit", job.candidate, fold, split, job.trial, job.theta, keep, twin=twin)
         self.running[fit] = keys
         self.waiting |= {each: [] for each in keys}

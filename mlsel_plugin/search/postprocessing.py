@@ -24,15 +24,20 @@ def decide(plan: Plan, fits: Sequence[Fit]) -> list[Outcome]:
 
 
 def learn(plan: Plan, fits: Sequence[Fit]) -> Decision:
-    """Fit the postprocessors, one after the other, to the held-out rows of these fits."""
+    """Return the decision that the held-out rows of these fits give."""
     rows = np.concatenate([plan.folding.at(job.fold, job.split).held for job, _ in fits])
     pooled = {}
     for kind in RAW_KINDS:
         if all(f"held {kind}" in fit.raw_predictions for _, fit in fits):
             pooled[kind] = np.concatenate([fit.raw_predictions[f"held {kind}"] for _, fit in fits])
-    truth, decision = Truth.of(plan.data, rows), None
+    return decision_for(plan, Truth.of(plan.data, rows), Responses(pooled))
+
+
+def decision_for(plan: Plan, truth: Truth, responses: Responses) -> Decision:
+    """Fit the postprocessors, one after the other, to a model's responses to held-out rows."""
+    decision = None
     for postprocessor in plan.postprocessors:
-        decision = postprocessor.fit(truth, Responses(pooled), decision)
+        decision = postprocessor.fit(truth, responses, decision)
     assert decision is not None
     return decision
 
@@ -46,7 +51,9 @@ def decided(plan: Plan, job: Job, fit: Outcome, decision: Decision) -> Outcome:
     scores, responses = {}, {}
     for part, rows in (("train", trained), ("held", split.held)):
         truth = Truth.of(plan.data, rows)
-        responses[part] = _responses(truth, fit, part, decision)
+        kinds = [kind for kind in RAW_KINDS if f"{part} {kind}" in fit.raw_predictions]
+        raw = Responses({kind: fit.raw_predictions[f"{part} {kind}"] for kind in kinds})
+        responses[part] = responses_under(decision, truth, raw)
         scores[part] = {metric.name: metric.or_nan(truth, responses[part]) for metric in plan.metrics}
     score = scores["held"][plan.metric.name]
     if not np.isfinite(score):
@@ -67,12 +74,11 @@ def decided(plan: Plan, job: Job, fit: Outcome, decision: Decision) -> Outcome:
     )
 
 
-def _responses(truth: Truth, fit: Outcome, part: str, decision: Decision) -> Responses:
+def responses_under(decision: Decision, truth: Truth, raw: Responses) -> Responses:
     """Return what the delivered form of the model would answer."""
     assert truth.classes is not None
-    values = fit.raw_predictions[f"{part} {decision.source}"]
+    values = raw[decision.source]
     known: dict[str, Array] = {"prediction": truth.classes[decision.choices(values, truth.positive_column)]}
     if decision.calibrates:
         return Responses(known | {"proba": decision.proba(values, truth.positive_column)})
-    kinds = [kind for kind in RAW_KINDS if f"{part} {kind}" in fit.raw_predictions]
-    return Responses(known | {kind: fit.raw_predictions[f"{part} {kind}"] for kind in kinds})
+    return Responses(known | {kind: raw[kind] for kind in RAW_KINDS if raw.has(kind)})

@@ -9,10 +9,23 @@ import numpy as np
 from mlsel_plugin.data.splitting.splits import FINAL, Fold
 from mlsel_plugin.data.text import shorten
 from mlsel_plugin.errors import Halted, StudyFailed
+from mlsel_plugin.models.decisions import DecidingClassifier
+from mlsel_plugin.search.blending import assess_blend, blend_model, learn_blend
 from mlsel_plugin.search.budget import Budget
 from mlsel_plugin.search.cache import FitCache, StoredFits
 from mlsel_plugin.search.engine import Executor, Observer, Routine, drive
-from mlsel_plugin.search.plan.jobs import Evidence, Job, JobKind, Outcome, Search, Trial
+from mlsel_plugin.search.plan.jobs import (
+    BLEND,
+    DRAWS,
+    MODEL,
+    Blend,
+    Evidence,
+    Job,
+    JobKind,
+    Outcome,
+    Search,
+    Trial,
+)
 from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.search.searcher import Searcher, losses
 
@@ -32,7 +45,7 @@ def gather_evidence(
 
 
 def study(plan: Plan, observer: Observer, budget: Budget | None = None) -> Routine[Evidence]:
-    """Search every candidate in every fold, choose the winners, and score them.
+    """Search every candidate in every fold, choose the winners or blend them, and score them.
 
     If only the last fit on all rows fails, the estimate still stands, and the evidence has no model.
     """
@@ -49,6 +62,14 @@ def study(plan: Plan, observer: Observer, budget: Budget | None = None) -> Routi
         winners = [delivered] * len(winners)
     else:
         delivered = winners[0] if len(folding.folds) == 1 else _final_winner(plan, searches, assessed)
+    blends: dict[Fold, Search] = {}
+    blended: list[Outcome] = []
+    if plan.blend:
+        done = yield [_blend(plan, searches, assessed, fold) for fold in folding.folds]
+        blends = {search.fold: search for search, _ in done}
+        blended = [outcome for _, outcomes in done for outcome in outcomes]
+        winners = [BLEND] * len(winners)
+        delivered = next(iter(blends[folding.delivering].trials[0].theta.values))
     last = searches[delivered, folding.delivering]
     if not last.chosen:
         raise StudyFailed(
@@ -59,7 +80,9 @@ def study(plan: Plan, observer: Observer, budget: Budget | None = None) -> Routi
         for fold, split in folding.assessed
     ]
     permutations = yield [Job("permutation", trial=number) for number in range(plan.permutations)]
-    return Evidence(searches, assessed, winners, favourites, delivered, baseline, permutations)
+    return Evidence(
+        searches, assessed, winners, favourites, delivered, baseline, permutations, blends, blended
+    )
 
 
 def mean_score(plan: Plan, outcomes: Iterable[Outcome]) -> float:
@@ -91,10 +114,7 @@ def _search_and_refit(plan: Plan, searcher: Searcher, observer: Observer) -> Rou
 
 
 def _winner(plan: Plan, searches: Searches, fold: Fold, among: Iterable[str]) -> str:
-    """Return the candidate with the best validation score.
-
-    Raise if its refit in an outer fold failed, since skipping the fold would bias the estimate.
-    """
+    """Return the candidate with the best validation score. Raise if its refit in an outer fold failed."""
     loss_of = {}
     for name in among:
         chosen = searches[name, fold].chosen
@@ -103,21 +123,85 @@ def _winner(plan: Plan, searches: Searches, fold: Fold, among: Iterable[str]) ->
     if not loss_of:
         raise StudyFailed(f"Every candidate failed in fold {fold}. {_distinct_errors(searches.values())}")
     winner = min(loss_of, key=lambda name: loss_of[name])
-    if fold == FINAL:
-        return winner
-    refit = searches[winner, fold].refit
-    if refit and refit.lost:
+    _check_refit(searches[winner, fold], f'"{winner}" won fold {fold}')
+    return winner
+
+
+def _check_refit(search: Search, role: str) -> None:
+    """Raise if a refit that the estimate needs has failed: skipping its fold would bias the estimate."""
+    if search.fold == FINAL:
+        return
+    if search.refit and search.refit.lost:
         raise Halted(
-            f'"{winner}" won fold {fold}, but its refit there did not end: {refit.error} The other fits are '
-            "kept. Resume with a higher fit_timeout, or with more memory."
+            f"{role}, but its refit there did not end: {search.error} The other fits are kept. Resume with a "
+            "higher fit_timeout, or with more memory."
         )
-    error = searches[winner, fold].error
-    if error:
+    if search.error:
         raise StudyFailed(
-            f'"{winner}" won fold {fold}, but could not be refitted and scored there: {error} '
+            f"{role}, but could not be refitted and scored there: {search.error} "
             "Leaving the fold out would bias the estimate, so fix or remove that candidate."
         )
-    return winner
+
+
+def _blend(
+    plan: Plan, searches: Searches, assessed: dict[str, list[Outcome]], fold: Fold
+) -> Routine[tuple[Search, list[Outcome]]]:
+    """Return a fold's blend, and its outcomes on the assessed splits that are that fold's."""
+    own = {name: searches[name, fold] for name in (assessed if fold == FINAL else plan.recipes)}
+    blend, trial = learn_blend(plan, fold, {name: each.chosen for name, each in own.items() if each.chosen})
+    members = [own[name] for name in blend.weights]
+    for member in members:
+        _check_refit(member, f'"{member.candidate}" is in the blend of fold {fold}')
+    refits = [member.refit for member in members if member.refit]
+    parts: dict[int | None, list[Outcome]]
+    if plan.folding.outer:
+        parts = {} if fold == FINAL else {None: refits}
+    else:
+        by_split = zip(*(assessed[name] for name in blend.weights), strict=True)
+        parts = dict(enumerate(map(list, by_split)))
+    outcomes = yield [_assess_blend(plan, blend, members, split, each) for split, each in parts.items()]
+    refit = outcomes[0] if fold != FINAL else Outcome()
+    if all(MODEL in each.outputs for each in refits):
+        model = blend_model(plan, blend, [each.outputs[MODEL] for each in refits])
+        if blend.decision and plan.data.classes is not None:
+            model = DecidingClassifier(model, blend.decision, plan.data.classes, plan.data.positive)
+        refit = replace(refit, outputs=refit.outputs | {MODEL: model})
+    return Search(BLEND, fold, "greedy", "", (trial,), trial, trial, refit), outcomes
+
+
+def _assess_blend(
+    plan: Plan, blend: Blend, members: list[Search], split: int | None, outcomes: list[Outcome]
+) -> Routine[Outcome]:
+    """Score a blend from its members' predictions. Only what needs the model itself takes new fits."""
+    fold = members[0].fold
+    outcome = assess_blend(plan, blend, fold, split, outcomes)
+    scorers = [metric.name for metric in plan.metrics if metric.scorer]
+    if scorers or plan.analyses:
+        keep = frozenset(each.name for each in plan.analyses) | plan.outputs_of("replay", fold) & {DRAWS}
+        (measured,) = yield [blend_job(plan, blend, members, split, keep)]
+        if measured.error:
+            kind = Halted if measured.lost else StudyFailed
+            raise kind(f"The blend of fold {fold} could not be scored: {measured.error}")
+        scores = {name: measured.held[name] for name in scorers}
+        outcome = replace(outcome, held=outcome.held | scores, outputs=outcome.outputs | measured.outputs)
+    if not np.isfinite(outcome.held[plan.metric.name]):
+        raise StudyFailed(f"The blend of fold {fold} has no {plan.metric.name}. Set blend to false.")
+    return outcome
+
+
+def blend_job(
+    plan: Plan, blend: Blend, members: list[Search], split: int | None, keep: frozenset[str]
+) -> Job:
+    """Return the job that fits a blend's members again in one worker."""
+    parts = []
+    for search in members:
+        assert search.chosen is not None
+        job = replace(_refit_job(plan, "refit", search, search.chosen), keep=frozenset([MODEL]))
+        parts.append(job if split is None else replace(job, kind="replay", split=split))
+    fold = members[0].fold
+    return Job(
+        "blend", BLEND, fold, split, keep=keep, decision=blend.decision, blend=blend, parts=tuple(parts)
+    )
 
 
 def _final_winner(plan: Plan, searches: Searches, assessed: Iterable[str]) -> str:

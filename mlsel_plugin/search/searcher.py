@@ -74,13 +74,15 @@ class Searcher:
         recipe = self.recipe
         yield from self.run_to(recipe.trials)
         self._end_round()
-        if self.best:
-            yield from self._restore_sample(self.best)
+        chosen = self._choice()
+        sampled = chosen if self.plan.learns_from_inner_predictions else self.best
+        if sampled:
+            yield from self._restore_sample(sampled)
         is_walked = recipe.sampler == "grid" and len(self.trials) == recipe.space.size
         stopped = "space exhausted" if is_walked or self.study.exhausted else "trial budget"
         name = recipe.sampler if isinstance(recipe.sampler, str) else type(self.study.sampler).__name__
         del self.study
-        return Search(self.candidate, self.fold, name, stopped, tuple(self.trials), self._choice(), self.best)
+        return Search(self.candidate, self.fold, name, stopped, tuple(self.trials), chosen, sampled)
 
     def first_jobs(self) -> Iterator[Job]:
         """Yield the fits whose θ is known before any score. The searcher is of no use afterwards."""
@@ -100,6 +102,8 @@ class Searcher:
         if lacking:
             replays = yield [job for job, _ in lacking]
             for (_, fit), replay in zip(lacking, replays, strict=True):
+                if replay.error and self.plan.learns_from_inner_predictions:
+                    raise Halted(f'A fit of "{self.candidate}" failed when it was made again: {replay.error}')
                 fit.outputs.update(replay.outputs)
 
     def _add_to_round(self, count: int) -> Routine[None]:

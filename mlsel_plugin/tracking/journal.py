@@ -182,7 +182,7 @@ class Journal:
         """No sampler has learned from a refit, so a failed one may be made again."""
         if self._undelivered is not None:  # the estimate is logged, and only its model is missing
             return job.candidate == self._undelivered and MODEL in job.keep
-        return job.kind == "refit" and (failed.lost or MODEL in job.keep)
+        return job.kind in ("refit", "blend") and (failed.lost or MODEL in job.keep)
 
     def keep(self, ended: Sequence[tuple[Job, Outcome]]) -> None:
         """Store the outcomes of finished jobs."""

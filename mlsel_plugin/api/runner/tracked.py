@@ -244,10 +244,10 @@ class _Attempt:
         self.listener.concluded(record)
         stage_artifacts(journal, study, evidence, record, observer.tree.links, self.listener.note)
         model_uri, uploaded = self._publish()
-        last = evidence.searches[evidence.delivered, study.plan.folding.delivering]
-        if evidence.model is None:
+        last, failed = evidence.last, evidence.undelivered
+        if failed:
             self.listener.note(
-                f'There is no model, as "{last.candidate}" could not be fitted on all rows: {last.error} '
+                f'There is no model, as "{failed.candidate}" could not be fitted on all rows: {failed.error} '
                 "The estimate stands. To repeat that fit, perhaps with a higher fit_timeout: "
                 f"{how_to_resume(journal)}"
             )

@@ -12,6 +12,7 @@ from mlsel_plugin.data.splitting.splits import Fold, Split
 from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.record.summary import model_key
+from mlsel_plugin.search.plan.jobs import BLEND
 from mlsel_plugin.search.rules import Contender, choose
 from mlsel_plugin.tracking.layout.runs import STUDY_KEY, key_of
 
@@ -88,7 +89,7 @@ def _check_search(
 def _check_winners(searches: Searches) -> Iterator[Problem]:
     record = searches.record
     assessment = searches.assessment
-    winners = searches.favourites
+    winners = [BLEND] * len(searches.favourites) if searches.weights else searches.favourites
     if record.setup.protocol.get("select") == "outer":
         metric = record.setup.metrics[0].name
         means = {

@@ -1,6 +1,7 @@
 """Check that a table is the study's data, and that a sample of the fits comes out the same again."""
 
 import pickle
+import random
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -26,15 +27,18 @@ from mlsel_plugin.data.splitting.protocols import NestedCV
 from mlsel_plugin.features import with_steps
 from mlsel_plugin.models.decisions import Decision
 from mlsel_plugin.record.held_out import read_subgroups
-from mlsel_plugin.record.searches import read_decisions
+from mlsel_plugin.record.searches import Searches, read_decisions
 from mlsel_plugin.record.storage import Record
+from mlsel_plugin.record.summary import PROCEDURE
+from mlsel_plugin.search.blending import learn_blend
 from mlsel_plugin.search.engine import run_jobs
 from mlsel_plugin.search.execution.inline import Inline
 from mlsel_plugin.search.plan.estimators import EarlyStopping
-from mlsel_plugin.search.plan.jobs import Arrays, Job, Theta
+from mlsel_plugin.search.plan.jobs import Arrays, Job, Search, Theta, Trial
 from mlsel_plugin.search.plan.plan import Plan, Recipe
 from mlsel_plugin.search.plan.spaces import Space
 from mlsel_plugin.search.postprocessing import decide
+from mlsel_plugin.search.procedure import blend_job
 from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.costs import COST, cost_source
 from mlsel_plugin.stats.metrics.scorers import make_metric
@@ -124,6 +128,47 @@ def check_fits(record: Record, data: Dataset, candidates: Path, fits: pd.DataFra
             for name, columns in outcome.outputs.items():
                 if not _is_in_table(columns, record.frame(name), fit.fold, TOLERANCE * abs(due)):
                     yield Problem(key, f"Fitted again it gives another {name}.")
+        if plan.blend and plan.folding.outer and len(fits):
+            yield from _check_blend(record, plan, worker, kept["thetas"])
+
+
+def _check_blend(record: Record, plan: Plan, worker: Inline, thetas: dict[Any, Any]) -> Iterator[Problem]:
+    """Learn one outer fold's blend again from new fits of its chosen trials, and test it."""
+    fold = random.choice(range(len(plan.folding.outer)))
+    logged = Searches(record)
+    searches = {}
+    for name in plan.recipes:
+        if logged[name, fold].chosen:
+            number = logged[name, fold].chosen["trial"]
+            theta = Theta.of(thetas.get((name, fold, number), logged[name, fold].params))
+            keep = plan.outputs_of("fit", fold)
+            jobs = [
+                Job("fit", name, fold, k, number, theta, keep) for k in range(len(plan.folding.inner[fold]))
+            ]
+            fits = run_jobs(jobs, worker)
+            if plan.postprocessors:
+                fits = decide(plan, list(zip(jobs, fits, strict=True)))
+            error = next((fit.error for fit in fits if fit.error), None)
+            if error:
+                yield Problem(key_of(name, fold, number), f"Fitted again it gives {error}.")
+                return
+            validation = {plan.metric.name: logged[name, fold].chosen["validation"]}
+            trial = Trial(number, theta, "complete", tuple(fits), {}, validation, {}, {})
+            searches[name] = Search(name, fold, "", "", (trial,), trial)
+    blend, _ = learn_blend(plan, fold, {name: each.trials[0] for name, each in searches.items()})
+    keep = frozenset(each.name for each in plan.analyses if each.is_repeatable)
+    job = blend_job(plan, blend, [searches[name] for name in blend.weights], None, keep)
+    (outcome,) = run_jobs([job], worker)
+    score, due = outcome.held.get(plan.metric.name), logged.scores[PROCEDURE][plan.metric.name][fold]
+    if not agree(score, due, TOLERANCE):
+        message = (
+            f"Fitted again the blend of fold {fold} gives {outcome.error or score}, but the record has {due}."
+        )
+        yield Problem(STUDY_KEY, message)
+        return
+    for name, columns in outcome.outputs.items():
+        if not _is_in_table(columns, record.frame(name), fold, TOLERANCE * abs(due)):
+            yield Problem(STUDY_KEY, f"Fitted again the blend of fold {fold} gives another {name}.")
 
 
 def _is_in_table(columns: Arrays, table: pd.DataFrame, fold: int, tolerance: float) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from mlflow.entities import ViewType
 from sklearn.exceptions import InconsistentVersionWarning
 
+from mlsel_plugin.api.verify.blends import check_blends
 from mlsel_plugin.api.verify.choices import check_analyses, check_choices, check_splits
 from mlsel_plugin.api.verify.conclusions import check_conclusions
 from mlsel_plugin.api.verify.problems import Problem
@@ -48,6 +49,7 @@ def verify(study: LoggedStudy, source: Origin | None, sample: int) -> Verdict:
     problems = [*check_splits(record), *check_choices(record), *check_analyses(record)]
     if not problems:  # else the tables are no ground for conclusions
         problems += check_conclusions(record, verdict.skipped.append)
+        problems += check_blends(record, verdict.skipped.append)
     problems += check_runs(record, runs)
     if record.setup.settings["log_rows"] and record.predictions is None:
         problems.append(Problem(STUDY_KEY, "The table of predictions is missing."))

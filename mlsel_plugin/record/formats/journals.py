@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from mlsel_plugin.record.formats.studies import Content, upgraded_setup
+from mlsel_plugin.record.formats.studies import Content, upgraded_setup, without_blend
 from mlsel_plugin.search.plan.jobs import DRAWS, PREDICTIONS, SAMPLE
 
-FORMAT = 3
+FORMAT = 4
 _STATE = re.compile(r"(?<=[0-9a-f]{24})\+[0-9a-f]{24}")
 
 
@@ -20,6 +20,8 @@ def upgraded_facts(facts: Content) -> Content:
         facts = _with_settings(facts, preset="thorough", interval="folds")
     if facts["format"] <= 2:
         facts = facts | {"setup": upgraded_setup(facts["setup"])}
+    if facts["format"] <= 3:
+        facts = facts | {"setup": without_blend(facts["setup"])}
     return facts | {"format": FORMAT}
 
 

@@ -47,8 +47,20 @@ def check_format(found: object, what: str, known: int = FORMAT) -> None:
 
 def upgraded_summary(content: Content) -> Content:
     """Return the content of study.json with today's keys. "format" still tells which one it was stored in."""
-    if "checks" in content:
-        return content
+    if "checks" not in content:
+        content = _from_format_2(content)
+    selected = content["conclusions"]["selected"]
+    selected = {"weights": {selected["candidate"]: 1.0}} | selected
+    found = content["conclusions"] | {"selected": selected}
+    return content | {"setup": without_blend(content["setup"]), "conclusions": found}
+
+
+def without_blend(setup: Content) -> Content:
+    """Before format 4, no study had a blend."""
+    return setup | {"settings": {"blend": False} | setup["settings"]}
+
+
+def _from_format_2(content: Content) -> Content:
     if content["format"] == 1:
         content = _from_format_1(content)
     setup, found = upgraded_setup(content["setup"]), content["conclusions"]

@@ -14,11 +14,12 @@ from mlsel_plugin.data.dataset import Rows
 from mlsel_plugin.errors import one_line
 from mlsel_plugin.models.decisions import DecidingClassifier, Decision
 from mlsel_plugin.models.wrappers import AverageClassifier, AverageRegressor
+from mlsel_plugin.search.blending import blend_model
 from mlsel_plugin.search.fitting.baseline import baseline_of
 from mlsel_plugin.search.fitting.conditions import convergence_flag
 from mlsel_plugin.search.fitting.shortcuts import Shortcuts
 from mlsel_plugin.search.fitting.stages import Chain, SplitId, Stager
-from mlsel_plugin.search.plan.jobs import DRAWS, MODEL, PREDICTIONS, SAMPLE, Arrays, Job, Outcome
+from mlsel_plugin.search.plan.jobs import DRAWS, MODEL, PREDICTIONS, SAMPLE, Arrays, Blend, Job, Outcome
 from mlsel_plugin.search.plan.plan import Plan, Recipe
 from mlsel_plugin.search.plan.spaces import Space
 from mlsel_plugin.search.stopping import raise_if_stopped
@@ -59,6 +60,13 @@ class Fitter:
         ]
         return replace(outcomes[0], twin=outcomes[1]) if twin else outcomes[0]
 
+    def tested(self, job: Job) -> dict[str, ModelOnRows]:
+        """Fit a job's model in its delivered form, and return it on its "train" and "held" rows."""
+        scored = self._fit(job)
+        if job.decision:
+            return {part: _followed_by(job.decision, each) for part, each in scored.items()}
+        return scored
+
     def _twin_of(self, job: Job) -> Job | None:
         if job.twin is None:
             return None
@@ -66,8 +74,10 @@ class Fitter:
         return replace(job, fold=fold, split=split, keep=self.plan.outputs_of("fit", fold), twin=None)
 
     def _fit(self, job: Job) -> dict[str, ModelOnRows]:
+        if job.blend:
+            return self._from_members(job.blend, job)
         chain = self.stager.chain(job.candidate, self.recipes[job.candidate], job.theta)
-        if job.kind in ("fit", "replay") and self.takes_shortcuts and not job.decision:
+        if job.kind in ("fit", "replay") and self.takes_shortcuts and not (job.decision or MODEL in job.keep):
             answer = self.shortcuts.answer(chain, job)
             if answer:
                 truths, responses = answer
@@ -85,6 +95,16 @@ class Fitter:
                 partial(self.stager.raw, chain, stage.rows[part], stage.rows["fit"]),
             )
             for part in stage.scored_parts
+        }
+
+    def _from_members(self, blend: Blend, job: Job) -> dict[str, ModelOnRows]:
+        plan = self.plan
+        model = blend_model(plan, blend, [self.tested(part)["train"].model for part in job.parts])
+        data = plan.data.only(plan.features_of(job.candidates))
+        split = plan.folding.at(job.fold, job.split)
+        return {
+            part: ModelOnRows.of(model, partial(data.features, rows), Truth.of(data, rows))
+            for part, rows in {"train": split.train, "held": split.held}.items()
         }
 
     def _from_fold_models(self, chain: Chain, job: Job) -> dict[str, ModelOnRows]:
@@ -168,6 +188,8 @@ class Fitter:
         plan = self.plan
         outputs = {}
         if SAMPLE in job.keep:
+            if plan.learns_from_inner_predictions:
+                _ask_for_richest(held.responses)
             kept = plan.prediction_sample.among(plan.folding.at(job.fold, job.split).held)
             outputs[SAMPLE] = held.responses.at(kept).known
         if PREDICTIONS in job.keep:
@@ -199,6 +221,11 @@ def _followed_by(decision: Decision, scored: ModelOnRows) -> ModelOnRows:
 def _lacks_a_class(model: Any, truth: Truth) -> bool:
     assert truth.classes is not None
     return len(getattr(model, "classes_", truth.classes)) < len(truth.classes)
+
+
+def _ask_for_richest(responses: Responses) -> None:
+    """Make the response known that says most, whichever the metrics have needed."""
+    responses[next(kind for kind in ("proba", "score", "prediction") if responses.has(kind))]
 
 
 def _all_responses(responses: Responses) -> dict[str, Array]:

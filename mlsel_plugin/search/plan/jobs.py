@@ -13,7 +13,7 @@ from mlsel_plugin.data.splitting.splits import FINAL, Fold, InnerSplitId
 from mlsel_plugin.models.decisions import Decision
 
 Status = Literal["complete", "failed", "pruned"]
-JobKind = Literal["fit", "replay", "refit", "oracle", "baseline", "permutation"]
+JobKind = Literal["fit", "replay", "refit", "oracle", "blend", "baseline", "permutation"]
 Arrays = dict[str, NDArray[Any]]
 
 # What a job may keep besides its scores. An analysis is kept under its own name.
@@ -21,6 +21,8 @@ PREDICTIONS = "predictions"  # the responses to the held-out rows: prediction, p
 SAMPLE = "sample"  # the responses to a sample of those rows
 DRAWS = "draws"  # bootstrap scores of the scorers that need the model itself
 MODEL = "model"
+
+BLEND = "blend"  # wherever a candidate's name may stand, that of a fold's blend
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +54,34 @@ class Theta:
 
 
 @dataclass(frozen=True, eq=False)
+class Member:
+    """A candidate, with its weight in a blend."""
+
+    candidate: str
+    weight: float
+    sigmoid: Decision | None
+    """Turns its scores into probabilities, if it gives none."""
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """What a fold learned from its candidates' inner predictions. The heaviest member comes first."""
+
+    members: tuple[Member, ...]
+    decision: Decision | None = None
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {member.candidate: member.weight for member in self.members}
+
+
+@dataclass(frozen=True, eq=False)
 class Job:
     """Work for a worker.
 
     A "fit" scores θ on an inner split, and a "replay" does that again for its predictions. A "refit" builds
-    the fold's model and tests it, and an "oracle" does that for its scores alone.
+    the fold's model and tests it, and an "oracle" does that for its scores alone. A "blend" makes its
+    `parts` again, for the analyses and scorers that need all members in one worker.
     """
 
     kind: JobKind
@@ -73,6 +98,14 @@ class Job:
     """A split with the same training rows, on which to score the model too."""
     decision: Decision | None = None
     """What the trial's postprocessors learned. It follows the model."""
+    blend: Blend | None = None
+    parts: "tuple[Job, ...]" = ()
+    """The job that builds each of the blend's members."""
+
+    @property
+    def candidates(self) -> list[str]:
+        """The candidates that its model is made of."""
+        return list(self.blend.weights) if self.blend else [self.candidate]
 
     @property
     def key(self) -> str:
@@ -141,7 +174,8 @@ class Search:
     stopped: str
     trials: tuple[Trial, ...]
     chosen: Trial | None = None
-    best: Trial | None = None  # by validation score; only its fits keep their predictions
+    sampled: Trial | None = None
+    """The trial that keeps its inner predictions: the chosen one if they are learned from, else the best."""
     refit: Outcome | None = None
     oracle: dict[int, Outcome] = field(default_factory=dict)  # by trial
 
@@ -159,16 +193,38 @@ class Evidence:
 
     searches: dict[tuple[str, Fold], Search]
     assessed: dict[str, list[Outcome]]  # of the candidates that were scored on every split
-    winners: list[str]  # whose scores make the estimate
+    winners: list[str]  # whose scores make the estimate: candidates, or the blend
     favourites: list[str]  # the best on validation: the winners, unless the outer loop selects
-    delivered: str
+    delivered: str  # of a blend, the heaviest member
     baseline: list[Outcome]
     permutations: list[Outcome]
+    blends: dict[Fold, Search] = field(default_factory=dict)
+    """Each fold's blend, as a search of one trial whose θ is the weights."""
+    blended: list[Outcome] = field(default_factory=list)
+
+    @property
+    def last(self) -> Search:
+        """The search of the delivered candidate that chose its θ."""
+        return [search for search in self.searches.values() if search.candidate == self.delivered][-1]
+
+    @property
+    def final(self) -> Search:
+        """The search or the blend that gives the delivered model."""
+        return self.blends.get(self.last.fold, self.last)
+
+    @property
+    def undelivered(self) -> Search | None:
+        """The search whose last fit failed, if there is no model for that reason."""
+        final = self.final
+        assert final.chosen is not None
+        names = final.chosen.theta.values if self.blends else [self.delivered]
+        searches = (self.searches[name, final.fold] for name in names)
+        return next((search for search in searches if search.error), None)
 
     @property
     def model(self) -> Any:
         """The delivered model. Only the refits of the last fold keep theirs."""
-        refit = [search.refit for search in self.searches.values() if search.candidate == self.delivered][-1]
+        refit = self.final.refit
         assert refit is not None
         return refit.outputs.get(MODEL)
 
@@ -179,6 +235,8 @@ class Evidence:
 
     def outcome(self, candidate: str, index: int) -> Outcome:
         """Return a candidate's outcome on the assessed split at this position."""
+        if self.blends and candidate == BLEND:
+            return self.blended[index]
         if candidate in self.assessed:
             return self.assessed[candidate][index]
         refit = self.searches[candidate, index].refit

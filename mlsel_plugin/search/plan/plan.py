@@ -2,18 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
-import numpy as np
 import pandas as pd
 from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
 from sklearn.base import BaseEstimator
 
-from mlsel_plugin.data.dataset import Dataset, Rows
+from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.data.libraries import without_deprecated_parameters
 from mlsel_plugin.data.splitting.protocols import Protocol
 from mlsel_plugin.data.splitting.sharing import SharedFits
@@ -21,48 +20,12 @@ from mlsel_plugin.data.splitting.splits import FINAL, Fold, Folding
 from mlsel_plugin.models.decisions import Decision
 from mlsel_plugin.search.plan.estimators import EarlyStopping, configured
 from mlsel_plugin.search.plan.jobs import DRAWS, MODEL, PREDICTIONS, SAMPLE, Arrays, Job, JobKind
+from mlsel_plugin.search.plan.sample import PredictionSample
 from mlsel_plugin.search.plan.spaces import Space
 from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.costs import Costs
 from mlsel_plugin.stats.metrics.held_out import ModelOnRows
 from mlsel_plugin.stats.metrics.responses import Responses, Truth
-
-MOST_FOLDS = 5
-MOST_INNER_SPLITS = 30
-MOST_VALUES = 20_000
-FEWEST_ROWS = 2000
-
-
-class PredictionSample:
-    """A few outer folds, and a sample of the rows in whole groups."""
-
-    def __init__(self, data: Dataset, folding: Folding) -> None:
-        self.data = data
-        self.folding = folding
-
-    @cached_property
-    def folds(self) -> set[Fold]:
-        """Evenly spread outer folds. Not those with very many inner splits, whose models hardly differ."""
-        outer = self.folding.outer
-        inner = self.folding.inner
-        if len(outer) < 2 or self.data.time is not None or self.data.y.ndim > 1:
-            return set()
-        spread = np.linspace(0, len(outer) - 1, MOST_FOLDS).round().astype(int).tolist()
-        return {fold for fold in spread if len(inner[fold]) <= MOST_INNER_SPLITS}
-
-    @cached_property
-    def step(self) -> int:
-        """One of so many rows or groups is in the sample."""
-        columns = 1 if self.data.classes is None else len(self.data.classes)
-        return math.ceil(len(self.data) / max(FEWEST_ROWS, MOST_VALUES // columns))
-
-    def among(self, rows: Rows) -> Rows | slice:
-        """Return the positions in `rows` of those that are in the sample."""
-        if self.step == 1:
-            return slice(None)
-        clusters = self.data.clusters
-        return np.flatnonzero((rows if clusters is None else clusters[rows]) % self.step == 0)
-
 
 TPE_START_UP = 10  # until so many trials have ended, TPE proposes at random
 
@@ -149,6 +112,7 @@ class Plan:
     threads: int
     shortcuts: bool
     sklearn_config: dict[str, Any]
+    blend: bool = False
     postprocessors: tuple[Postprocessor, ...] = ()
     analyses: tuple[Analysis, ...] = ()
     costs: Costs | None = None
@@ -164,10 +128,24 @@ class Plan:
         """Whether the candidate with the best test score is delivered."""
         return getattr(self.protocol, "select", None) == "outer"
 
+    @property
+    def learns_from_inner_predictions(self) -> bool:
+        """Whether each fold learns from its chosen trials' inner predictions, after its searches."""
+        return self.blend
+
+    @property
+    def refit_analyses(self) -> tuple[Analysis, ...]:
+        """The analyses that each outer refit measures. A blend measures them in a job of its own."""
+        return () if self.blend else self.analyses
+
+    def features_of(self, candidates: Sequence[str]) -> tuple[int, ...] | None:
+        """Return the positions of the columns that a model of these candidates takes, or None for all."""
+        return joint_features([self.recipes[name].features for name in candidates])
+
     @cached_property
     def prediction_sample(self) -> PredictionSample:
         """The inner predictions that are kept."""
-        return PredictionSample(self.data, self.folding)
+        return PredictionSample(self.data, self.folding, self.learns_from_inner_predictions)
 
     @cached_property
     def shared_fits(self) -> SharedFits | None:
@@ -177,7 +155,7 @@ class Plan:
     @property
     def refits_are_final_fits(self) -> bool:
         """Whether a fit of the final search can stand for an outer refit with the same θ."""
-        return self.protocol.shares_folds and self.final == "refit" and not self.analyses
+        return self.protocol.shares_folds and self.final == "refit" and not self.refit_analyses
 
     @property
     def n_tasks(self) -> int:
@@ -228,15 +206,24 @@ class Plan:
         """Return what a job of this kind keeps in this fold."""
         scorers = [metric for metric in self.metrics if metric.scorer]
         if kind == "fit":
-            is_sampled = fold in self.prediction_sample.folds and len(scorers) < len(self.metrics)
-            return frozenset([SAMPLE] if is_sampled else [])
+            has_use = self.learns_from_inner_predictions or len(scorers) < len(self.metrics)
+            return frozenset([SAMPLE] if has_use and fold in self.prediction_sample.folds else [])
         keep = set()
         if kind in ("replay", "baseline") or (kind == "refit" and fold != FINAL):
             keep.add(PREDICTIONS)
             if scorers and len(self.folding.assessed_splits) == 1:
                 keep.add(DRAWS)
         if kind == "refit" and fold != FINAL:
-            keep.update(analysis.name for analysis in self.analyses)
+            keep.update(analysis.name for analysis in self.refit_analyses)
         if kind == "refit" and fold == self.folding.delivering:
             keep.add(MODEL)
         return frozenset(keep)
+
+
+def joint_features(each: Sequence[tuple[int, ...] | None]) -> tuple[int, ...] | None:
+    """Return the positions that any of these models uses, or None for all. One model keeps its order."""
+    if len(each) == 1:
+        return each[0]
+    if None in each:
+        return None
+    return tuple(sorted({position for own in each for position in own or ()}))

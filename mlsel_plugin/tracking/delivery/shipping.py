@@ -31,6 +31,7 @@ from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.models.parsing import TextFormat
 from mlsel_plugin.models.preprocessing import Features, as_frame
 from mlsel_plugin.record.summary import Summary
+from mlsel_plugin.search.plan.plan import joint_features
 from mlsel_plugin.stats.metrics.responses import agree
 from mlsel_plugin.tracking.delivery import mlsel_serving_v3 as serving
 from mlsel_plugin.tracking.delivery import portable
@@ -65,7 +66,8 @@ def deliver(model: BaseEstimator, data: Dataset, summary: Summary) -> BaseEstima
 
 
 def _own_positions(data: Dataset, summary: Summary) -> tuple[int, ...] | None:
-    return positions_of(summary.setup.candidates[summary.conclusions.selected.candidate], data)
+    notes = [summary.setup.candidates[name] for name in summary.conclusions.selected.weights]
+    return joint_features([positions_of(note, data) for note in notes])
 
 
 def read_settings(summary: Summary) -> dict[str, Any]:

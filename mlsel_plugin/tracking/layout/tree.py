@@ -134,7 +134,7 @@ class Tree:
         """Yield the runs of the candidates, with their ends."""
         for name, own in found.candidates.items():
             tags = clean_tags(
-                {"mlsel.selected": str(name == found.selected.candidate).lower(), "mlsel.error": own.error}
+                {"mlsel.selected": str(name in found.selected.weights).lower(), "mlsel.error": own.error}
             )
             tags |= _theta_tag(own.params) | {DESCRIPTION: describe_candidate(self.links, name, own)}
             failure = None if own.estimate else "no estimate"
@@ -220,6 +220,9 @@ def study_metrics(found: Conclusions) -> dict[str, float | None]:
     if found.baseline:
         scores |= {f"baseline_{metric}": found.baseline.estimate.value, "skill": found.baseline.skill}
     scores["threshold"] = found.selected.threshold
+    if found.blend:
+        scores |= {f"weight_{name}": found.selected.weights.get(name, 0) for name in found.candidates}
+        scores[f"single_{metric}"] = found.blend.single.value
     for feature, result in results(found):
         scores |= feature.run_metrics(result)
     if found.optimism:
@@ -260,6 +263,9 @@ def study_ended(found: Conclusions) -> Run:
     run = make_run(
         STUDY_KEY, found.name, "FINISHED", (0, time.time()), clean_tags(tags), params, study_metrics(found)
     )
+    if found.blend:
+        name = clean_key(f"fold_test_{found.metric}")
+        run["metrics"] += [(name, f.test, int(f.fold)) for f in found.blend.folds if f.test is not None]
     if found.permutation:
         name = clean_key(f"null_{found.metric}")
         run["metrics"] += [

@@ -87,7 +87,7 @@ def stage_artifacts(
         register_as = None
     journal.note(
         ending=Ending(run=run, views=unsaved, model=has_model, register=register_as),
-        undelivered=evidence.delivered if evidence.model is None else None,
+        undelivered=evidence.undelivered.candidate if evidence.undelivered else None,
     )
 
 
