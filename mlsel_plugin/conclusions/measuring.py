@@ -69,6 +69,8 @@ def counted_splits(record: RawRecord, metric: Metric, held: HeldOut) -> list[int
     sums = record.summary.sums
     if sums and sums.metrics[metric.name].splits is None:
         return None
+    if metric.by_row and metric.domain:  # the model is at fault there, so the other splits would flatter it
+        return None
     splits = np.flatnonzero(np.isfinite(held.scores[metric.name])).tolist()
     return splits if 1 < len(splits) < len(held.scores[metric.name]) else None
 

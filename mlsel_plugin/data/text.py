@@ -38,7 +38,10 @@ def _brief(value: Any) -> str:
 
 
 MOST_LISTED = 12
-METRIC_NAMES = {"mse": "MSE", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "roc_auc": "ROC AUC", "f1": "F1"}
+METRIC_NAMES = {
+    "mse": "MSE", "rmse": "RMSE", "mae": "MAE", "mape": "MAPE", "r2": "R²", "roc_auc": "ROC AUC", "f1": "F1",
+    "poisson": "Poisson deviance", "gamma": "gamma deviance",
+}  # fmt: skip
 
 
 def metric_name(metric: str) -> str:

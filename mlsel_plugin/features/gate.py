@@ -13,7 +13,7 @@ from pydantic import model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from mlsel_plugin.data.text import listed, metric_name, number
-from mlsel_plugin.errors import MlselError, suggest
+from mlsel_plugin.errors import MlselError, at, suggest
 from mlsel_plugin.features.feature import Feature, HeldRows, Options, Section, Values
 from mlsel_plugin.record.conclusions import Conclusions, Estimate, Part
 from mlsel_plugin.record.storage import RawRecord
@@ -21,7 +21,7 @@ from mlsel_plugin.record.summary import PROCEDURE, Summary
 from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.stats.comparisons import paired_test
 from mlsel_plugin.stats.folds import FoldMethod
-from mlsel_plugin.stats.metrics.built_in import BUILT_IN, Metric
+from mlsel_plugin.stats.metrics.built_in import NAMES, Metric
 from mlsel_plugin.stats.metrics.constants import best_constant
 from mlsel_plugin.stats.metrics.held_out import HeldOut
 from mlsel_plugin.stats.metrics.scorers import make_metric
@@ -254,6 +254,9 @@ def _built_in_name(name: str) -> str | None:
 def _reported(name: str, reported: Collection[str]) -> str:
     """Return the name under which the study reports a metric, which may be given by its scorer's name."""
     own = name if name in reported else _built_in_name(name)
+    if own is None and "@" in name:
+        with at("require"):
+            make_metric(name)  # it says what is wrong with the argument
     if own is None or own not in reported:
-        raise MlselError(f'require: There is no metric "{name}". {suggest(name, [*reported, *BUILT_IN])}')
+        raise MlselError(f'require: There is no metric "{name}". {suggest(name, [*reported, *NAMES])}')
     return own

@@ -81,7 +81,7 @@ class FoldMethod:
             losses = held.row_values(metric)
             classes = truth.column_of(truth.y)
             se = class_share_se(losses, truth.row_weights, classes, len(np.unique(held.rows)))
-        return FoldSums(count=self._count(held), se=se)
+        return FoldSums(count=self._count(held) or None, se=se)
 
     def of_pair(self, a: HeldOut, b: HeldOut) -> FoldSums:
         """Return what the paired test of two models needs."""
@@ -96,12 +96,16 @@ class FoldMethod:
         if metric.scale != "proportion" or "prediction" not in metric.needs:
             return FoldSums(se=difference * _least_relative_se(metric, a, b))
         # One row moves the score by about `step`, so the difference takes at least `difference / step` rows.
-        step = 1 / self._count(a)
+        step = 1 / max(self._count(a), 1)
         return FoldSums(se=step * math.sqrt(difference / step))
 
     def _count(self, held: HeldOut) -> int:
-        """Return the number of held-out rows: of the rarest class, unless the metric is a mean over rows."""
+        """Return the number of held-out rows that a proportion is of, or else that of the rarest class."""
         _, first = np.unique(held.rows, return_index=True)
+        if self.metric.among:
+            among = np.concatenate([self.metric.among(s.truth, s.responses) for s in held.splits])
+            sizes = among.sum(axis=0) * len(first) / len(among)  # with repeats, a row is there several times
+            return math.ceil(min(sizes[sizes > 0], default=0))
         if self.metric.by_row is not None or held.truth.classes is None:
             return len(first)
         _, class_sizes = np.unique(held.truth.y[first], return_counts=True)
@@ -120,7 +124,7 @@ class FoldMethod:
             return None, None
         units = len(held.held_units)
         low, high = over_resamples(draws) if units > 1 else (None, None)
-        if metric.scale == "proportion" and low == high:
+        if metric.scale == "proportion" and low == high and self._count(held):
             # Resampling a perfect score gives only perfect scores, which is no proof of one.
             return wilson(held.scores[metric.name][0], min(units, self._count(held)), 1.96)
         return low, high

@@ -2,7 +2,7 @@
 
 import math
 
-from scipy.special import stdtrit
+from scipy.special import betaincinv, ndtri, stdtrit
 
 Interval = tuple[float | None, float | None]
 
@@ -21,6 +21,19 @@ def wilson(proportion: float, count: float, q: float) -> tuple[float, float]:
     low = min(middle - half, proportion)
     high = max(middle + half, proportion)
     return max(0.0, low), min(1.0, high)
+
+
+def clopper_pearson(proportion: float, count: float, q: float) -> tuple[float, float]:
+    """Return the exact binomial interval, which also holds near 0 and 1.
+
+    As Korn and Graubard do, it counts fewer trials where the quantile `q` is above the normal one.
+    """
+    count *= (ndtri(0.975) / q) ** 2
+    hits = min(max(proportion, 0), 1) * count
+    misses = count - hits
+    low = float(betaincinv(hits, misses + 1, 0.025)) if hits > 1e-9 else 0.0
+    high = float(betaincinv(hits + 1, misses, 0.975)) if misses > 1e-9 else 1.0
+    return low, high
 
 
 def on_log_scale(mean: float, half_width: float) -> tuple[float, float]:

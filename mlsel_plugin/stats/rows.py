@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict
 from mlsel_plugin.data.dataset import Rows
 from mlsel_plugin.stats.comparisons import StudentT
 from mlsel_plugin.stats.influences import Contributions
-from mlsel_plugin.stats.intervals import Interval, t_quantile, wilson
+from mlsel_plugin.stats.intervals import Interval, clopper_pearson, t_quantile, wilson
 from mlsel_plugin.stats.metrics.built_in import BUILT_IN, Metric
 from mlsel_plugin.stats.metrics.held_out import HeldOut
 from mlsel_plugin.stats.metrics.responses import Array, Floats
@@ -50,6 +50,8 @@ class RowSums(BaseModel):
     """The factor by which the rows' own variance was raised, because the model varies too."""
     trials: float = 0
     """For a proportion, the number of independent trials that would give this variance."""
+    is_exact: bool = False
+    """Whether a proportion has Clopper and Pearson's interval, and not Wilson's. Its trials may be few."""
     tail: float = 0
     """For a loss, how much higher it may be because of rows worse than any in the sample."""
     shift: float = 0
@@ -80,7 +82,8 @@ class RowSums(BaseModel):
         """Return the interval that a score of `centre` would have."""
         q = t_quantile(self.degrees)
         if scale == "proportion":
-            return wilson(centre, self.trials, q)
+            shape = clopper_pearson if self.is_exact else wilson
+            return shape(centre, self.trials, q)
         loss = 1 - centre if scale == "r2" else centre
         spread = q * math.sqrt(self.variance) / loss if loss > 0 else 0
         low = loss * math.exp(-spread)
@@ -109,6 +112,8 @@ class RowMethod:
             degrees = self._degrees(contributions, held)
             trials = self._trials(held, variance) / inflation
             tail = 0.0
+            if not trials:  # such as the precision of a model that calls no row positive
+                degrees = 0
         else:
             degrees = _most_degrees(held)
             trials = 0.0
@@ -118,6 +123,7 @@ class RowMethod:
             degrees=round(degrees, 6),
             inflation=inflation,
             trials=trials,
+            is_exact=self.metric.among is not None,
             tail=tail,
             shift=self._shift(held),
         )
@@ -130,7 +136,10 @@ class RowMethod:
         if is_proportion:
             # As if the models had differed on two more rows, one in favour of each.
             step = 1 if self.counts_labels else 0.5
-            variance += 2 * (step / self._most_trials(a, a.rows)) ** 2
+            trials = self._most_trials(a, a.rows)
+            if self.metric.among:  # each model may count its own rows
+                trials = min(filter(None, [trials, self._most_trials(b, b.rows)]), default=1)
+            variance += 2 * (step / trials) ** 2
         if len(a.splits) == 1 and not self.of_fitted:  # other training rows would give other models
             inflation = SINGLE_SPLIT_PAIR_INFLATION
         else:
@@ -162,7 +171,7 @@ class RowMethod:
         """Return the pooled score minus the mean over splits, for a metric that small splits bias."""
         metric = self.metric
         # Pooling the scores of different models biases an AUC, where the mean over splits does not.
-        if (metric.root or metric.as_ratios) and not metric.needs_classes:
+        if metric.among or ((metric.root or metric.as_ratios) and not metric.needs_classes):
             return float(np.nan_to_num(held.pooled(metric) - self._score(held)))
         return 0.0
 
@@ -181,9 +190,13 @@ class RowMethod:
         """Return the effective number of units. A metric that counts each class the same has fewer."""
         if self.metric.by_row is not None:
             return _effective_count(np.bincount(units, held.shares))
-        y = held.truth.y
-        counts = [_effective_count(np.bincount(units, held.shares * (y == label))) for label in np.unique(y)]
-        return len(counts) ** 2 / sum(1 / count for count in counts if count)
+        if self.metric.among:
+            among = np.concatenate([self.metric.among(s.truth, s.responses) for s in held.splits])
+            parts = [part for part in among.T if held.shares @ part]
+        else:
+            parts = [held.truth.y == label for label in np.unique(held.truth.y)]
+        counts = [_effective_count(np.bincount(units, held.shares * part)) for part in parts]
+        return len(counts) ** 2 / sum(1 / count for count in counts if count) if counts else 0.0
 
     def _capped(self, a: HeldOut, b: HeldOut, inflation: float) -> StudentT | None:
         """Cap the few units that carry most of a difference in loss. That can only make it smaller."""

@@ -108,6 +108,8 @@ class SubgroupMethod:
         y = split.truth.y
         if self.metric.by_row is None and self.metric.needs_rows and (y == y[0]).all():
             return math.nan
+        if self.metric.among and not self.metric.among(split.truth, split.responses).any():
+            return math.nan
         return self.metric.or_nan(split.truth, split.responses)
 
     def _from_rows(self, held: HeldOut, value: float) -> dict[str, float | None]:

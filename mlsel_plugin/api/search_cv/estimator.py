@@ -21,7 +21,7 @@ from mlsel_plugin.api.calls import run
 from mlsel_plugin.api.result import Result
 from mlsel_plugin.api.search_cv.arguments import PARAMETERS, Records, checked_data, in_own_words, protocol_of
 from mlsel_plugin.api.search_cv.draws import RandomizedSearch, draw_points
-from mlsel_plugin.api.search_cv.scoring import LastSearch, Scoring, negated
+from mlsel_plugin.api.search_cv.scoring import LastSearch, Scoring, for_sklearn, negated
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.settings import Settings, checked
 from mlsel_plugin.data.dataset import Column, Features
@@ -50,7 +50,8 @@ class NestedSearchCV(BaseSearchCV):  # type: ignore[misc]
         As for `Candidate`: lists of values, and SciPy or Optuna distributions. `param_grid` and
         `param_distributions` are other names for it.
     scoring
-        As in scikit-learn. By default the estimator's `score`. Of several, `refit` names the chooser.
+        As in scikit-learn, or mlsel's own names such as "pinball@0.9". By default the estimator's `score`.
+        Of several, `refit` names the chooser.
     cv
         The splits that choose θ: a splitter, or a number of scikit-learn's folds, which are not shuffled. If
         `fit` is given `groups`, those folds keep each group whole. By default 5.
@@ -103,7 +104,7 @@ class NestedSearchCV(BaseSearchCV):  # type: ignore[misc]
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         name: rules for name, rules in BaseSearchCV._parameter_constraints.items() if name != "cv"
-    }
+    } | {"scoring": [str, callable, list, tuple, dict, None]}
 
     def __init__(
         self,
@@ -229,6 +230,13 @@ class NestedSearchCV(BaseSearchCV):  # type: ignore[misc]
         groups = routed.splitter.split.get("groups")
         return {"groups": groups, "sample_weight": weights}, for_fit
 
+    def _get_scorers(self) -> tuple[Any, str]:
+        """Let scikit-learn's search take mlsel's names of metrics too."""
+        search = copy.copy(self)
+        search.scoring = for_sklearn(self.scoring, *getattr(self, "_labels", ()))
+        scorers: tuple[Any, str] = BaseSearchCV._get_scorers(search)
+        return scorers
+
     def _weighted_keys(self) -> list[str] | None:
         """Return the keys of those of several scorers to which scikit-learn gives the weights."""
         scorers = getattr(self._get_scorers()[0], "_scorers", None)
@@ -262,6 +270,7 @@ class NestedSearchCV(BaseSearchCV):  # type: ignore[misc]
         self.n_splits_, self.best_index_ = search.n_splits, search.chosen
         self.best_params_ = dict(result.selected.params)
         self.best_score_ = self.cv_results_[f"mean_test_{scoring.chooser}"][self.best_index_]
+        self._labels = search.record.setup.data.classes, search.record.setup.data.positive
         scorers = self._get_scorers()[0]
         self.scorer_ = getattr(scorers, "_scorers", scorers)
         self.multimetric_ = isinstance(self.scorer_, dict)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import check_scoring, get_scorer
+from sklearn.metrics import check_scoring, get_scorer, get_scorer_names, make_scorer
 from sklearn.neighbors import KNeighborsClassifier
 
 from mlsel_plugin.api.result import Result
@@ -19,7 +20,8 @@ from mlsel_plugin.record.conclusions import Estimate
 from mlsel_plugin.search.plan.estimators import last_step
 from mlsel_plugin.search.plan.spaces import Space
 from mlsel_plugin.search.samplers import quiet_optuna
-from mlsel_plugin.stats.metrics.scorers import make_metric
+from mlsel_plugin.stats.metrics.responses import Responses, Truth
+from mlsel_plugin.stats.metrics.scorers import make_metric, sklearn_scorer
 
 SINGLE = "score"  # scikit-learn's key for the only scorer
 # A metric that is known by name gets its interval from the rows.
@@ -101,8 +103,44 @@ class Scoring:
         for key, scorer in self.scorers.items():
             ignores_weights = weighted is not None and key not in weighted
             if ignores_weights or records:
-                scorers[key] = AdaptedScorer(get_scorer(scorer), ignores_weights, records)
+                scorers[key] = AdaptedScorer(get_scorer(for_sklearn(scorer)), ignores_weights, records)
         return replace(self, scorers=scorers)
+
+
+def for_sklearn(scoring: Any, classes: list[Any] | None = None, positive: object = None) -> Any:
+    """Return `scoring` with a scorer in place of each name that only mlsel knows."""
+    if isinstance(scoring, Mapping):
+        return {key: for_sklearn(each, classes, positive) for key, each in scoring.items()}
+    if isinstance(scoring, list | tuple | set):
+        has_own_names = any(isinstance(each, str) and each not in get_scorer_names() for each in scoring)
+        return for_sklearn({name: name for name in scoring}, classes, positive) if has_own_names else scoring
+    if not isinstance(scoring, str) or scoring in get_scorer_names():
+        return scoring
+    with at("scoring"):
+        metric = make_metric(scoring)
+    if f"neg_{scoring}" in get_scorer_names():
+        return f"neg_{scoring}"
+    methods = "predict" if metric.needs == ("prediction",) else ("decision_function", "predict_proba")
+    return sklearn_scorer(metric) or make_scorer(
+        _class_score, response_method=methods, name=scoring, classes=classes, pos_label=positive
+    )
+
+
+def _class_score(
+    y: Column,
+    given: Column,
+    *,
+    name: str,
+    classes: list[Any],
+    pos_label: object,
+    sample_weight: Column = None,
+) -> float:
+    """Score labels, or the positive class's scores, by a built-in metric."""
+    metric = make_metric(name)
+    weights = None if sample_weight is None else np.asarray(sample_weight, dtype=float)
+    labels = np.union1d(classes, np.asarray(y).tolist())
+    truth = Truth(np.ravel(y).astype(labels.dtype), weights, labels, pos_label)
+    return metric(truth, Responses({metric.needs[0]: np.array(np.ravel(given).tolist())}))
 
 
 def negated(estimate: Estimate) -> Estimate:

@@ -4,18 +4,32 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.metrics import f1_score, roc_auc_score
 
-from mlsel_plugin.stats.metrics import ratios
+from mlsel_plugin.data.text import count
+from mlsel_plugin.errors import MlselError
+from mlsel_plugin.stats.metrics import losses, ratios
 from mlsel_plugin.stats.metrics.ratios import Ratios
-from mlsel_plugin.stats.metrics.responses import Array, Responses, Truth, ranking
+from mlsel_plugin.stats.metrics.responses import Array, Floats, Responses, Truth, ranking
+from mlsel_plugin.stats.metrics.retrieval import AveragePrecision, ShareOfLabels, TopPrecision
 
 Scale = Literal["loss", "proportion", "r2", "other"]
 Bounds = tuple[float | None, float | None]
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The values for which a regression metric has a meaning."""
+
+    refused: str  # the targets that it cannot take, in words
+    is_refused: Callable[[Array, int], Array]  # compares the targets with 0
+    remedy: str
+    has_positive_predictions: bool = True
 
 
 @dataclass(frozen=True)
@@ -31,20 +45,26 @@ class Metric:
     root: bool = False  # or the root of that mean
     whole: Callable[[Truth, Responses], float] | None = None
     as_ratios: Callable[[Truth, Responses], Ratios] | None = None  # `whole`, in a form that gives influences
+    among: Callable[[Truth, Responses], Floats] | None = None  # the rows that it is a share of, if not all
     scorer: Callable[..., float] | None = None  # takes the model itself, and the raw rows
     needs_rows: bool = False  # it means nothing on a single row
     needs_classes: bool = False  # it is undefined unless every class is there
     worst: float = 1  # about what a bad mistake adds to a loss of classes
     source: str | None = None  # the name that makes it again, with no code of the user's
+    scorer_form: str | None = None  # the text that makes a scorer again, if it equals a built-in metric
     identity: str = ""  # equal for two metrics that are the same, arguments and all
     bounds: Bounds = (None, None)  # the least and the greatest value that it can have
     binary_bounds: Bounds | None = None  # where those are closer with two classes
-    best_constant: Literal["mean", "median"] | None = None  # of a numeric target; if None, it is searched for
+    # Of a numeric target. If None, it is searched for.
+    best_constant: Literal["mean", "median"] | Callable[[Truth], float] | None = None
     of_counts: Callable[[Array, Array, Array, Array], Array] | None = None  # `whole`, from tn, fp, fn and tp
     needs_positive: bool = False  # it changes with the class that is called positive
     objective: tuple[str, float] | None = None  # its own loss: ("tweedie", power) or ("quantile", q)
+    domain: Domain | None = None
+    is_binary: bool = False  # it is for two classes only
 
     def __call__(self, truth: Truth, responses: Responses) -> float:
+        self.check_predictions(responses)
         if self.whole is not None:
             return float(self.whole(truth, responses))
         assert self.by_row is not None
@@ -56,6 +76,27 @@ class Metric:
         """Whether the share of each row in the score is known."""
         return self.by_row is not None or self.as_ratios is not None
 
+    def check_targets(self, truth: Truth) -> None:
+        """Refuse targets for which the metric has no meaning."""
+        if self.is_binary and truth.positive is None:
+            raise MlselError(f'"{self.name}" is for a target with two classes. Use one such as "accuracy".')
+        if self.domain is None:
+            return
+        refused = np.count_nonzero(self.domain.is_refused(truth.y, 0))
+        if refused:
+            raise MlselError(
+                f'"{self.name}" has no meaning for a target {self.domain.refused}, as in '
+                f"{count(int(refused), 'row')}. {self.domain.remedy}"
+            )
+
+    def check_predictions(self, responses: Responses) -> None:
+        """Refuse predictions for which the metric has no value."""
+        if self.domain and self.domain.has_positive_predictions and (responses["prediction"] <= 0).any():
+            raise MlselError(
+                f'"{self.name}" needs predictions above 0, and the model predicts 0 or less. Use a model '
+                'with a log link, such as TweedieRegressor, or a metric such as "rmse".'
+            )
+
     def bounds_for(self, classes: Array | None) -> Bounds:
         """Return the least and the greatest value for a target with these classes."""
         is_binary = classes is not None and len(classes) == 2
@@ -65,7 +106,7 @@ class Metric:
         """Return the same metric, as one that is known only for all rows together."""
         if not self.has_row_values:
             return self
-        return replace(self, whole=self, by_row=None, as_ratios=None)
+        return replace(self, whole=self, by_row=None, as_ratios=None, among=None, of_counts=None)
 
     def is_defined(self, truth: Truth) -> bool:
         """Return whether the metric has a meaning on these rows."""
@@ -196,7 +237,39 @@ def _probability_loss(name: str, **traits: Any) -> Metric:
     return Metric(name, False, "loss", "classification", needs=("proba",), **traits)
 
 
-_METRICS = [
+def _share_among(name: str, share: ShareOfLabels | AveragePrecision | TopPrecision, **traits: Any) -> Metric:
+    if isinstance(share, ShareOfLabels):
+        traits["of_counts"] = share.of_counts
+    else:
+        traits["needs"] = "score", "proba"
+    traits |= {"whole": share, "as_ratios": share.as_ratios, "among": share.among}
+    return _share(name, needs_rows=True, needs_positive=True, **traits)
+
+
+def _tweedie(name: str, power: float) -> Metric:
+    domain = Domain("below 0", np.less, 'Use a metric such as "rmse".')
+    if power >= 2:
+        domain = Domain(
+            "of 0 or less", np.less_equal, 'Zeros suit "tweedie@1.5", and any number suits "rmse".'
+        )
+    by_row = partial(losses.deviances, power)
+    return _error(name, by_row=by_row, best_constant="mean", objective=("tweedie", power), domain=domain)
+
+
+def _pinball(name: str, quantile: float) -> Metric:
+    return _error(
+        name,
+        by_row=partial(losses.pinball_losses, quantile),
+        best_constant=partial(losses.quantile_of, quantile),
+        objective=("quantile", quantile),
+    )
+
+
+def _top_precision(name: str, share: float) -> Metric:
+    return _share_among(name, TopPrecision(share), is_binary=True)
+
+
+GENERAL = [
     _error("mse", by_row=_squared_errors, best_constant="mean"),
     _error("rmse", by_row=_squared_errors, root=True, needs_rows=True, best_constant="mean"),
     _error("mae", by_row=_absolute_errors, best_constant="median"),
@@ -220,4 +293,54 @@ _METRICS = [
         "f1", whole=_f1, as_ratios=ratios.f1, of_counts=_f1_of_counts, needs_rows=True, needs_positive=True
     ),
 ]  # fmt: skip
-BUILT_IN = {metric.name: replace(metric, identity=metric.name) for metric in _METRICS}
+_SPECIAL = [
+    _share_among("precision", ShareOfLabels("tp", "fp")),
+    _share_among("recall", ShareOfLabels("tp", "fn")),
+    _share_among("specificity", ShareOfLabels("tn", "fp")),
+    _share_among("average_precision", AveragePrecision(), needs_classes=True),
+    _error(
+        "mape", by_row=losses.percentage_errors, best_constant=losses.relative_median,
+        domain=Domain("of 0", np.equal, 'Use a metric such as "mae".', has_positive_predictions=False),
+    ),
+    _tweedie("poisson", 1),
+    _tweedie("gamma", 2),
+]  # fmt: skip
+BUILT_IN = {metric.name: replace(metric, identity=metric.name) for metric in [*GENERAL, *_SPECIAL]}
+
+
+@dataclass(frozen=True)
+class _Family:
+    """The metrics that are named with an argument after "@"."""
+
+    make: Callable[[str, float], Metric]
+    accepts: Callable[[float], bool]
+    argument: str
+    example: str
+
+
+_FAMILIES = {
+    "pinball": _Family(_pinball, lambda q: 0 < q < 1, "a quantile between 0 and 1", "pinball@0.9"),
+    "tweedie": _Family(_tweedie, lambda p: 1 <= p < math.inf, "a power of 1 or more", "tweedie@1.5"),
+    "precision": _Family(
+        _top_precision, lambda share: 0 < share < 1, "a share of the rows between 0 and 1", "precision@0.05"
+    ),
+}
+NAMES = [*BUILT_IN, *(family.example for family in _FAMILIES.values())]
+
+
+def built_in(name: str) -> Metric | None:
+    """Return the built-in metric of this name, if there is one. "pinball@.90" is named "pinball@0.9"."""
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    kind, _, text = name.partition("@")
+    if kind not in _FAMILIES:
+        return None
+    family = _FAMILIES[kind]
+    try:
+        argument = float(f"{float(text):.12g}")
+    except ValueError:
+        argument = math.nan
+    if not family.accepts(argument):
+        raise MlselError(f'"{name}" needs {family.argument} after an "@", as in "{family.example}".')
+    name = f"{kind}@{np.format_float_positional(argument, trim='-')}"
+    return replace(family.make(name, argument), identity=name)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.losses import quantile_of
 from mlsel_plugin.stats.metrics.responses import Array, Responses, Truth
 
 MOST_CLASSES_TRIED = 100
@@ -41,10 +42,12 @@ def best_number(metric: Metric, truth: Truth, score: Callable[[float], float] | 
 
     `score` gives the score of a number, for a metric that needs more than the predictions.
     """
+    if callable(metric.best_constant):
+        return metric.best_constant(truth)
     if metric.best_constant == "mean":
         return truth.mean(truth.y)
     if metric.best_constant == "median":
-        return float(np.quantile(truth.y, 0.5, weights=truth.row_weights, method="inverted_cdf"))
+        return quantile_of(0.5, truth)
     sample = truth.at(np.random.default_rng(0).permutation(len(truth.y))[:MOST_ROWS])
 
     def score_on_sample(number: float) -> float:

@@ -5,13 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sklearn.metrics import get_scorer, get_scorer_names, make_scorer, zero_one_loss
+from sklearn.metrics import (
+    get_scorer,
+    get_scorer_names,
+    make_scorer,
+    mean_pinball_loss,
+    mean_tweedie_deviance,
+    zero_one_loss,
+)
 from sklearn.metrics._scorer import _Scorer
 
 from mlsel_plugin.data.fingerprints import fingerprint
 from mlsel_plugin.errors import MlselError, suggest
-from mlsel_plugin.stats.metrics.built_in import BUILT_IN, Metric
+from mlsel_plugin.stats.metrics.built_in import GENERAL, NAMES, Metric, built_in
 from mlsel_plugin.stats.metrics.costs import COST, cost_metric
+from mlsel_plugin.stats.metrics.equivalents import with_equivalent
 from mlsel_plugin.stats.metrics.responses import METHODS, Responses, Truth, ranking
 
 SCORER_NAMES = {
@@ -21,6 +29,8 @@ SCORER_NAMES = {
     "log_loss": "neg_log_loss",
     "brier": "neg_brier_score",
 }
+# A study reports these under the name that it is given.
+_LONGER_NAMES = {"mape": "neg_mean_absolute_percentage_error"}
 _OWN_NAMES = {theirs: ours for ours, theirs in SCORER_NAMES.items()}
 _KINDS = {method: kind for kind, method in METHODS.items()}
 _SHARE: dict[str, Any] = {"scale": "proportion", "bounds": (0, 1)}
@@ -97,31 +107,47 @@ def _named(name: str, several_targets: bool) -> Metric:
             '"cost" needs to know what each mistake costs. Give the study costs, such as {fp: 1, fn: 5}.'
         )
     name = _OWN_NAMES.get(name, name)
-    if name in BUILT_IN:
-        if not several_targets:
-            return BUILT_IN[name]
-        misses = make_scorer(zero_one_loss, greater_is_better=False)
-        scorer = misses if name == "error_rate" else get_scorer(SCORER_NAMES.get(name, name))
-        return replace(
-            BUILT_IN[name],
-            by_row=None,
-            whole=None,
-            as_ratios=None,
-            scorer=scorer,
-            needs=(),
-            needs_classes=False,
-        )
+    metric = built_in(name)
+    if metric:
+        return _of_several_targets(metric) if several_targets else metric
     if f"neg_{name}" in get_scorer_names():
         return _named(f"neg_{name}", several_targets)
     if name not in get_scorer_names():
-        raise MlselError(f'There is no metric "{name}". {suggest(name, [*BUILT_IN, *get_scorer_names()])}')
+        raise MlselError(f'There is no metric "{name}". {suggest(name, [*NAMES, *get_scorer_names()])}')
     scorer = get_scorer(name)
     traits: dict[str, Any] = {"scale": "loss" if scorer._sign < 0 else "other", "needs_rows": True}
     traits |= _traits_of(scorer)
     if several_targets:
         traits["needs_classes"] = False
+    metric = _of_scorer(scorer, several_targets)
+    if not metric.scorer_form:
+        metric = replace(metric, **traits)
     own_name = name.removeprefix("neg_")
-    return replace(_of_scorer(scorer, several_targets), name=own_name, identity=own_name, **traits)
+    return replace(metric, name=own_name, identity=own_name, scorer_form=None)
+
+
+def sklearn_scorer(metric: Metric) -> Any:
+    """Return scikit-learn's scorer for a built-in metric, or None if it has none."""
+    name = (SCORER_NAMES | _LONGER_NAMES).get(metric.name, metric.name)
+    if name in get_scorer_names():
+        return get_scorer(name)
+    if name == "error_rate":
+        return make_scorer(zero_one_loss, greater_is_better=False)
+    if metric.objective is None:
+        return None
+    loss, argument = metric.objective
+    if loss == "quantile":
+        return make_scorer(mean_pinball_loss, greater_is_better=False, alpha=argument)
+    return make_scorer(mean_tweedie_deviance, greater_is_better=False, power=argument)
+
+
+def _of_several_targets(metric: Metric) -> Metric:
+    """Return the metric as scikit-learn's scorer, which takes the mean over the targets."""
+    scorer = sklearn_scorer(metric)
+    if scorer is None or (metric.objective and metric.objective[0] == "tweedie"):
+        raise MlselError(f'"{metric.name}" is for one target. Run a study for each, or use another metric.')
+    of_rows: dict[str, Any] = dict.fromkeys(("by_row", "whole", "as_ratios", "among", "of_counts"))
+    return replace(metric, **of_rows, scorer=scorer, needs=(), needs_classes=False)
 
 
 def _traits_of(scorer: Any) -> dict[str, Any]:
@@ -152,16 +178,18 @@ def _of_scorer(scorer: Any, several_targets: bool) -> Metric:
     identity = f"{name} {fingerprint(arguments)}"
     if name == "lambda":
         name = "score"
-    elif name in BUILT_IN:
+    elif name in (each.name for each in GENERAL):
         name = f"custom_{name}"
     metric = Metric(
         name, getattr(scorer, "_sign", 1) > 0, "other", needs=(), scorer=scorer, identity=identity
     )
-    if type(scorer) is _Scorer and not several_targets:
+    is_plain = type(scorer) is _Scorer and not several_targets
+    if is_plain:
         metric = _of_responses(metric, scorer)
     # These hold whatever the scorer's sign and arguments.
     traits = {key: value for key, value in _traits_of(scorer).items() if key in _LASTING_TRAITS}
-    return replace(metric, **traits)
+    metric = replace(metric, **traits)
+    return with_equivalent(metric, scorer) if is_plain else metric
 
 
 def _of_responses(metric: Metric, scorer: Any) -> Metric:
