@@ -12,7 +12,7 @@ from benchmarks.coverage.cases import CASES, CHECKING, DIFFERENT, TUNING, simula
 from mlsel_plugin.conclusions.estimates import Assessor
 from mlsel_plugin.conclusions.measuring import method_for
 from mlsel_plugin.record.summary import PROCEDURE, MetricSums, model_key
-from mlsel_plugin.stats.metrics.built_in import BUILT_IN
+from mlsel_plugin.stats.metrics.scorers import make_metric
 
 A, B = model_key("a"), model_key("b")
 
@@ -31,7 +31,7 @@ def judge(name, seed):
     assessment, found = summary.assessment, []
     for note in summary.setup.metrics:
         metric, scores = (
-            BUILT_IN[note.name],
+            make_metric(note.name),
             {model: held.scores[note.name] for model, held in models.items()},
         )
         line = {"metric": note.name}
@@ -45,8 +45,8 @@ def judge(name, seed):
                 method=method.name, models={PROCEDURE: method.of_model(models[PROCEDURE])}, pairs=pairs
             )
             assessor = Assessor(note, scores, sums, assessment.held_share, assessment.units)
-            if truths:
-                estimate = assessor.estimate(PROCEDURE)
+            estimate = assessor.estimate(PROCEDURE)
+            if truths and estimate.low is not None:  # a precision has none if no row is called positive
                 line[f"{setting} covers"] = float(estimate.low <= truths[note.name] <= estimate.high)
                 line[f"{setting} width"] = estimate.high - estimate.low
             for pair in assessor.compare({A: "a", B: "b"}, 0):

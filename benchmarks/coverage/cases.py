@@ -17,11 +17,13 @@ from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.search import procedure
 from mlsel_plugin.search.execution.inline import Inline
 from mlsel_plugin.search.samplers import quiet_optuna
-from mlsel_plugin.stats.metrics.built_in import BUILT_IN
 from mlsel_plugin.stats.metrics.responses import ModelResponses, Truth
+from mlsel_plugin.stats.metrics.scorers import make_metric
 
 NEW_ROWS = 20_000
 SIZES = {"ridge": [0.3, 30], "logistic": [1, 10], "tree": [2, 15], "neighbours": [1, 9], "boosting": [8]}
+SIZES["log-linear"] = [0.3, 30]
+SHARES = "average_precision precision recall specificity precision@0.05"
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Case:
         return (pop.twice(self.population) if self.has_equal_candidates else self.population)(random, rows)
 
     def candidates(self, columns):
-        model = Regressor if BUILT_IN[self.metrics.split()[0]].task == "regression" else Classifier
+        model = Regressor if make_metric(self.metrics.split()[0]).task == "regression" else Classifier
         if self.has_equal_candidates:
             halves = [(0, columns // 2), (columns // 2, columns)]
             learners = [(self.learners, *half, SIZES[self.learners]) for half in halves]
@@ -82,6 +84,11 @@ CHECKING = {
     "wages": Case(pop.resampled("wages"), 300, "ridge", "rmse mae"),
     "credit": Case(pop.resampled("credit"), 300, "logistic", "brier balanced_accuracy f1"),
     "digits": Case(pop.resampled("digits"), 300, "neighbours", "accuracy balanced_accuracy"),
+    "few-positives": Case(pop.classes(intercept=-3.5), 250, "logistic", SHARES),
+    "near-perfect": Case(pop.classes(8 * pop.SLOPES, intercept=-14), 200, "logistic", SHARES),
+    "one-split-shares": Case(pop.classes(intercept=-2), 500, "logistic", SHARES, Holdout()),
+    "claims": Case(pop.claims, 300, "log-linear", "poisson tweedie@1.5"),
+    "amounts": Case(pop.amounts, 200, "log-linear", "gamma mape pinball@0.9"),
 }
 PENALTIES = [0.1, 3, 100]
 DIFFERENT = {

@@ -53,6 +53,29 @@ class Logistic:
         return np.column_stack([1 - p, p])
 
 
+class LogLinear:
+    """Newton's method on the penalised Poisson deviance."""
+
+    def __init__(self, alpha):
+        self.alpha = alpha
+
+    def fit(self, X, y, sample_weight=None):
+        design, penalty = _with_intercept(X), _penalty(self.alpha, X.shape[1])
+        weighted = design.T * (1 if sample_weight is None else sample_weight)
+        self.coef = np.append(np.log(y.mean()), np.zeros(X.shape[1]))
+        for _ in range(30):
+            mean = np.exp(design @ self.coef)
+            slope = weighted @ (y - mean) - penalty @ self.coef
+            step = np.linalg.solve((weighted * mean) @ design + penalty, slope)
+            self.coef += step
+            if abs(step).max() < 1e-3:
+                break
+        return self
+
+    def predict(self, X):
+        return np.exp(_with_intercept(X) @ self.coef)
+
+
 class Boosting:
     def __init__(self, leaves):
         self.params = {"num_leaves": leaves, "learning_rate": 0.4, "min_data_in_leaf": 5, "max_bin": 31}
@@ -70,6 +93,7 @@ class Boosting:
 
 REGRESSORS = {
     "ridge": Ridge,
+    "log-linear": LogLinear,
     "tree": lambda leaf: DecisionTreeRegressor(min_samples_leaf=leaf, random_state=0),
     "neighbours": lambda k: KNeighborsRegressor(k, algorithm="brute"),
     "boosting": Boosting,

@@ -74,6 +74,18 @@ def classes(slopes=SLOPES, intercept=0.0):
     return draw
 
 
+def claims(random, rows):
+    """Claims a year, weighted by the years insured. Most are 0, and they vary more than Poisson's."""
+    X, years = random.normal(size=(rows, 5)), random.uniform(0.3, 2, rows)
+    rates = np.exp(X @ SLOPES / 3 - 1) * random.gamma(2, 1 / 2, rows)
+    return {"X": X, "y": random.poisson(rates * years) / years, "sample_weight": years}
+
+
+def amounts(random, rows):
+    X = random.normal(size=(rows, 5))
+    return {"X": X, "y": np.exp(X @ SLOPES / 3 + random.normal(0, 0.6, rows))}
+
+
 def ten_small_slopes(random, rows):
     X = random.normal(size=(rows, 10))
     return {"X": X, "y": X.sum(axis=1) / 10**0.5 + random.normal(size=rows)}

@@ -4,10 +4,10 @@ Each has its value, its form as ratios, and `among`: how far each row is one of 
 each class that counts. Of two classes that is the positive one. Of more, each class counts the same.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.metrics import average_precision_score
 
 from mlsel_plugin.stats.metrics.ratios import Ratios
 from mlsel_plugin.stats.metrics.responses import Array, Floats, Responses, Truth, ranking
@@ -58,30 +58,35 @@ class AveragePrecision:
     """The mean, over the positive rows, of the precision among the rows that score at least as high."""
 
     def __call__(self, truth: Truth, responses: Responses) -> float:
-        is_class, scores = self.among(truth, responses), ranking(truth, responses)
-        if truth.positive is not None:
-            is_class = is_class.ravel()
-        return float(average_precision_score(is_class, scores, sample_weight=truth.weights))
+        values = [
+            (found * found.cumsum() / called).sum() / (found.sum() or 1)
+            for _, _, found, called in self._curves(truth, responses)
+        ]
+        return min(float(np.mean(values)), 1.0)
 
     def as_ratios(self, truth: Truth, responses: Responses) -> Ratios:
         """Return each row's own precision, plus what it adds to that of the positive rows below it."""
-        is_class = self.among(truth, responses)
-        scores = ranking(truth, responses).reshape(is_class.shape)
-        weights = truth.row_weights
         columns = []
-        for positive, score in zip(is_class.T, scores.T, strict=True):
-            ranks = np.unique(-score.astype(float), return_inverse=True)[1]
-            found = np.bincount(ranks, weights * positive)
-            called = np.bincount(ranks, weights).cumsum()
-            called[called == 0] = np.inf
+        for positive, ranks, found, called in self._curves(truth, responses):
             precision = found.cumsum() / called
             if_positive = precision + _from_here_on(found / called)
             columns.append(positive * if_positive[ranks] - _from_here_on(found * precision / called)[ranks])
-        return np.column_stack(columns) / is_class.shape[1], is_class
+        return np.column_stack(columns) / len(columns), self.among(truth, responses)
 
     def among(self, truth: Truth, responses: Responses) -> Floats:
         """Return the positive rows."""
         return np.asarray(truth.y[:, None] == _labels(truth), dtype=float)
+
+    def _curves(self, truth: Truth, responses: Responses) -> Iterator[tuple[Array, Array, Array, Array]]:
+        """For each class: its rows, each row's rank, its weight at each rank, and all weight up to there."""
+        is_class = self.among(truth, responses)
+        scores = ranking(truth, responses).reshape(is_class.shape)
+        weights = truth.row_weights / truth.row_weights.max()
+        for positive, score in zip(is_class.T, scores.T, strict=True):
+            ranks = np.unique(-score.astype(float), return_inverse=True)[1]
+            called = np.bincount(ranks, weights).cumsum()
+            called[called == 0] = np.inf
+            yield positive, ranks, np.bincount(ranks, weights * positive), called
 
 
 @dataclass(frozen=True)
