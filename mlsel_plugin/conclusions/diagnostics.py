@@ -14,6 +14,7 @@ from mlsel_plugin.data.splitting.splits import FINAL
 from mlsel_plugin.data.text import assignments, count, listed, number, quoted, shorten
 from mlsel_plugin.features import FEATURES, sections
 from mlsel_plugin.record.conclusions import Conclusions
+from mlsel_plugin.record.held_out import logged_metric, reported_metric
 from mlsel_plugin.record.searches import Searches
 from mlsel_plugin.record.storage import RawRecord
 from mlsel_plugin.record.summary import PROCEDURE, CandidateNote, IntervalStatistics, Summary
@@ -174,8 +175,15 @@ def _undefined_metrics(case: Case) -> Iterator[str]:
                 f"{message}, so it has no mean and no interval. Over all rows at once it is "
                 f"{number(estimate.pooled)}."
             )
+        elif _needs_positive_predictions(case.record, metric):
+            yield f"{message}, where the model predicts 0 or less. So it has no mean and no interval."
         else:
             yield f"{message}, so it has no mean and no interval."
+
+
+def _needs_positive_predictions(record: RawRecord, metric: str) -> bool:
+    domain = logged_metric(record, reported_metric(record, metric)).domain
+    return domain is not None and domain.has_positive_predictions
 
 
 def _edge_of_range(case: Case) -> Iterator[str]:

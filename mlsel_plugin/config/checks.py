@@ -21,7 +21,7 @@ from mlsel_plugin.search.plan.estimators import configured, last_step, library
 from mlsel_plugin.search.plan.plan import Plan, Recipe
 from mlsel_plugin.search.pruning import can_prune
 from mlsel_plugin.stats.metrics.built_in import Metric
-from mlsel_plugin.stats.metrics.responses import gives
+from mlsel_plugin.stats.metrics.responses import Truth, gives
 from mlsel_plugin.stats.metrics.scorers import takes_weights
 
 TASKS = {"regressor": "regression", "classifier": "classification"}
@@ -163,6 +163,7 @@ def _check_metric(plan: Plan, metric: Metric) -> None:
         raise MlselError(
             f'"{name}" is for {metric.task}, and this is {data.task}. Use one such as "{remedy}".'
         )
+    metric.check_targets(Truth(data.y, classes=data.classes, positive=data.positive))
     if plan.postprocessors and metric.scorer:
         raise MlselError(
             f'A threshold or a calibration is learned after the fits, and the scorer "{name}" needs the '

@@ -18,6 +18,7 @@ from mlsel_plugin.record.storage import RawRecord
 from mlsel_plugin.record.summary import BASELINE, MetricNote
 from mlsel_plugin.search.plan.sample import instability_folds
 from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.equivalents import scorer_of
 from mlsel_plugin.stats.metrics.held_out import HeldOut, HeldSplit
 from mlsel_plugin.stats.metrics.responses import METHODS, Array, Floats, Responses, Truth
 from mlsel_plugin.stats.metrics.scorers import make_metric
@@ -115,6 +116,8 @@ def read_subgroups(table: pa.Table, column: str) -> list[tuple[Label, Rows]]:
 
 def logged_metric(record: RawRecord, note: MetricNote) -> Metric:
     """Make a metric again as the study had it. That of the user's own scorer can score nothing."""
+    if note.scorer_form:
+        return note.applied_to(make_metric(scorer_of(note.scorer_form), note.name))
     if note.source is None:
         return note.applied_to(Metric(note.name, note.greater_is_better, note.scale, needs=()))
     predictions = record.table("predictions")

@@ -76,6 +76,8 @@ class MetricNote(Part):
     source: str | None
     identity: str | None = None
     """Equal for two metrics that are the same, arguments and all. None if the study did not record it."""
+    scorer_form: str | None = None
+    """The text that makes one of scikit-learn's scorers again, if it equals a built-in metric."""
     bounds: Bounds = (None, None)
     needs_width: bool = True
     """Whether an interval of no width counts as none."""
@@ -91,6 +93,7 @@ class MetricNote(Part):
             scale=metric.scale,
             source=metric.source,
             identity=metric.identity,
+            scorer_form=metric.scorer_form,
             bounds=metric.bounds_for(classes),
             has_row_values=metric.has_row_values,
         )

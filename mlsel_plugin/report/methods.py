@@ -13,7 +13,7 @@ from mlsel_plugin.data.suspects import quoted
 from mlsel_plugin.data.text import MOST_LISTED, count, listed, metric_name, number, shorten
 from mlsel_plugin.features import sections
 from mlsel_plugin.record.storage import Record
-from mlsel_plugin.record.summary import CandidateNote, Setup, Summary
+from mlsel_plugin.record.summary import PROCEDURE, CandidateNote, Setup, Summary
 from mlsel_plugin.report import wording
 from mlsel_plugin.stats.folds import over_resamples
 
@@ -269,6 +269,9 @@ def _interval_method(summary: Summary) -> str:
     units = f"the {_held_out_units(summary)}"
     if estimate.method == "rows":
         shape = "a Wilson interval" if metric.scale == "proportion" else "a skewed t interval"
+        sums = summary.sums and summary.sums.metrics[metric.name].models.get(PROCEDURE)
+        if getattr(sums, "is_exact", False):
+            shape = "a Clopper-Pearson interval"
         widened = ", widened for the learner's instability" if len(summary.assessment.winners) > 1 else ""
         return f"{shape} from the variance of the score over {units}{widened}"
     if len(summary.assessment.winners) > 1:

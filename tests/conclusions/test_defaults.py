@@ -95,7 +95,7 @@ def test_an_interval_keeps_within_known_bounds_and_has_a_width():
     assert found.estimate.high == 1
     flat = conclusions_of(X, Y, metric=make_scorer(lambda y, p: 0.0), candidates={"m": Ridge()}, **SMALL)
     assert (flat.estimate.value, flat.estimate.low, flat.estimate.high) == (0, None, None)
-    precise = make_scorer(precision_score, zero_division=0)
+    precise = make_scorer(precision_score, zero_division=1)
     settings = {"candidates": {"m": DummyClassifier(strategy="constant", constant=1)}, "time": np.arange(24)}
     found = conclusions_of(
         few, (np.arange(24) % 17 < 6) * 1, metric=precise, protocol=NestedCV(3, 2), **settings

@@ -4,6 +4,7 @@ In every list of models here, the first one leads: its study decides where the s
 """
 
 from collections.abc import Iterator, Mapping, Sequence, Sized
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -123,7 +124,9 @@ def metrics_of(models: Sequence[Model], truth: Truth, request: Request) -> tuple
         main = checked(_main_metric(lead) if request.metric is None else request.metric)
     metrics, bounds = {main.name: main}, []
     for name, metric in known.items():
-        metrics.setdefault(name, metric)
+        with suppress(MlselError):  # nobody asked for it here, and it has no meaning for these targets
+            metric.check_targets(truth)
+            metrics.setdefault(name, metric)
     for name, bound in each_bound(request.require):
         with at("require"):
             metric = main if name == main.name else checked(name)
@@ -167,6 +170,7 @@ def _check_metric(metric: Metric, lead: Model, truth: Truth, request: Request) -
     if metric.task not in (None, lead.task):
         usual = USUAL_METRICS[str(lead.task)]
         raise MlselError(f'"{metric.name}" is not for {lead.task}. Use one such as "{usual}".')
+    metric.check_targets(truth)
     if truth.weights is not None and not takes_weights(metric):
         raise MlselError(f'"{metric.name}" takes no sample_weight. Use another metric, or no weights.')
     is_told = request.positive is not None or lead.study or evident_positive(lead.classes) is not None

@@ -108,6 +108,8 @@ def assess(
     """Return the scores by each metric."""
     held: list[dict[str, HeldOut]] = [{} for _ in metrics]
     for model in models:
+        with at(model.name):
+            metrics[0].check_predictions(responses[model.name])
         for metric, own in zip(metrics, held, strict=True):
             if metric.scorer:
                 own[model.name] = _by_scorer(metric, model.estimator, *_as_model_has_them(model, rows), rows)

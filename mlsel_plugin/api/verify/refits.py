@@ -100,6 +100,7 @@ def check_fits(record: Record, data: Dataset, candidates: Path, fits: pd.DataFra
             features=positions_of(note, data),
         )
     metric = make_metric(kept["metric"], record.conclusions.metric, data.y.ndim > 1)
+    metric = record.setup.metrics[0].applied_to(metric)
     data = replace(data, positive=record.setup.data.positive)
     plan, decisions = _plan(record, data, metric, recipes), read_decisions(record)
     with closing(Inline(plan)) as worker:
@@ -208,7 +209,7 @@ def _plan(record: Record, data: Dataset, metric: Metric, recipes: dict[str, Reci
         sklearn_config=sklearn.get_config(),
         **settings,
     )
-    return with_steps(plan, record.setup.settings)
+    return with_steps(plan, record.setup.settings | {"require": None})  # its other metrics are not here
 
 
 def same_decision(a: Decision, b: Decision, tolerance: float) -> bool:

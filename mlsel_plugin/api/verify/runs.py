@@ -14,6 +14,7 @@ from mlsel_plugin.tracking.layout.runs import (
     STUDY_KEY,
     clean_key,
     clean_params,
+    escaped_key,
     key_of,
     parent_of,
 )
@@ -41,7 +42,7 @@ def check_runs(record: Record, runs: list[Run]) -> Iterator[Problem]:
         if key != STUDY_KEY and parent and run.data.tags.get("mlflow.parentRunId") != parent.info.run_id:
             yield Problem(key, "The run has the wrong parent.")
         for name, value in metrics.items():
-            logged = run.data.metrics.get(clean_key(name))
+            logged = run.data.metrics.get(clean_key(name), run.data.metrics.get(escaped_key(name)))
             if not agree(logged, value):
                 yield Problem(key, f"Its metric {name} is {logged}, but the record gives {value}.")
         for name, text in params.items():

@@ -84,7 +84,8 @@ def override(document: dict[Any, Any], assignments: Iterable[str]) -> dict[Any, 
                 raise MlselError("Give it as key=value, such as protocol.outer=3.")
             is_bare_text = value.startswith(tuple("%,|>#@*&!`"))  # YAML would need quotes inside the shell's
             path = key.strip()
-            document = _with(document, path.split("."), value if is_bare_text else parse(value, path))
+            steps = re.split(r"(?<!@\d)\.|\.(?!\d)", path)  # the dot in pinball@0.9 parts no keys
+            document = _with(document, steps, value if is_bare_text else parse(value, path))
     return document
 
 

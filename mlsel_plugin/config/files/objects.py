@@ -39,7 +39,8 @@ class Builder:
             return [self.named(each) for each in given]
         if isinstance(given, dict):
             return {key: self.named(each) for key, each in given.items()}
-        return self.imported(given) if isinstance(given, str) and ("." in given or ":" in given) else given
+        is_dotted = isinstance(given, str) and ("." in given or ":" in given) and "@" not in given
+        return self.imported(str(given)) if is_dotted else given
 
     def imported(self, name: str) -> Any:
         """Import the object with this dotted name."""

@@ -52,7 +52,7 @@ def upgraded_summary(content: Content) -> Content:
     selected = content["conclusions"]["selected"]
     selected = {"weights": {selected["candidate"]: 1.0}} | selected
     found = content["conclusions"] | {"selected": selected}
-    return content | {"setup": without_blend(content["setup"]), "conclusions": found}
+    return content | {"setup": _without_empty_metrics(without_blend(content["setup"])), "conclusions": found}
 
 
 def without_blend(setup: Content) -> Content:
@@ -119,6 +119,19 @@ def limits_of(format: int) -> str | None:
             "The study has format 1, which lacks what the baseline and some intervals and warnings rest on."
         )
     return None
+
+
+def _without_empty_metrics(setup: Content) -> Content:
+    """Precision and recall of several classes once had no value, so today's are not the same metrics."""
+    if len(setup["data"]["classes"] or ()) < 3:
+        return setup
+    notes = [
+        note | {"source": None}
+        if note["source"] in ("precision", "recall") and not note.get("has_row_values")
+        else note
+        for note in setup["metrics"]
+    ]
+    return setup | {"metrics": notes}
 
 
 def _metric(note: Content) -> Content:

@@ -47,9 +47,13 @@ def baseline_of(plan: Plan) -> Any:
     data = plan.data
     metric = plan.metric
     if data.task == "regression":
-        if metric.best_constant or data.y.ndim > 1:
-            return DummyRegressor(strategy=metric.best_constant or "mean")
-        return _BestNumber(metric)
+        if isinstance(metric.best_constant, str):
+            return DummyRegressor(strategy=metric.best_constant)
+        if data.y.ndim == 1:
+            return _BestNumber(metric)
+        if metric.objective and metric.objective[0] == "quantile":
+            return DummyRegressor(strategy="quantile", quantile=metric.objective[1])
+        return DummyRegressor()
     if data.classes is None:
         return DummyClassifier()
     truth = Truth(data.y, data.weights, data.classes, data.positive)

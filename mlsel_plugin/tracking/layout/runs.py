@@ -89,7 +89,12 @@ def _path_name(candidate: str) -> str:
 
 @lru_cache(4096)
 def clean_key(key: str, length: int = LONGEST_NAME) -> str:
-    """Return a key that MLflow accepts. A changed key gets a short hash, so that two keys stay distinct."""
+    """Return a key that MLflow accepts. "pinball@0.9" becomes "pinball_at_0.9", as in its own metrics."""
+    return escaped_key(re.sub(r"(pinball|tweedie|precision)@(?=\d)", r"\1_at_", key), length)
+
+
+def escaped_key(key: str, length: int = LONGEST_NAME) -> str:
+    """Replace all that MLflow refuses. A changed key gets a short hash, so that two keys stay distinct."""
     safe = re.sub(r"[^\w.\- ]|^\.+", "_", key)
     if safe == key and 0 < len(key) <= length:
         return key
