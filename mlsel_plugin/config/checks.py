@@ -17,9 +17,11 @@ from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.data.splitting.splits import held_group
 from mlsel_plugin.data.text import count, listed
 from mlsel_plugin.errors import MlselError, at, under
-from mlsel_plugin.search.plan.estimators import configured, last_step, library
+from mlsel_plugin.models.functions import is_function
+from mlsel_plugin.search.plan.estimators import can_stop_early, configured, last_step, library
 from mlsel_plugin.search.plan.plan import Plan, Recipe
 from mlsel_plugin.search.pruning import can_prune
+from mlsel_plugin.search.step_pruning import prunes_by_step
 from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.responses import Truth, gives
 from mlsel_plugin.stats.metrics.scorers import takes_weights
@@ -93,6 +95,8 @@ def check_positive(plan: Plan, settings: Settings) -> None:
 
 def idle_pruner(plan: Plan) -> Iterator[Finding]:
     """Warn of a pruner that can stop no trial. The result is right, so the study goes on."""
+    if any(prunes_by_step(plan, recipe) for recipe in plan.recipes.values()):
+        return
     splits = max(map(len, plan.folding.inner.values()))
     trials = max(recipe.most_trials or recipe.trials for recipe in plan.recipes.values())
     if plan.pruner and not can_prune(plan.pruner, splits, trials, plan.batch):
@@ -227,10 +231,10 @@ def _check_model(plan: Plan, recipe: Recipe, model: Any) -> None:
         )
     if plan.data.weights is not None and not _takes_weights(last):
         raise MlselError(f"{kind} takes no sample_weight. Use another model, or no weights.")
-    if recipe.early_stopping and not (library(last) and type(model).__module__.split(".")[0] != "imblearn"):
+    if recipe.early_stopping and (not can_stop_early(last) or type(model).__module__.startswith("imblearn")):
         raise MlselError(
-            "early_stopping: It is for XGBoost, LightGBM and HistGradientBoosting, alone or at the end of "
-            "scikit-learn's Pipeline. Remove it."
+            "early_stopping: It is for XGBoost, LightGBM, CatBoost and HistGradientBoosting, alone or at the "
+            "end of scikit-learn's Pipeline. Remove it."
         )
 
 
@@ -247,7 +251,7 @@ def _check_scores_will_do(plan: Plan, model: Any, kind: str) -> None:
 
 
 def _takes_weights(model: Any) -> bool:
-    if has_fit_parameter(model, "sample_weight"):
+    if is_function(model) or has_fit_parameter(model, "sample_weight"):
         return True
     passes_on = has_fit_parameter(model, "fit_params") or has_fit_parameter(model, "params")
     inner = getattr(model, "regressor", getattr(model, "estimator", None))
@@ -259,6 +263,6 @@ def _may_take_infinity(model: BaseEstimator) -> bool:
     if isinstance(model, Pipeline):
         return _may_take_infinity(model.steps[0][1])
     is_known = type(model).__module__.startswith(("sklearn.", "mlsel_plugin."))
-    if not is_known or library(model) or type(model).__name__ in OPEN_TO_INFINITY:
+    if not is_known or library(model) or is_function(model) or type(model).__name__ in OPEN_TO_INFINITY:
         return True
     return any(_may_take_infinity(part) for part in model.get_params().values() if hasattr(part, "fit"))

@@ -73,8 +73,8 @@ def _check_stopping(model: BaseEstimator) -> None:
     last = model.steps[-1][1] if is_plain_pipeline(model) else model
     if last is not last_step(model)[1]:
         raise MlselError(
-            "early_stopping: It is for XGBoost, LightGBM and HistGradientBoosting, alone or as the last step "
-            "of one plain Pipeline. Remove it."
+            "early_stopping: It is for XGBoost, LightGBM, CatBoost and HistGradientBoosting, alone or as the "
+            "last step of one plain Pipeline. Remove it."
         )
 
 

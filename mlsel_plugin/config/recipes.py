@@ -14,10 +14,12 @@ from sklearn.utils import get_tags
 from mlsel_plugin.config.built_in import COMPLEXITY, FAMILIES, Family
 from mlsel_plugin.config.candidates import Candidate, Portfolio
 from mlsel_plugin.config.feature_sets import feature_positions
+from mlsel_plugin.config.functions import check_call, for_task, is_training_function
 from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.errors import MlselError, at, one_line, suggest, under
 from mlsel_plugin.models.families import BasisRegressor
+from mlsel_plugin.models.functions import FunctionModel, is_function
 from mlsel_plugin.models.preprocessing import encoded_width
 from mlsel_plugin.search.fitting.preprocessing import after_own_steps
 from mlsel_plugin.search.plan.estimators import EarlyStopping, last_step, library
@@ -37,8 +39,10 @@ TREE_MODULES = (
 
 
 def estimator_of(candidate: Candidate) -> Any:
-    """Return a candidate's estimator, also where it names a built-in family."""
+    """Return a candidate's estimator, also where it names a built-in family or is a function."""
     model = candidate.model
+    if is_training_function(model):
+        return FunctionModel(model)
     if isinstance(model, str) and model not in FAMILIES:
         raise MlselError(f'model: "{model}" is no built-in family. {suggest(model, FAMILIES)}')
     if isinstance(model, str | Family):
@@ -46,7 +50,9 @@ def estimator_of(candidate: Candidate) -> Any:
     if isinstance(model, type):
         raise MlselError(f"model: {model.__name__} is a class. Give an instance: {model.__name__}().")
     if not (hasattr(model, "fit") and hasattr(model, "get_params")):
-        raise MlselError(f"model: A {type(model).__name__} is no scikit-learn estimator. Give one.")
+        raise MlselError(
+            f"model: A {type(model).__name__} is no scikit-learn estimator. Give one, or a function."
+        )
     try:
         return clone(model)
     except Exception as error:
@@ -68,6 +74,13 @@ def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Reci
         raise MlselError(f'preprocess: {candidate.preprocess!r} cannot be used. Give "auto" or "none".')
     if not isinstance(candidate.fit_params or {}, Mapping):
         raise MlselError("fit_params: Give a dict of arguments for fit.")
+    fit_params = dict(candidate.fit_params or {})
+    stopping = _stopping(candidate.early_stopping, model)
+    if is_function(model):
+        model = for_task(model, candidate.predict, data)
+        check_call(model, fit_params, stopping, data)
+    elif candidate.predict is not None:
+        raise MlselError("predict: It is only for a training function. Remove it.")
     tags = tags_of(model)
     columns = feature_positions(candidate, data, is_pairwise=bool(tags and tags.input_tags.pairwise))
     data = data.only(columns)
@@ -92,7 +105,6 @@ def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Reci
         sampler, trials = _sampler_and_trials(space, settings.sampler, wanted)
     is_budgeted = settings.time_budget is not None and settings.sampler != "grid"
     complexity = _complexity(candidate.complexity, model, space, names)
-    fit_params = dict(candidate.fit_params or {})
     return Recipe(
         model,
         space,
@@ -101,7 +113,7 @@ def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Reci
         complexity,
         style,
         fit_params,
-        _stopping(candidate.early_stopping),
+        stopping,
         is_default=settings.candidates is None,
         first=first,
         most_trials=trials if is_budgeted else None,
@@ -141,6 +153,8 @@ def _check_unlisted(model: Any, name: str) -> None:
     for path in sorted(listed, key=len):
         if name.startswith(f"{path}__") and hasattr(listed[path], "set_params"):
             owner, prefix = listed[path], f"{path}__"
+    if is_function(owner):
+        return
     own_name = name.removeprefix(prefix)
     arguments = inspect.signature(type(owner)).parameters
     if own_name in arguments:
@@ -260,7 +274,9 @@ def _default_complexity(model: Any, searched: set[str]) -> tuple[str, ...]:
     return tuple(entries)
 
 
-def _stopping(given: Any) -> EarlyStopping | None:
+def _stopping(given: Any, model: Any) -> EarlyStopping | None:
+    if given is None and is_function(model):
+        given = model.takes("X_val") or model.takes("y_val")
     if given is None or isinstance(given, bool):
         return EarlyStopping() if given else None
     options = given

@@ -5,7 +5,9 @@ shown only its own trial and the trials of earlier rounds.
 """
 
 import copy
-from collections.abc import Container
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import optuna
@@ -54,36 +56,31 @@ class SearchPruner:
 
     def __init__(self, pruner: BasePruner, maximize: bool) -> None:
         self.pruner = pruner
-        self.history = optuna.create_study(direction=direction(maximize), sampler=RandomSampler(0))
+        self.maximize = maximize
+        self.earlier: list[FrozenTrial] = []
         self.round: list[PrunerAdapter] = []
-        self.started = 0
 
     def start_trial(self) -> "PrunerAdapter":
         """Add a trial to this round. Call it in the order of the trials: that order gives their numbers."""
-        self.round.append(PrunerAdapter(self.pruner, self.history, self.started))
-        self.started += 1
+        number = len(self.earlier) + len(self.round)
+        self.round.append(PrunerAdapter(self.pruner, self.earlier, self.maximize, number))
         return self.round[-1]
 
     def end_round(self) -> None:
         """Make this round's trials visible to later ones."""
-        self.history.add_trials(adapter.frozen_trial for adapter in self.round)
+        self.earlier += [adapter.frozen_trial for adapter in self.round]
         self.round.clear()
 
 
 class PrunerAdapter:
-    """Asks the pruner about one trial. It has its own copy of the pruner, as some pruners keep state."""
+    """Asks the pruner about one trial, between its inner splits."""
 
     frozen_trial: FrozenTrial  # set by `end`
 
-    def __init__(self, pruner: BasePruner, history: optuna.Study, number: int) -> None:
-        self.study = optuna.create_study(
-            storage=_TrialStorage(history, number),
-            study_name=STUDY_NAME,  # Hyperband picks a bracket by this name and the trial's number
-            direction=history.direction,
-            pruner=copy.deepcopy(pruner),
-            sampler=history.sampler,
-        )
-        self.trial = self.study.ask()
+    def __init__(
+        self, pruner: BasePruner, earlier: Sequence[FrozenTrial], maximize: bool, number: int
+    ) -> None:
+        self.trial = _new_trial(pruner, earlier, maximize, number)
         self.is_paired = isinstance(pruner, WilcoxonPruner)
 
     def should_prune(self, scores: list[float]) -> bool:
@@ -93,15 +90,64 @@ class PrunerAdapter:
 
     def end(self, state: TrialState, value: float | None) -> None:
         """Record how the trial ended."""
-        self.frozen_trial = self.study.tell(self.trial, value, state)
+        self.frozen_trial = self.trial.study.tell(self.trial, value, state)
+
+
+@dataclass(frozen=True, eq=False)
+class Rivals:
+    """All that a worker needs to judge a trial by the steps of one fit."""
+
+    pruner: BasePruner
+    earlier: tuple[FrozenTrial, ...]
+    maximize: tuple[bool, ...]
+    """Whether greater reported values are better. With both answers, a trial must be bad under both."""
+    number: int
+
+
+class StepJudge:
+    """Asks the pruner about one trial, between the steps of a fit."""
+
+    def __init__(self, rivals: Rivals) -> None:
+        self.trials = [
+            _new_trial(rivals.pruner, rivals.earlier, maximize, rivals.number) for maximize in rivals.maximize
+        ]
+
+    def report(self, value: float, step: int) -> None:
+        """Note the value at a step."""
+        for trial in self.trials:
+            trial.report(value, step)
+
+    def should_prune(self) -> bool:
+        """Return whether the trial should stop."""
+        answers = [trial.should_prune() for trial in self.trials]  # each is asked, as it may take notes
+        return all(answers)
+
+    def notes(self) -> dict[str, Any]:
+        """Return what the pruner has written on the trial, such as the rungs that it has reached."""
+        own = [trial.study.get_trials(deepcopy=False)[-1] for trial in self.trials]
+        return {key: value for trial in own for key, value in trial.system_attrs.items()}
+
+
+def _new_trial(
+    pruner: BasePruner, earlier: Sequence[FrozenTrial], maximize: bool, number: int
+) -> optuna.Trial:
+    """Return a trial in a study of its own, with its own copy of the pruner, as some pruners keep state."""
+    study = optuna.create_study(
+        storage=_TrialStorage(earlier, maximize, number),
+        study_name=STUDY_NAME,  # Hyperband picks a bracket by this name and the trial's number
+        direction=direction(maximize),
+        pruner=copy.deepcopy(pruner),
+        sampler=RandomSampler(0),
+    )
+    return study.ask()
 
 
 class _TrialStorage(InMemoryStorage):
-    """Holds one trial, and reads the earlier ones from `history`. Copying them would take quadratic time."""
+    """Holds one trial, and shows the earlier ones beside it. Copying them would take quadratic time."""
 
-    def __init__(self, history: optuna.Study, number: int) -> None:
+    def __init__(self, earlier: Sequence[FrozenTrial], maximize: bool, number: int) -> None:
         super().__init__()
-        self.history, self.number = history, number
+        self.earlier, self.maximize, self.number = earlier, maximize, number
 
     def create_new_trial(self, study_id: int, template_trial: FrozenTrial | None = None) -> int:
         trial_id = super().create_new_trial(study_id, template_trial)
@@ -111,7 +157,11 @@ class _TrialStorage(InMemoryStorage):
     def get_all_trials(
         self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
     ) -> list[FrozenTrial]:
-        return self.history.get_trials(deepcopy, states) + super().get_all_trials(study_id, deepcopy, states)
+        earlier = [trial for trial in self.earlier if states is None or trial.state in states]
+        own = super().get_all_trials(study_id, deepcopy, states)
+        return (copy.deepcopy(earlier) if deepcopy else earlier) + own
 
     def get_best_trial(self, study_id: int) -> FrozenTrial:
-        return self.history.best_trial
+        complete = [trial for trial in self.earlier if trial.state == TrialState.COMPLETE]
+        best = max if self.maximize else min
+        return best(complete, key=lambda trial: trial.values[0])  # with none, Optuna too raises ValueError

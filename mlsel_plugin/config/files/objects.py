@@ -18,9 +18,11 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from mlsel_plugin.config.built_in import FAMILIES, Family
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.files.schema import CandidateSection, RangeSection, StepSection, number_from_text
+from mlsel_plugin.config.functions import can_call, is_training_function
 from mlsel_plugin.config.recipes import check_names
 from mlsel_plugin.config.settings import checked
 from mlsel_plugin.errors import MlselError, at, one_line, suggest
+from mlsel_plugin.models.functions import FunctionModel
 from mlsel_plugin.search.plan.estimators import default_of, is_count
 
 MOST_BRANCHES = 1000
@@ -114,7 +116,9 @@ class Builder:
                 check_names(model, params)
                 model.set_params(**params)
         else:
-            model = self.instance(section.model, section.params)
+            model = self._model(section.model, section.params)
+        with at("predict"):
+            predict = None if section.predict is None else self.imported(section.predict)
         with at("space"):
             if _is_import(section.space):
                 if spaces:
@@ -129,9 +133,22 @@ class Builder:
         return Candidate(
             Family(str(section.model), section.params) if is_family else model,
             space,
+            predict,
             fit_params=self.value(section.fit_params),
             **section.model_dump(include={"complexity", "trials", "preprocess", "early_stopping"}),
         )
+
+    def _model(self, name: str, params: dict[str, Any]) -> Any:
+        """Build a candidate's one model. A function is for training, unless it makes one of `params`."""
+        if "." in name or ":" in name:
+            with at("model"):
+                named = self.imported(name)
+            if is_training_function(named) and not _is_factory(named, params):
+                with at("params"):
+                    return FunctionModel(
+                        named, params={key: self.value(each) for key, each in params.items()}
+                    )
+        return self.instance(name, params)
 
     def _pipeline(self, listed: list[Any]) -> tuple[Pipeline, list[list[Branch]]]:
         sections, models = [], []
@@ -188,6 +205,11 @@ class Builder:
                 return FloatDistribution(span.low, span.high, span.log, span.step)
             except (ValueError, ArithmeticError) as error:
                 raise MlselError(f"This is no range ({error}). Mend it.") from None
+
+
+def _is_factory(function: Any, params: dict[str, Any]) -> bool:
+    """One that takes no rows counts too, so that a slip in its `params` is reported as that."""
+    return can_call(function, **params) or len(inspect.signature(function).parameters) < 3
 
 
 def _is_import(space: object) -> bool:

@@ -102,7 +102,9 @@ class CandidateSection(Checked):
     """A model, and the space to search for it."""
 
     model: str | list[Any]
-    """A built-in family, an importable estimator class, or a list of pipeline steps."""
+    """A built-in family, an importable estimator class or training function, or a list of pipeline steps."""
+    predict: str | None = None
+    """For a training function: an importable predict(model, X), which gives numbers or probabilities."""
     params: dict[str, Any] = {}
     """Fixed parameters."""
     space: Any = None

@@ -14,9 +14,11 @@ from distributed import Client, Future, KilledWorker, WorkerPlugin, get_worker
 
 from mlsel_plugin.data.seeding import seeded_numpy
 from mlsel_plugin.errors import Halted, MlselError, one_line
+from mlsel_plugin.models.functions import is_function
 from mlsel_plugin.search.execution.transport import Backlog, pack, pack_outcome
 from mlsel_plugin.search.fitting.conditions import Conditions
 from mlsel_plugin.search.fitting.worker import Worker
+from mlsel_plugin.search.plan.estimators import last_step
 from mlsel_plugin.search.plan.jobs import Job, Outcome
 from mlsel_plugin.search.plan.plan import Plan
 
@@ -172,6 +174,9 @@ class StudyPlugin(WorkerPlugin):
         self.workers: dict[int, Worker] = {}
         # The candidates that draw from NumPy's global generator. Permutation jobs have the blank name.
         self.must_fit_alone = {""}
+        for name, recipe in self.plan.recipes.items():
+            if is_function(last_step(recipe.model)[1]):  # it may use generators that cannot be watched
+                self.must_fit_alone.add(name)
 
     def run(self, job: Job) -> Outcome:
         """Run a job beside other threads. If the global generator was used, run it again alone, seeded."""

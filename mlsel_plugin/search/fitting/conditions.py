@@ -1,9 +1,13 @@
 """Give every fit the same thread limits, warning filters and scikit-learn settings, wherever it runs."""
 
+import random
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 import joblib
@@ -11,6 +15,10 @@ import sklearn
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import ThreadpoolController
 
+from mlsel_plugin.search.fitting.imports import once_imported
+from mlsel_plugin.search.fitting.mlflow_calls import muted_mlflow
+
+WITH_OWN_OPENMP = ("lightgbm", "xgboost")
 convergence_flag = threading.local()  # `unconverged` is set when this thread's fit warns of it
 
 
@@ -21,6 +29,7 @@ class Conditions:
         self.threads = threads
         self.sklearn_config = sklearn_config
         self.pools = ThreadpoolController()
+        self.limited = set(WITH_OWN_OPENMP) & set(sys.modules)
 
     @contextmanager
     def of_process(self) -> Iterator[None]:
@@ -33,12 +42,40 @@ class Conditions:
 
     @contextmanager
     def of_thread(self) -> Iterator[None]:
-        """Limit OpenMP and joblib threads, and apply the caller's scikit-learn settings."""
+        """Limit OpenMP and joblib threads, apply the caller's scikit-learn settings, and mute MLflow."""
         with (
             self.pools.select(user_api="openmp").limit(limits=self.threads),
             sklearn.config_context(**self.sklearn_config),
             joblib.parallel_config("sequential" if self.threads == 1 else "threading"),
+            muted_mlflow(),
+            ExitStack() as stack,
         ):
+            for package in WITH_OWN_OPENMP:
+                stack.enter_context(once_imported(package, partial(self._limit_new, stack)))
+            yield
+
+    def _limit_new(self, stack: ExitStack, package: ModuleType) -> None:
+        """Limit the threads of a package that only a fit has imported."""
+        if package.__name__ not in self.limited:
+            self.limited.add(package.__name__)
+            self.pools = ThreadpoolController()
+            stack.enter_context(self.pools.select(user_api="openmp").limit(limits=self.threads))
+
+
+@contextmanager
+def of_function(seed: int, threads: int) -> Iterator[None]:
+    """Seed Python's and PyTorch's generators for a training function, and limit PyTorch's threads."""
+
+    def set_torch(torch: Any) -> None:
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.manual_seed(seed)
+        torch.set_num_threads(threads)
+
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        random.seed(seed)
+        with once_imported("torch", set_torch):
             yield
 
 

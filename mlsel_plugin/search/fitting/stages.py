@@ -17,9 +17,11 @@ from sklearn.utils import get_tags
 from mlsel_plugin.data.dataset import Dataset, Rows, take
 from mlsel_plugin.data.splitting.divider import Divider
 from mlsel_plugin.data.splitting.splits import Fold, InnerSplitId
+from mlsel_plugin.models.functions import is_function
 from mlsel_plugin.models.preprocessing import Features
 from mlsel_plugin.models.wrappers import NumberedClasses
-from mlsel_plugin.search.fitting.conditions import convergence_flag
+from mlsel_plugin.search.fitting.conditions import convergence_flag, of_function
+from mlsel_plugin.search.fitting.curves import fit_trial
 from mlsel_plugin.search.fitting.preprocessing import (
     PREPROCESS,
     holds_preprocessing,
@@ -33,6 +35,7 @@ from mlsel_plugin.search.plan.estimators import (
     library,
     requested_by,
     stop_early,
+    stopping_curve,
 )
 from mlsel_plugin.search.plan.jobs import Theta
 from mlsel_plugin.search.plan.plan import Plan, Recipe
@@ -165,8 +168,16 @@ class Stager:
             params = extra | params
         if library(model) == "xgboost" and truth.classes is not None and not _is_numbered(truth.y):
             model = NumberedClasses(model)
+        X, y = stage.copy_of("fit"), chain.target(truth)
         self._seed()
-        model.fit(stage.copy_of("fit"), chain.target(truth), **params)
+        if is_function(model):
+            with of_function(self.plan.seed, self.plan.threads), fit_trial() as trial:
+                return model.fit(X, y, **params, **({"trial": trial} if model.takes("trial") else {}))
+        model.fit(X, y, **params)
+        if stopping:
+            with fit_trial() as trial:
+                for step, value in enumerate(stopping_curve(model)):
+                    trial.report(value, step)
         return model
 
     def assemble(self, chain: Chain, stage: Stage, last: BaseEstimator) -> BaseEstimator:

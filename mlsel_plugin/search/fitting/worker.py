@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from mlsel_plugin.errors import MlselError, one_line
 from mlsel_plugin.search.engine import Serial
 from mlsel_plugin.search.fitting.baseline import baseline_decides
 from mlsel_plugin.search.fitting.conditions import Conditions
+from mlsel_plugin.search.fitting.curves import run_with_curve
 from mlsel_plugin.search.fitting.fitter import Fitter
+from mlsel_plugin.search.fitting.mlflow_calls import end_fit
 from mlsel_plugin.search.plan.jobs import Job, Outcome
 from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.search.postprocessing import learn
@@ -30,11 +33,15 @@ class Worker:
 
     def run(self, job: Job) -> Outcome:
         """Return the job's outcome."""
+        outcome = self._run(job)
+        return replace(outcome, called_mlflow=True) if end_fit() else outcome
+
+    def _run(self, job: Job) -> Outcome:
         if job.kind == "permutation":
             return self._permutation(job.trial)
         if job.kind == "baseline" and baseline_decides(self.plan):
             return self._decided_baseline(job)
-        return self.fitter.run(job)
+        return run_with_curve(self.fitter.run, job)
 
     def _decided_baseline(self, job: Job) -> Outcome:
         """The user's baseline with a calibration and a threshold of its own, learned as a candidate's are."""
@@ -70,7 +77,7 @@ class Worker:
             )
             fitter = Fitter(plan, resamples=False)
             with quiet_optuna():
-                evidence = gather_evidence(plan, Serial(fitter.run))
+                evidence = gather_evidence(plan, Serial(partial(run_with_curve, fitter.run)))
         except MlselError as error:
             return Outcome(error=one_line(error))
         score = {plan.metric.name: mean_score(plan, evidence.procedure)}

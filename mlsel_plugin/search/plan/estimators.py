@@ -1,5 +1,6 @@
 """Configure an estimator and the arguments of its fit, and read from it which values its parameters take."""
 
+import copy
 import importlib
 from dataclasses import dataclass
 from numbers import Integral
@@ -14,6 +15,9 @@ from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_routing_for_object
+
+from mlsel_plugin.models.functions import is_function
+from mlsel_plugin.models.wrappers import NumberedClasses
 
 Params = dict[str, Any]
 SKIPPED = (None, "passthrough")  # what a pipeline may hold in place of a step
@@ -74,10 +78,22 @@ def _packages(model: object) -> set[str]:
     return {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
 
 
+def can_stop_early(model: object) -> bool:
+    """Return whether the model can be given rows to stop on."""
+    return bool(library(model)) or is_function(model) or "catboost" in _packages(model)
+
+
 def stop_early(
     model: BaseEstimator, rounds: int, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None
 ) -> dict[str, Any]:
     """Set the model to stop on these rows, and return the arguments that its fit needs."""
+    if is_function(model):
+        offered = {"X_val": X, "y_val": copy.copy(y), "sample_weight_val": copy.copy(weights)}
+        return {name: value for name, value in offered.items() if model.takes(name)}
+    if "catboost" in _packages(model):
+        categories = model.get_params().get("cat_features")
+        rows = importlib.import_module("catboost").Pool(X, y, cat_features=categories, weight=weights)
+        return {"eval_set": rows, "early_stopping_rounds": rounds}
     listed_weights = None if weights is None else [weights]
     if library(model) == "sklearn":
         model.set_params(early_stopping=True, n_iter_no_change=rounds)
@@ -88,6 +104,19 @@ def stop_early(
     callback = importlib.import_module("lightgbm").early_stopping(rounds, verbose=False)
     # Its newer eval_X and eval_y cannot take text labels.
     return {"eval_set": [(X, y)], "eval_sample_weight": listed_weights, "callbacks": [callback]}
+
+
+def stopping_curve(model: BaseEstimator) -> list[float]:
+    """Return a fitted booster's own metric on its stopping rows, after each round."""
+    if isinstance(model, NumberedClasses):
+        model = model.model_
+    if library(model) == "sklearn":  # it starts before the first round, and negates its loss
+        sign = -1 if model.scoring == "loss" else 1
+        return list(sign * model.validation_score_[1:])
+    by_rows = model.evals_result_ or {"": {}}
+    by_metric = list(by_rows.values())[-1]
+    curves = list(by_metric.values()) or [[]]
+    return list(curves[-1 if library(model) == "xgboost" else 0])  # the one that it stops by
 
 
 def configured(model: BaseEstimator, values: dict[str, Any], seed: int, threads: int) -> BaseEstimator:

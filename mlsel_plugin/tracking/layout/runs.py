@@ -10,9 +10,12 @@ from typing import Any, TypedDict
 from urllib.parse import quote
 
 from mlsel_plugin.data.text import shorten
+from mlsel_plugin.search.fitting.curves import thinned
+from mlsel_plugin.search.plan.jobs import Curve
 
 STUDY_KEY = "/"
 RESULT_TAG = "mlsel.result"
+CURVE = "curve"  # the metric that has a fit's values by step
 CLOSED = ("FINISHED", "FAILED")
 LONGEST_NAME, LONGEST_PARAM, LONGEST_TAG = 250, 6000, 8000
 
@@ -38,9 +41,12 @@ def make_run(
     tags: dict[str, str],
     params: dict[str, str] | None = None,
     metrics: Mapping[str, float | None] | None = None,
+    curve: Curve = (),
 ) -> Run:
     """Return a run. `span` is in seconds. The caller cleans the tags and params, which many runs share."""
     start, end = span
+    points = [(clean_key(name), value, 0) for name, value in (metrics or {}).items()]
+    points += [(CURVE, value, step) for step, value in thinned(curve)]
     return Run(
         key=key,
         name=clean_text(name, LONGEST_NAME),
@@ -49,9 +55,7 @@ def make_run(
         end=None if end is None else int(end * 1000),
         tags=tags,
         params=params or {},
-        metrics=[
-            (clean_key(k), v, 0) for k, v in (metrics or {}).items() if v is not None and math.isfinite(v)
-        ],
+        metrics=[point for point in points if point[1] is not None and math.isfinite(point[1])],
     )
 
 
