@@ -134,7 +134,8 @@ def prepare(inputs: Inputs, settings: Settings, begun: Setup | None = None) -> S
 def _assumptions(plan: Plan, settings: Settings) -> Iterator[str]:
     """Yield, in words, what mlsel decided because the user did not."""
     data = plan.data
-    if settings.task is None and settings.candidates is None and not task_of_metric(settings):
+    said = settings.task or task_of_candidates(named_candidates(settings.candidates))
+    if not (said or task_of_metric(settings)):
         yield f"task {data.task}, from the target's values"
     if settings.metric is None:
         yield f"metric {plan.metric.name}"

@@ -205,12 +205,12 @@ def _fit_rows(plan: Plan, search: Search) -> Iterator[dict[str, Any]]:
         return place | {
             "split": split,
             "kind": "refit" if split is None else "inner",
-            "status": "failed" if fit.error else "complete",
+            "status": fit.status,
             **_scores(plan, train=fit.train, validation=validation, test=test),
             "n_train": fit.n_train,
             "n_held": fit.n_held,
             "seconds": fit.seconds,
-            "error": fit.error,
+            "error": fit.failure,
             "unconverged": fit.unconverged,
             "lost": fit.lost,
         }

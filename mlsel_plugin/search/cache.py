@@ -40,6 +40,9 @@ class FitCache:
         for job in jobs:
             if self._answer_from(self.observer.recall, job, self.recalled):
                 continue
+            if job.rivals:  # whether it is pruned depends on its search, so no other fit is equal to it
+                fits.append(job)
+                continue
             if self.earlier and self._answer_from(self.earlier, job, self.answered):
                 continue
             key = self._key(job)

@@ -237,7 +237,8 @@ def _assess(plan: Plan, searches: Searches, winners: list[str]) -> Routine[dict[
 
 
 def _distinct_errors(searches: Iterable[Search]) -> str:
-    errors = Counter(f"{s.candidate}: {trial.error}" for s in searches for trial in s.trials if trial.error)
+    unscored = [(s.candidate, trial) for s in searches for trial in s.trials if trial.status != "complete"]
+    errors = Counter(f"{name}: {trial.error or 'The trial was pruned.'}" for name, trial in unscored)
     listed = "".join(f"\n  {times} x {shorten(error, 400)}" for error, times in errors.most_common(5))
     if "could not convert string" in listed or "contains NaN" in listed:
         listed += '\nFor text or gaps in the features, give the candidate preprocess="auto".'

@@ -17,9 +17,10 @@ from mlsel_plugin.search.engine import Observer, Routine
 from mlsel_plugin.search.plan.jobs import Job, Outcome, Search, Status, Theta, Trial
 from mlsel_plugin.search.plan.plan import Plan, Recipe
 from mlsel_plugin.search.postprocessing import decide, decided, learn
-from mlsel_plugin.search.pruning import PrunerAdapter, SearchPruner
+from mlsel_plugin.search.pruning import PrunerAdapter
 from mlsel_plugin.search.rules import Contender, choose, complexity_of
 from mlsel_plugin.search.samplers import AskedStudy, make_sampler, missing_package
+from mlsel_plugin.search.step_pruning import StepTrial, pruner_of
 
 STATES = {"complete": TrialState.COMPLETE, "failed": TrialState.FAIL, "pruned": TrialState.PRUNED}
 WIDEST_ROUND = 64
@@ -38,7 +39,7 @@ class Searcher:
         self.trials: list[Trial] = []
         self.best: Trial | None = None
         self.first_with: dict[str, int] = {}
-        self.pruner = SearchPruner(plan.pruner, plan.metric.greater_is_better) if plan.pruner else None
+        self.pruner = pruner_of(plan, self.recipe)
         self.untold: list[optuna.Trial] = []  # of the round that is under way
         self.width = plan.batch
         if self.recipe.sampler in ("grid", "random") and plan.pruner is None and not plan.postprocessors:
@@ -157,12 +158,16 @@ class Searcher:
             duplicate_of=None if original == live.number else original,
         )
 
-    def _score(self, live: optuna.Trial, trial: Trial, pruner: PrunerAdapter | None) -> Routine[Trial]:
+    def _score(
+        self, live: optuna.Trial, trial: Trial, pruner: PrunerAdapter | StepTrial | None
+    ) -> Routine[Trial]:
         jobs = self._jobs(trial)
         metric = self.plan.metric
         fits: list[Outcome] = []
         if pruner is None:
             fits = yield jobs
+        elif isinstance(pruner, StepTrial):
+            fits = yield from pruner.fits(jobs)
         else:
             for job in jobs:
                 fits += yield [job]
@@ -177,8 +182,12 @@ class Searcher:
                 if pruner.should_prune(scores):
                     break
         fits = self._decided(jobs, fits)
-        trial = replace(trial, fits=tuple(fits), error=next((fit.error for fit in fits if fit.error), None))
-        if not trial.error:
+        trial = replace(
+            trial, fits=tuple(fits), error=next((fit.failure for fit in fits if fit.failure), None)
+        )
+        if not trial.error and any(fit.pruned for fit in fits):
+            trial = replace(trial, status="pruned")
+        elif not trial.error:
             trial = replace(
                 trial,
                 status="complete" if len(fits) == len(jobs) else "pruned",

@@ -8,6 +8,7 @@ from mlsel_plugin.data.splitting.splits import Fold
 from mlsel_plugin.data.text import duration
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.search.engine import Observer
+from mlsel_plugin.search.fitting.mlflow_calls import ADVICE
 from mlsel_plugin.search.plan.jobs import Job, Outcome, Search, Trial
 from mlsel_plugin.search.stopping import raise_if_stopped
 from mlsel_plugin.tracking.journal import Journal
@@ -53,6 +54,7 @@ class JournalObserver(Observer):
         self.slow_upload: tuple[float, int] | None = None  # the seconds that a run takes, and the workers
         self.run_seconds = BULK_RUN_SECONDS
         self.seconds: dict[str, list[float]] = defaultdict(list)
+        self.has_advised = False
 
     def fits_left(self) -> int:
         """Return the most fits that are still to be made."""
@@ -70,6 +72,9 @@ class JournalObserver(Observer):
             self.journal.keep(ended)
             self.done += sum(self._tasks(job) for job, outcome in ended if not outcome.reused)
             self.total -= sum(self._tasks(job) for job, outcome in ended if outcome.reused)
+            if not self.has_advised and any(outcome.called_mlflow for _, outcome in ended):
+                self.has_advised = True
+                self.listener.note(ADVICE)
             if self.slow_upload:
                 self._warn_of_slow_upload(ended, *self.slow_upload)
         self.listener.fitted(round(self.done * self.fits_per_job), round(self.total * self.fits_per_job))

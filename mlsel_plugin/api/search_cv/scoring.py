@@ -199,7 +199,7 @@ class LastSearch:
         names = {key: scoring.names[key] for key in scoring.scorers}
 
         def scores(fit: dict[str, Any] | None, part: str) -> dict[str, float]:
-            if fit is None:  # a pruned trial lacks its later fits
+            if fit is None or fit["status"] == "pruned":  # a pruned trial lacks its later fits
                 return dict.fromkeys(names, float("nan"))
             if fit["status"] == "failed":
                 return dict.fromkeys(names, error_score)

@@ -1,6 +1,6 @@
 """The jobs that workers get, their outcomes, and the trials and searches that these add up to."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from mlsel_plugin.data.fingerprints import fingerprint, label
 from mlsel_plugin.data.splitting.splits import FINAL, Fold, InnerSplitId
 from mlsel_plugin.models.decisions import Decision
+from mlsel_plugin.search.pruning import Rivals
 
 Status = Literal["complete", "failed", "pruned"]
 JobKind = Literal["fit", "replay", "refit", "oracle", "blend", "baseline", "permutation"]
 Arrays = dict[str, NDArray[Any]]
+Curve = Sequence[tuple[int, float]]  # steps, such as epochs, each with its value
 
 # What a job may keep besides its scores. An analysis is kept under its own name.
 PREDICTIONS = "predictions"  # the responses to the held-out rows: prediction, proba and score
@@ -96,6 +98,8 @@ class Job:
     """Whether θ depends on no score, so that every search of the candidate proposes it."""
     twin: InnerSplitId | None = None
     """A split with the same training rows, on which to score the model too."""
+    rivals: Rivals | None = None
+    """The earlier trials against which a pruner may stop this fit. It then belongs to its search alone."""
     decision: Decision | None = None
     """What the trial's postprocessors learned. It follows the model."""
     blend: Blend | None = None
@@ -141,6 +145,21 @@ class Outcome:
     interim: float | None = None  # for a pruner, its score under the decision that the fits so far gave
     twin: "Outcome | None" = None
     reused: bool = False  # an earlier study made this fit
+    curve: Curve = ()
+    pruned: bool = False  # like a failed fit, it then has an error and no scores
+    pruner_notes: dict[str, Any] | None = None
+    called_mlflow: bool = False
+
+    @property
+    def failure(self) -> str | None:
+        """Its error, unless it was only pruned."""
+        return None if self.pruned else self.error
+
+    @property
+    def status(self) -> Status:
+        if self.pruned:
+            return "pruned"
+        return "failed" if self.error else "complete"
 
 
 @dataclass(frozen=True, eq=False)

@@ -174,14 +174,14 @@ class Tree:
         self, key: str, name: str, fit: Outcome, held: str, tags: dict[str, str], params: dict[str, str]
     ) -> Run:
         span = fit.started, fit.started + fit.seconds
-        if fit.error:
-            return make_run(
-                key, name, "FAILED", span, tags | self._error_tags(fit.error, fit.traceback), params
-            )
-        sizes = {"n_train": fit.n_train, f"n_{held}": fit.n_held or None, "seconds": fit.seconds}
-        return make_run(
-            key, name, "FINISHED", span, tags, params, prefixed(train=fit.train, **{held: fit.held}) | sizes
-        )
+        if fit.failure:
+            tags = tags | self._error_tags(fit.failure, fit.traceback)
+            return make_run(key, name, "FAILED", span, tags, params, curve=fit.curve)
+        if fit.pruned:
+            tags = tags | {"mlsel.status": "pruned"}
+        sizes = {"n_train": fit.n_train or None, f"n_{held}": fit.n_held or None, "seconds": fit.seconds}
+        scores = prefixed(train=fit.train, **{held: fit.held}) | sizes
+        return make_run(key, name, "FINISHED", span, tags, params, scores, fit.curve)
 
     def _error_tags(self, error: str | None, trace: str | None) -> dict[str, str]:
         if not error:
