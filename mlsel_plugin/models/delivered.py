@@ -59,17 +59,24 @@ def detach(model: BaseEstimator) -> BaseEstimator:
 def without_rare_labels(model: BaseEstimator, inputs: InputDescription) -> BaseEstimator:
     """Return a copy whose automatic preprocessing holds no category or word that only one row had.
 
-    The Categoricals in `inputs` forget them too, unless the model gets them as they are.
+    The Categoricals in `inputs` forget them too, unless the model or a member gets them as they are.
     """
-    parts: dict[int, Any] = {}  # every object that is copied, however deep it lies in the model
-    model = copy.deepcopy(model, parts)
-    preprocessors = [part for part in parts.values() if isinstance(part, Preprocessor)]
+    members = model.members.values() if isinstance(getattr(model, "members", None), dict) else [model]
+    if all(_copied(member)[1] for member in members):
+        for column in inputs.columns:
+            if isinstance(column, CategoricalColumn):
+                column.forget_rare()
+    model, preprocessors = _copied(model)
     for preprocessor in preprocessors:
         preprocessor.forget_rare()
-    for column in inputs.columns:
-        if preprocessors and isinstance(column, CategoricalColumn):
-            column.forget_rare()
     return model
+
+
+def _copied(model: BaseEstimator) -> tuple[BaseEstimator, list[Preprocessor]]:
+    """Return a deep copy, and the automatic preprocessing in it, however deep that lies."""
+    parts: dict[int, Any] = {}
+    model = copy.deepcopy(model, parts)
+    return model, [part for part in parts.values() if isinstance(part, Preprocessor)]
 
 
 def inputs_of(model: BaseEstimator) -> InputDescription | None:

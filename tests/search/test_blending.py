@@ -16,6 +16,8 @@ from sklearn.metrics import accuracy_score, f1_score, log_loss, mean_absolute_er
 from sklearn.metrics import root_mean_squared_error as rmse
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVR, LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
@@ -297,3 +299,19 @@ def test_a_blend_outlives_a_stop_and_is_served_and_audited(client, monkeypatch):
     assert client.get_run(run_id).data.metrics["weight_near"] == weights["near"]
     assert "a blend" in repr(result)
     assert json.loads(call("verify", run_id, "--data", "study.yaml", "--json").stdout)["problems"] == []
+
+
+def test_private_rows_do_not_change_what_a_member_without_preprocessing_reads(uri):
+    kinds = pd.Categorical(["a lone one", *np.where(X["c"] > 0, "high", "low")[1:]])
+    table = X[["a", "b"]].assign(kind=kinds)
+    codes = FunctionTransformer(lambda rows: rows[["kind"]].assign(kind=rows["kind"].cat.codes))
+    candidates = {
+        "numbers": Candidate(Ridge(), features=["a"], preprocess="auto"),
+        "codes": Candidate(make_pipeline(codes, Ridge()), features=["kind"]),
+    }
+    settings = {"blend": True, "protocol": NestedCV(2, 2), "n_jobs": 1, "report": False, "log_model": False}
+    open_, private = (
+        mlsel.run(table, Y, candidates=candidates, log_rows=log_rows, detail="fold", **settings).model
+        for log_rows in (True, False)
+    )
+    assert len(private.members) == 2 and private.predict(table) == pytest.approx(open_.predict(table))
