@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils import get_tags
 
+from mlsel_plugin.config.boosters import BOOSTERS, booster_model, booster_space
 from mlsel_plugin.config.built_in import COMPLEXITY, FAMILIES, Family
 from mlsel_plugin.config.candidates import Candidate, Portfolio
 from mlsel_plugin.config.feature_sets import feature_positions
@@ -18,6 +19,7 @@ from mlsel_plugin.config.functions import check_call, for_task, is_training_func
 from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.errors import MlselError, at, one_line, suggest, under
+from mlsel_plugin.models import categories
 from mlsel_plugin.models.families import BasisRegressor
 from mlsel_plugin.models.functions import FunctionModel, is_function
 from mlsel_plugin.models.preprocessing import encoded_width
@@ -38,13 +40,20 @@ TREE_MODULES = (
 )
 
 
-def estimator_of(candidate: Candidate) -> Any:
-    """Return a candidate's estimator, also where it names a built-in family or is a function."""
+def estimator_of(candidate: Candidate, task: str | None = None) -> Any:
+    """Return a candidate's estimator, also where it names a built-in family or is a function.
+
+    A built-in booster serves any task, so without one it has no estimator.
+    """
     model = candidate.model
+    booster = _booster(candidate)
+    if booster:
+        stops_early = candidate.early_stopping is not False
+        return task and booster_model(booster.name, booster.params, task, stops_early)
     if is_training_function(model):
         return FunctionModel(model)
     if isinstance(model, str) and model not in FAMILIES:
-        raise MlselError(f'model: "{model}" is no built-in family. {suggest(model, FAMILIES)}')
+        raise MlselError(f'model: "{model}" is no built-in family. {suggest(model, [*FAMILIES, *BOOSTERS])}')
     if isinstance(model, str | Family):
         return _family(model).model()
     if isinstance(model, type):
@@ -69,13 +78,14 @@ def tags_of(model: Any) -> Any:
 
 def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Recipe:
     """Fill in a candidate's defaults, and check it against the data."""
-    model, given = estimator_of(candidate), candidate.space
+    model, given = estimator_of(candidate, data.task), candidate.space
+    booster = _booster(candidate)
     if candidate.preprocess not in ("auto", "none"):
         raise MlselError(f'preprocess: {candidate.preprocess!r} cannot be used. Give "auto" or "none".')
     if not isinstance(candidate.fit_params or {}, Mapping):
         raise MlselError("fit_params: Give a dict of arguments for fit.")
     fit_params = dict(candidate.fit_params or {})
-    stopping = _stopping(candidate.early_stopping, model)
+    stopping = _stopping(candidate.early_stopping, by_default=bool(booster) or _names_stopping_rows(model))
     if is_function(model):
         model = for_task(model, candidate.predict, data)
         check_call(model, fit_params, stopping, data)
@@ -85,6 +95,11 @@ def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Reci
     columns = feature_positions(candidate, data, is_pairwise=bool(tags and tags.input_tags.pairwise))
     data = data.only(columns)
     style = _style(model) if candidate.preprocess == "auto" else None
+    if booster:
+        if data.y.ndim > 1:
+            raise MlselError(f'model: "{booster.name}" predicts one target. Give an estimator for several.')
+        style = categories.STYLE
+        given = booster_space(booster.name, booster.params) if given is None else given
     if isinstance(model, BasisRegressor):
         features = data.X.shape[1] if data.frame is None else encoded_width(data.frame)
         if given is None and isinstance(candidate.model, str | Family):
@@ -104,7 +119,7 @@ def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Reci
     else:
         sampler, trials = _sampler_and_trials(space, settings.sampler, wanted)
     is_budgeted = settings.time_budget is not None and settings.sampler != "grid"
-    complexity = _complexity(candidate.complexity, model, space, names)
+    complexity = _complexity(candidate, model, space, names)
     return Recipe(
         model,
         space,
@@ -169,6 +184,12 @@ def _check_unlisted(model: Any, name: str) -> None:
 
 def _family(model: str | Family) -> Family:
     return Family(model) if isinstance(model, str) else model
+
+
+def _booster(candidate: Candidate) -> Family | None:
+    """Return the built-in booster that a candidate names, if it names one."""
+    family = _family(candidate.model) if isinstance(candidate.model, str | Family) else None
+    return family if family and family.name in BOOSTERS else None
 
 
 def _searched_names(model: Any, space: Space) -> set[str]:
@@ -244,9 +265,10 @@ def _sampler_and_trials(space: Space, sampler: Any, trials: int | None) -> tuple
     return sampler, trials
 
 
-def _complexity(given: Any, model: Any, space: Space, searched: set[str]) -> tuple[str, ...]:
+def _complexity(candidate: Candidate, model: Any, space: Space, searched: set[str]) -> tuple[str, ...]:
+    given: Any = candidate.complexity
     if given is None:
-        return _default_complexity(model, searched)
+        return _default_complexity(model, _booster(candidate), searched)
     entries = tuple(map(str, given)) if isinstance(given, list | tuple) else (str(given),)
     for name in (entry.removeprefix("-") for entry in entries):
         if name not in searched:
@@ -263,10 +285,10 @@ def _complexity(given: Any, model: Any, space: Space, searched: set[str]) -> tup
     return entries
 
 
-def _default_complexity(model: Any, searched: set[str]) -> tuple[str, ...]:
+def _default_complexity(model: Any, booster: Family | None, searched: set[str]) -> tuple[str, ...]:
     prefix, last = last_step(model)
     entries = []
-    for entry in COMPLEXITY.get(type(last), ()):
+    for entry in BOOSTERS[booster.name].complexity if booster else COMPLEXITY.get(type(last), ()):
         sign = "-" if entry.startswith("-") else ""
         name = prefix + entry.removeprefix("-")
         if name in searched:
@@ -274,10 +296,14 @@ def _default_complexity(model: Any, searched: set[str]) -> tuple[str, ...]:
     return tuple(entries)
 
 
-def _stopping(given: Any, model: Any) -> EarlyStopping | None:
-    if given is None and is_function(model):
-        given = model.takes("X_val") or model.takes("y_val")
-    if given is None or isinstance(given, bool):
+def _names_stopping_rows(model: Any) -> bool:
+    return is_function(model) and bool(model.takes("X_val") or model.takes("y_val"))
+
+
+def _stopping(given: Any, by_default: bool) -> EarlyStopping | None:
+    if given is None:
+        given = by_default
+    if isinstance(given, bool):
         return EarlyStopping() if given else None
     options = given
     if not isinstance(given, Mapping):

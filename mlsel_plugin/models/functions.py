@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from mlsel_plugin.models.preprocessing import Features
 
 SUM_TOLERANCE = 1e-2  # half-precision probabilities are off by about 1e-3
+CHANCE_GAIN = 0.02
 PROBABILITIES = (
     "Give the candidate a predict(model, X) that returns probabilities: a column for each class in sorted "
     "order, or one column for two classes."
@@ -106,14 +108,21 @@ class FunctionClassifier(ClassifierMixin, FunctionModel):
         super().fit(copy.copy(X), np.array(y), **arguments)  # the function may write into them
         self.seen_ = np.unique(y)
         self.classes_ = self.seen_ if self.classes is None else np.array(self.classes)
-        self.gives_first_class_ = False
-        if len(self.classes_) == 2 and self.classes_.tolist() != [0, 1]:
-            # The function has coded the labels itself. Only its training rows show which one became 1.
-            output = self._output(X)
-            if output.ndim == 1 and output.dtype.kind == "f":
-                is_second = np.asarray(y) == self.classes_[1]
-                self.gives_first_class_ = _is_of_other_class(output, is_second)
+        self.column_order_ = self._column_order(X, np.asarray(y))
         return self
+
+    def _column_order(self, X: Features, y: np.ndarray) -> np.ndarray | slice:
+        """Return the model's column for each class. A function may have coded the labels in any order."""
+        if self.classes_.tolist() == list(range(len(self.classes_))):
+            return slice(None)
+        output = self._output(X)
+        if self._are_labels(output):
+            return slice(None)
+        proba = _as_columns(output)
+        own = np.asarray(getattr(self.model_, "classes_", [])).tolist()
+        if output.shape[1:] == (len(own),) and set(own) == set(self.seen_.tolist()):
+            return np.argsort(own)
+        return _best_order(proba, y[:, None] == self._classes_of(proba))
 
     def predict(self, X: Features) -> np.ndarray:
         output = self._output(X)
@@ -138,28 +147,38 @@ class FunctionClassifier(ClassifierMixin, FunctionModel):
 
     def _as_proba(self, output: np.ndarray) -> np.ndarray:
         """Return a column for each of the study's classes."""
-        if output.dtype.kind != "f":
-            raise ValueError(f"The model gives neither the target's labels nor fractions. {PROBABILITIES}")
-        proba = output.astype(float)
-        if proba.ndim == 1:
-            second = 1 - proba if self.gives_first_class_ else proba
-            proba = np.column_stack([1 - second, second])
-        if (proba < 0).any() or (np.abs(proba.sum(axis=1) - 1) > SUM_TOLERANCE).any():
-            raise ValueError(f"The model gives numbers that are no probabilities. {PROBABILITIES}")
-        if proba.shape[1:] == self.classes_.shape:
-            return proba
-        if proba.shape[1:] != self.seen_.shape:
-            raise ValueError(
-                f"The model's columns do not match the {len(self.seen_)} classes. {PROBABILITIES}"
-            )
+        proba = _as_columns(output)[:, self.column_order_]
         aligned = np.zeros((len(proba), len(self.classes_)))
-        aligned[:, np.searchsorted(self.classes_, self.seen_)] = proba
+        aligned[:, np.searchsorted(self.classes_, self._classes_of(proba))] = proba
         return aligned
 
+    def _classes_of(self, proba: np.ndarray) -> np.ndarray:
+        for classes in (self.classes_, self.seen_):
+            if proba.shape[1:] == classes.shape:
+                return classes
+        raise ValueError(f"The model's columns do not match the {len(self.seen_)} classes. {PROBABILITIES}")
 
-def _is_of_other_class(chances: np.ndarray, is_class: np.ndarray) -> bool:
-    """Return whether these probabilities fit the rows better as those of not being the class."""
-    return bool(np.square(chances - ~is_class).sum() < np.square(chances - is_class).sum())
+
+def _as_columns(output: np.ndarray) -> np.ndarray:
+    """Return probabilities with a column for each class, or raise if these are none."""
+    if output.dtype.kind != "f":
+        raise ValueError(f"The model gives neither the target's labels nor fractions. {PROBABILITIES}")
+    proba = output.astype(float)
+    if proba.ndim == 1:
+        proba = np.column_stack([1 - proba, proba])
+    if (proba < 0).any() or (np.abs(proba.sum(axis=1) - 1) > SUM_TOLERANCE).any():
+        raise ValueError(f"The model gives numbers that are no probabilities. {PROBABILITIES}")
+    return proba
+
+
+def _best_order(proba: np.ndarray, is_class: np.ndarray) -> np.ndarray | slice:
+    """Return the order of the columns that fits the training rows best.
+
+    Among several classes two rare ones may swap by chance, so there the sorted order need only come close.
+    """
+    _, order = linear_sum_assignment(is_class.T @ np.nan_to_num(proba), maximize=True)
+    gain = 1 - np.square(proba[:, order] - is_class).sum() / (np.square(proba - is_class).sum() or 1)
+    return np.asarray(order) if len(order) == 2 or gain > CHANCE_GAIN else slice(None)
 
 
 def is_function(model: object) -> bool:

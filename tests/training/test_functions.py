@@ -74,6 +74,30 @@ def test_one_column_is_the_probability_of_the_class_that_the_function_coded_as_o
     assert_same(function, LogisticRegression(), LABELS)
 
 
+@pytest.mark.parametrize("y", [LABELS, THREE], ids=["two", "three"])
+def test_the_columns_follow_the_classes_in_whatever_order_the_function_coded_them(y):
+    def train(X, y, params):
+        return logistic(X, -np.unique(y, return_inverse=True)[1], params)
+
+    assert_same(train, LogisticRegression(), y)
+
+
+def test_it_is_blended_as_the_estimator_that_it_fits():
+    found, due = (
+        record_of(
+            X,
+            LABELS,
+            candidates={"m": Candidate(each, features=[2]), "other": Candidate(logistic, features=[0, 1])},
+            blend=True,
+            importance=True,
+            protocol=SMALL,
+        ).conclusions
+        for each in (logistic, LogisticRegression())
+    )
+    assert found.selected.weights == due.selected.weights and len(found.selected.weights) == 2
+    assert found.estimate.value == pytest.approx(due.estimate.value)
+
+
 def test_a_class_that_the_training_rows_lack_gets_no_other_class_s_column():
     y = np.where(np.arange(60) == 7, "0", THREE)
     assert_same(logistic, LogisticRegression(), y, metric="accuracy")

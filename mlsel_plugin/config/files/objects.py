@@ -15,6 +15,7 @@ from optuna.distributions import FloatDistribution, IntDistribution
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
 
+from mlsel_plugin.config.boosters import BOOSTERS, booster_class
 from mlsel_plugin.config.built_in import FAMILIES, Family
 from mlsel_plugin.config.candidates import Candidate
 from mlsel_plugin.config.files.schema import CandidateSection, RangeSection, StepSection, number_from_text
@@ -80,10 +81,12 @@ class Builder:
 
     def instance(self, name: str, params: dict[str, Any]) -> Any:
         """Make an object of the named class or built-in family."""
+        if name in BOOSTERS:
+            raise MlselError(f'model: "{name}" is a whole candidate. As a step, give its class.')
         if name not in FAMILIES and "." not in name and ":" not in name:
             raise MlselError(
-                f'model: "{name}" is no built-in family. {suggest(name, FAMILIES)} Give any other model with '
-                "its module, as in sklearn.svm.SVR."
+                f'model: "{name}" is no built-in family. {suggest(name, [*FAMILIES, *BOOSTERS])} Give any '
+                "other model with its module, as in sklearn.svm.SVR."
             )
         with at("model"):
             make = FAMILIES.get(name) or self.imported(name)
@@ -129,9 +132,9 @@ class Builder:
                 if section.space is not None:
                     spaces.append(self._branches(section.space, model))
                 space = _product(spaces)
-        is_family = isinstance(section.model, str) and section.model in FAMILIES
+        is_family = isinstance(section.model, str) and section.model in FAMILIES | BOOSTERS
         return Candidate(
-            Family(str(section.model), section.params) if is_family else model,
+            Family(str(section.model), self._typed(section.params, model)) if is_family else model,
             space,
             predict,
             fit_params=self.value(section.fit_params),
@@ -140,6 +143,11 @@ class Builder:
 
     def _model(self, name: str, params: dict[str, Any]) -> Any:
         """Build a candidate's one model. A function is for training, unless it makes one of `params`."""
+        if name in BOOSTERS:  # the task is not known yet, and the regressor stands in for its parameters
+            model = booster_class(name, "regression")()
+            with at("params"):
+                check_names(model, params)
+            return model
         if "." in name or ":" in name:
             with at("model"):
                 named = self.imported(name)

@@ -184,7 +184,7 @@ class StudyPlugin(WorkerPlugin):
         if thread not in self.workers:
             self.workers[thread] = Worker(self.plan, self.conditions)
         worker = self.workers[thread]
-        if job.candidate not in self.must_fit_alone:
+        if self.must_fit_alone.isdisjoint([job.candidate, *job.candidates]):
             with FIT_LOCK.hold(self.conditions, alone=False):
                 worker.fitter.stager.seeds_numpy = False
                 before = _generator_state()

@@ -17,8 +17,9 @@ from sklearn.utils import get_tags
 from mlsel_plugin.data.dataset import Dataset, Rows, take
 from mlsel_plugin.data.splitting.divider import Divider
 from mlsel_plugin.data.splitting.splits import Fold, InnerSplitId
+from mlsel_plugin.models.categories import STYLE, CategoryPreprocessor, FlatLabels
 from mlsel_plugin.models.functions import is_function
-from mlsel_plugin.models.preprocessing import Features
+from mlsel_plugin.models.preprocessing import Features, Preprocessor
 from mlsel_plugin.models.wrappers import NumberedClasses
 from mlsel_plugin.search.fitting.conditions import convergence_flag, of_function
 from mlsel_plugin.search.fitting.curves import fit_trial
@@ -31,6 +32,7 @@ from mlsel_plugin.search.fitting.preprocessing import (
 from mlsel_plugin.search.plan.estimators import (
     SKIPPED,
     for_last_step,
+    is_catboost,
     is_plain_pipeline,
     library,
     requested_by,
@@ -168,6 +170,8 @@ class Stager:
             params = extra | params
         if library(model) == "xgboost" and truth.classes is not None and not _is_numbered(truth.y):
             model = NumberedClasses(model)
+        elif is_catboost(model) and chain.recipe.preprocess == STYLE and np.size(truth.classes) > 2:
+            model = FlatLabels(model)
         X, y = stage.copy_of("fit"), chain.target(truth)
         self._seed()
         if is_function(model):
@@ -199,7 +203,10 @@ class Stager:
         steps = list(model.steps) if is_split else [("model", model)]
         keys = [_theta_without(theta, steps[later:]) for later in range(1, len(steps))]
         if recipe.preprocess and not holds_preprocessing(model):
-            preprocessor = preprocessor_for(model, recipe.preprocess)
+            if recipe.preprocess == STYLE:
+                preprocessor: Preprocessor = CategoryPreprocessor(STYLE)
+            else:
+                preprocessor = preprocessor_for(model, recipe.preprocess)
             steps = [(PREPROCESS, preprocessor), *steps]
             keys = [(preprocessor.as_table, preprocessor.unencoded, key) for key in [(), *keys]]
         first = next(step for _, step in steps if step not in SKIPPED)
@@ -257,6 +264,8 @@ class Stager:
             name, previous = fitted[-1]
             if name == PREPROCESS and previous.as_table:
                 pass_on_encoded(step, previous)
+            if isinstance(previous, CategoryPreprocessor) and is_catboost(step):
+                step.set_params(cat_features=list(previous.category_sizes()))
         return step
 
     def _sliced(self, params: dict[str, Any], rows: Rows) -> dict[str, Any]:

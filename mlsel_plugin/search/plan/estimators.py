@@ -16,6 +16,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_routing_for_object
 
+from mlsel_plugin.models.categories import FlatLabels
 from mlsel_plugin.models.functions import is_function
 from mlsel_plugin.models.wrappers import NumberedClasses
 
@@ -78,9 +79,14 @@ def _packages(model: object) -> set[str]:
     return {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
 
 
+def is_catboost(model: object) -> bool:
+    """Return whether the model is one of CatBoost's."""
+    return "catboost" in _packages(model)
+
+
 def can_stop_early(model: object) -> bool:
     """Return whether the model can be given rows to stop on."""
-    return bool(library(model)) or is_function(model) or "catboost" in _packages(model)
+    return bool(library(model)) or is_function(model) or is_catboost(model)
 
 
 def stop_early(
@@ -90,7 +96,7 @@ def stop_early(
     if is_function(model):
         offered = {"X_val": X, "y_val": copy.copy(y), "sample_weight_val": copy.copy(weights)}
         return {name: value for name, value in offered.items() if model.takes(name)}
-    if "catboost" in _packages(model):
+    if is_catboost(model):
         categories = model.get_params().get("cat_features")
         rows = importlib.import_module("catboost").Pool(X, y, cat_features=categories, weight=weights)
         return {"eval_set": rows, "early_stopping_rounds": rounds}
@@ -108,7 +114,7 @@ def stop_early(
 
 def stopping_curve(model: BaseEstimator) -> list[float]:
     """Return a fitted booster's own metric on its stopping rows, after each round."""
-    if isinstance(model, NumberedClasses):
+    if isinstance(model, NumberedClasses | FlatLabels):
         model = model.model_
     if library(model) == "sklearn":  # it starts before the first round, and negates its loss
         sign = -1 if model.scoring == "loss" else 1
@@ -134,7 +140,7 @@ def configured(model: BaseEstimator, values: dict[str, Any], seed: int, threads:
             part.set_params(n_jobs=threads)
             if library(part) == "lightgbm" and not {"verbose", "verbosity"} & set(part.get_params()):
                 part.set_params(verbose=-1)
-        elif "catboost" in _packages(part):
+        elif is_catboost(part):
             _quiet_catboost(part, threads)
         elif hasattr(part, "get_n_splits") and getattr(part, "random_state", 0) is None:
             part.random_state = seed if getattr(part, "shuffle", True) else None

@@ -1,0 +1,91 @@
+"""The built-in families that need a library of their own: LightGBM, XGBoost and CatBoost."""
+
+import importlib
+from dataclasses import dataclass
+from typing import Any
+
+from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
+
+from mlsel_plugin.errors import MlselError, one_line
+
+MOST_ROUNDS = 2000  # early stopping ends a fit long before
+
+
+@dataclass(frozen=True)
+class Booster:
+    """A library's estimators, with the parameters that are fixed and those that are searched."""
+
+    prefix: str  # of the names of its classes
+    rounds: str  # the parameter that counts them
+    fixed: dict[str, Any]
+    space: dict[str, BaseDistribution]
+    complexity: tuple[str, ...]
+
+
+BOOSTERS = {
+    "lightgbm": Booster(
+        "LGBM",
+        "n_estimators",
+        # LightGBM would time two ways of building histograms, and take the faster.
+        fixed={"subsample_freq": 1, "deterministic": True, "force_col_wise": True, "min_data_per_group": 20},
+        space={
+            "learning_rate": FloatDistribution(0.02, 0.2, log=True),
+            "num_leaves": IntDistribution(4, 128, log=True),
+            "min_child_samples": IntDistribution(2, 60, log=True),
+            "colsample_bytree": FloatDistribution(0.3, 1),
+            "subsample": FloatDistribution(0.6, 1),
+            "reg_lambda": FloatDistribution(0.01, 30, log=True),
+        },
+        complexity=("num_leaves", "-min_child_samples", "-reg_lambda"),
+    ),
+    "xgboost": Booster(
+        "XGB",
+        "n_estimators",
+        fixed={"enable_categorical": True, "tree_method": "hist"},
+        space={
+            "learning_rate": FloatDistribution(0.02, 0.2, log=True),
+            "max_depth": IntDistribution(2, 9),
+            "min_child_weight": FloatDistribution(0.2, 20, log=True),
+            "colsample_bytree": FloatDistribution(0.3, 1),
+            "subsample": FloatDistribution(0.6, 1),
+            "reg_lambda": FloatDistribution(0.01, 30, log=True),
+        },
+        complexity=("max_depth", "-min_child_weight", "-reg_lambda"),
+    ),
+    "catboost": Booster(
+        "CatBoost",
+        "iterations",
+        fixed={},
+        space={
+            "learning_rate": FloatDistribution(0.04, 0.25, log=True),
+            "depth": IntDistribution(3, 8),
+            "l2_leaf_reg": FloatDistribution(0.5, 30, log=True),
+            "random_strength": FloatDistribution(0.1, 10, log=True),
+        },
+        complexity=("depth", "-l2_leaf_reg"),
+    ),
+}
+
+
+def booster_class(name: str, task: str) -> Any:
+    """Return the library's estimator class for the task."""
+    try:
+        library = importlib.import_module(name)
+    except Exception as error:  # without the system's OpenMP, each raises an error of its own
+        is_absent = isinstance(error, ModuleNotFoundError) and error.name == name
+        cause = "is not installed" if is_absent else f"cannot be imported ({one_line(error)})"
+        raise MlselError(f'model: The library "{name}" {cause}. Run: pip install {name}') from None
+    return getattr(library, BOOSTERS[name].prefix + ("Regressor" if task == "regression" else "Classifier"))
+
+
+def booster_model(name: str, params: dict[str, Any], task: str, stops_early: bool) -> Any:
+    """Return the family's estimator, with the user's fixed parameters set."""
+    booster = BOOSTERS[name]
+    is_counted = params.keys() & {booster.rounds, "n_estimators"}
+    rounds = {booster.rounds: MOST_ROUNDS} if stops_early and not is_counted else {}
+    return booster_class(name, task)(**booster.fixed | rounds | params)
+
+
+def booster_space(name: str, params: dict[str, Any]) -> dict[str, BaseDistribution]:
+    """Return the family's default space, without the parameters that the user has fixed."""
+    return {key: values for key, values in BOOSTERS[name].space.items() if key not in params}
