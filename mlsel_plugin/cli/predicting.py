@@ -33,6 +33,7 @@ MOST_WARNINGS = 10
     help="Its suffix gives the format. By default stdout.",
 )
 @click.option("--proba", is_flag=True, help="Add each class's probability.")
+@click.option("--range", "with_range", is_flag=True, help="Add each prediction's range: low and high.")
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Copy this column to the output.")
 @set_option
 @store_option
@@ -42,6 +43,7 @@ def predict(
     data: str,
     output: Path | None,
     proba: bool,
+    with_range: bool,
     keep: tuple[str, ...],
     overrides: tuple[str, ...],
     tracking_uri: str | None,
@@ -59,6 +61,8 @@ def predict(
         raise MlselError(f"{output} is the input. Name another file for the predictions.")
     write = writer_for(output, as_json)
     model = StoredModel.find(name, tracking_uri)
+    if with_range and model.ranges is None:
+        raise MlselError("--range: This model gives no ranges. Run its study with --set ranges=0.9.")
     with (
         writing(output or "stdout"),
         written_whole(output) as stream,
@@ -68,7 +72,7 @@ def predict(
         warnings.filterwarnings("ignore", ".*keep_default_na")  # here no "NA" was taken for a gap
         warnings.filterwarnings("ignore", "No value of")  # such rows are counted for the whole file
         warnings.showwarning = lambda message, *_, **__: _warn(str(message))
-        write(_predictions(model, data, overrides, keep, proba), stream)
+        write(_predictions(model, data, overrides, keep, proba, with_range), stream)
 
 
 def _warn(message: str) -> None:
@@ -76,7 +80,12 @@ def _warn(message: str) -> None:
 
 
 def _predictions(
-    model: "StoredModel", path: str, overrides: tuple[str, ...], keep: tuple[str, ...], proba: bool
+    model: "StoredModel",
+    path: str,
+    overrides: tuple[str, ...],
+    keep: tuple[str, ...],
+    proba: bool,
+    with_range: bool,
 ) -> Iterator["pd.DataFrame"]:
     """Yield the output for one chunk of the file after another."""
     from mlsel_plugin.tracking.delivery.novelties import Novelties
@@ -88,7 +97,7 @@ def _predictions(
         if number == 0 and ids and rows.table.match(ids[0]) is None:
             click.echo(f'The table has no id column "{ids.pop()}", so the output has none.', err=True)
         with at(path):
-            yield _output(model, rows, [*ids, *keep], proba)
+            yield _output(model, rows, [*ids, *keep], proba, with_range)
         novelties.add(rows.features)
         numbers = rows.table.cells.index
         if len(numbers):
@@ -104,7 +113,9 @@ def _predictions(
         )
 
 
-def _output(model: "StoredModel", rows: "NewRows", kept: list[str], proba: bool) -> "pd.DataFrame":
+def _output(
+    model: "StoredModel", rows: "NewRows", kept: list[str], proba: bool, with_range: bool
+) -> "pd.DataFrame":
     import pandas as pd
 
     from mlsel_plugin.api.evaluation.outputs import named_probabilities
@@ -127,6 +138,9 @@ def _output(model: "StoredModel", rows: "NewRows", kept: list[str], proba: bool)
             raise MlselError("--proba: This model gives no probabilities of one target. Leave the flag out.")
         names = [f"proba_{label}" for label in model.classes]
         made = made.join(pd.DataFrame(probabilities, columns=names))
+    if with_range and model.ranges:
+        ends = model.ranges.around(model.inputs.conform(rows.features), made["prediction"].to_numpy())
+        made = made.join(ends.set_axis(made.index))
     for name in copied:
         if name in made.columns:
             raise MlselError(f'The output has its own column "{name}". Rename the one in the table.')

@@ -4,7 +4,7 @@ import json
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
@@ -20,15 +20,14 @@ from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from mlsel_plugin.data.files.tables import Table
 from mlsel_plugin.data.text import quoted
 from mlsel_plugin.errors import MlselError, one_line
-from mlsel_plugin.models.preprocessing import Features, as_frame
-from mlsel_plugin.stats.metrics.responses import METHODS, Array, agree, gives
+from mlsel_plugin.models.preprocessing import Features
+from mlsel_plugin.stats.metrics.responses import METHODS, Array, gives
+from mlsel_plugin.tracking.delivery.new_rows import NAME_IN_ORDER
 from mlsel_plugin.tracking.store.connection import untraced
 
 # The objectives of LightGBM's and XGBoost's boosters whose classes are 0, 1 and so on.
 CLASSIFYING = ("binary", "multi", "cross_entropy")
 _MADE_UP_NAME = re.compile(r"(Column_)?\d+")  # what LightGBM and CatBoost call the columns of an array
-NAME_IN_ORDER = "--set 'data.features=[a, b]', or features= in Python"
-TRIED_ROWS = 100
 
 
 class Foreign:
@@ -160,30 +159,6 @@ class Foreign:
         """Return the column for each of its names that has one. LightGBM writes a space as "_"."""
         known = {str(name).replace(" ", "_"): name for name in columns} | {name: name for name in columns}
         return {name: known[name] for name in self.feature_names or [] if name in known}
-
-
-def check_order(respond: Callable[[Features, str], Array | None], X: Features) -> None:
-    """Ask for the order of a table's columns, unless a model that names none finds its own by name."""
-    if not (hasattr(X, "columns") and len(X)):
-        return
-    rows = as_frame(X).head(TRIED_ROWS)
-    names = list(map(str, rows.columns))
-    if len(names) == 1 or names == list(map(str, range(len(names)))):
-        return
-    due = respond(rows, "prediction")
-
-    def attempt(other: pd.DataFrame) -> Array | None:
-        with suppress(Exception):  # each library has errors of its own
-            return respond(other, "prediction")
-        return None
-
-    needs_names = attempt(rows.set_axis(range(len(names)), axis=1)) is None
-    rotated = attempt(rows.iloc[:, np.roll(range(len(names)), 1)])
-    if not needs_names or rotated is None or not agree(due, rotated):
-        raise MlselError(
-            f"It takes its columns by position, and does not say which is which. The table has "
-            f"{quoted(names)}. List them in the order in which it was fitted ({NAME_IN_ORDER})."
-        )
 
 
 class _OwnCode:

@@ -19,15 +19,17 @@ from sklearn.base import BaseEstimator
 from mlsel_plugin.data.files.tables import Table
 from mlsel_plugin.data.libraries import changed_versions
 from mlsel_plugin.errors import MlselError, at, one_line
-from mlsel_plugin.models.delivered import attach, inputs_of
+from mlsel_plugin.models.delivered import attach, inputs_of, ranges_of
 from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.models.preprocessing import Features
+from mlsel_plugin.models.ranges import RangeRule
 from mlsel_plugin.record.formats import models as formats
 from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.stats.metrics.responses import METHODS, Array, gives
 from mlsel_plugin.tracking.delivery import portable
 from mlsel_plugin.tracking.delivery.new_rows import (
     NewRows,
+    check_order,
     features_of,
     listed_features,
     only_columns,
@@ -36,7 +38,7 @@ from mlsel_plugin.tracking.delivery.new_rows import (
 )
 from mlsel_plugin.tracking.delivery.profile import StudyNote, TrainingProfile
 from mlsel_plugin.tracking.delivery.shipping import DATA_FOLDER, INPUTS_FILE, MODEL_FILE
-from mlsel_plugin.tracking.foreign import Foreign, check_order
+from mlsel_plugin.tracking.foreign import Foreign
 from mlsel_plugin.tracking.reading import LoggedStudy, Store
 from mlsel_plugin.tracking.store.artifacts import ModelAddress, address_of, repository_at
 from mlsel_plugin.tracking.store.connection import quiet_mlflow
@@ -170,6 +172,11 @@ class StoredModel:
     def inputs(self) -> InputDescription:
         """What is known of its input in training. Of another tool's model, that is nothing."""
         return self.loaded.inputs if isinstance(self.loaded, Delivered) else InputDescription("other")
+
+    @property
+    def ranges(self) -> RangeRule | None:
+        """The rule of its ranges, if its study asked for them."""
+        return ranges_of(self.loaded.estimator) if isinstance(self.loaded, Delivered) else None
 
     @property
     def id_column(self) -> str | None:

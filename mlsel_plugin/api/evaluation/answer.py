@@ -4,6 +4,7 @@ from pydantic import Field
 
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.features.gate import Bound
+from mlsel_plugin.features.ranges import Ranges
 from mlsel_plugin.features.subgroups import Subgroups
 from mlsel_plugin.record.conclusions import Estimate, Part
 from mlsel_plugin.stats.comparisons import Comparison
@@ -37,6 +38,7 @@ class ModelScore(Score):
     verdict: str = ""  # the same in a sentence, with its numbers
     unmet: list[str] = Field(default_factory=list)  # of `require`
     subgroups: Subgroups = Field(default_factory=dict)
+    ranges: Ranges | None = None  # how its ranges do on the new rows, if it gives any
 
     @property
     def beats_baseline(self) -> bool:

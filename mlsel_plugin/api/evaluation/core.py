@@ -19,13 +19,14 @@ from mlsel_plugin.api.evaluation.scoring import (
     Scores,
     assess,
     far_better_than_study,
+    ranges_on,
     responses_of,
     worse_than_study,
 )
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.data.text import metric_name, number
 from mlsel_plugin.errors import at
-from mlsel_plugin.features import gate
+from mlsel_plugin.features import gate, ranges
 from mlsel_plugin.features.subgroups import Subgroups
 from mlsel_plugin.record.conclusions import Estimate
 from mlsel_plugin.report.wording import verdict
@@ -81,7 +82,7 @@ def judge(models: Sequence[Model], holder: str | None, given: GivenRows, request
     require = None if request.require is None else bounds
     judged = {}
     for model in models:
-        own = _judge_one(model, scores, given, may_quote, request)
+        own = _judge_one(model, responses[model.name], scores, given, may_quote, request)
         concluded = _with_verdict(own.score, metrics, baseline, [*findings, *own.warnings], require)
         judged[model.name] = Judged(model, concluded, own.overlap, own.warnings)
     estimates = [own.score for own in judged.values()]
@@ -119,7 +120,12 @@ def _all_understood(models: Sequence[Model], given: GivenRows, request: Request)
 
 
 def _judge_one(
-    model: Model, scores: Sequence[Scores], given: GivenRows, may_quote: bool, request: Request
+    model: Model,
+    responses: Responses,
+    scores: Sequence[Scores],
+    given: GivenRows,
+    may_quote: bool,
+    request: Request,
 ) -> Judged:
     main, rows = scores[0], scores[0].rows
     distances = {}
@@ -128,7 +134,11 @@ def _judge_one(
     groups = given.columns["groups"].iloc[:, 0] if "groups" in given.columns else None
     overlap = find_overlap(model, rows, distances, groups)
     by_metric = {each.metric.name: each.of_model(model) for each in scores}
-    subgroups = main.subgroups(model, given.subgroups, None if groups is None else groups.name)
+    groups_column = None if groups is None else groups.name
+    subgroups = main.subgroups(model, given.subgroups, groups_column)
+    coverage = ranges_on(model, responses, rows, given, groups_column)
+    if coverage and not may_quote:
+        coverage = ranges.without_private(coverage, model.roles)
     score = ModelScore(
         **dict(by_metric[main.metric.name]),
         model=model.name,
@@ -141,6 +151,7 @@ def _judge_one(
         by_position=_by_position(model, rows),
         against_baseline=next(iter(main.compare([model.name, CONSTANT], model)), None),
         subgroups=subgroups if may_quote else _without_private(subgroups, model),
+        ranges=coverage,
     )
     warnings = list(checks.about_leaks(model))
     if overlap or not request.assume_new:
@@ -150,6 +161,8 @@ def _judge_one(
         warnings += checks.about_time(model, times, is_gate=request.require is not None)
     warnings += checks.about_scores(model, score, [each.metric for each in scores])
     warnings += checks.about_subgroups(score)
+    if coverage:
+        warnings += ranges.warnings_of(coverage, f"{model.name}: Its")
     warnings += checks.about_novelties(model, rows, may_quote)
     warnings += checks.about_moves(model, distances, rows)
     return Judged(model, score, overlap, warnings)

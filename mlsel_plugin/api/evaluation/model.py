@@ -14,6 +14,7 @@ from mlsel_plugin.data.dataset import Features, Rows
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.models.preprocessing import as_label
+from mlsel_plugin.models.ranges import RangeRule
 from mlsel_plugin.stats.metrics.responses import Array
 from mlsel_plugin.tracking.delivery.profile import StudyNote, TrainingProfile
 
@@ -46,6 +47,7 @@ class Model:
     inputs: InputDescription | None = None
     profile: TrainingProfile | None = None
     study: StudyNote | None = None
+    ranges: RangeRule | None = None
 
     @property
     def classes(self) -> Array | None:

@@ -29,8 +29,7 @@ from mlsel_plugin.data.text import count
 from mlsel_plugin.errors import MlselError, at, suggest
 from mlsel_plugin.models.preprocessing import as_frame
 from mlsel_plugin.stats.metrics.responses import Array, Truth
-from mlsel_plugin.tracking.delivery.new_rows import listed_features
-from mlsel_plugin.tracking.foreign import check_order
+from mlsel_plugin.tracking.delivery.new_rows import check_order, listed_features
 
 MOST_NEW_CLASSES = 100
 

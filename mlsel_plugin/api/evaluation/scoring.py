@@ -12,12 +12,13 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from mlsel_plugin.api.evaluation.answer import Score
 from mlsel_plugin.api.evaluation.model import Model, positions
-from mlsel_plugin.api.evaluation.rows import LabelledRows
+from mlsel_plugin.api.evaluation.rows import GivenRows, LabelledRows
 from mlsel_plugin.conclusions.estimates import Assessor
 from mlsel_plugin.conclusions.measuring import measure_metric, method_for
 from mlsel_plugin.data.dataset import Features, Rows, take
 from mlsel_plugin.data.subgroups import Partition
 from mlsel_plugin.errors import MlselError, at
+from mlsel_plugin.features.ranges import Members, Ranges, measure_ranges
 from mlsel_plugin.features.subgroups import Subgroups, judged, measure_subgroup
 from mlsel_plugin.record.conclusions import Estimate
 from mlsel_plugin.record.summary import MetricNote
@@ -78,17 +79,40 @@ class Scores:
         methods = [SubgroupMethod(self.metric, self.held[name], 1, SEED) for name in (model.name, CONSTANT)]
         measured = {}
         for column, values in columns.items():
-            with at(f"subgroups.{column}"):
-                partition = Partition.of(values.iloc[self.rows.numbers - 1])
             groups = None if column == groups_column else self.rows.groups
             found = (
-                measure_subgroup(
-                    methods[0], methods[1], label, np.flatnonzero(partition.codes == k), groups, None
-                )
-                for k, label in enumerate(partition.labels)
+                measure_subgroup(methods[0], methods[1], label, own, groups, None)
+                for label, own in _members(column, values, self.rows)
             )
             measured[column] = list(filter(None, found))
         return judged(measured, self.metric)
+
+
+def _members(column: str, values: pd.Series, rows: LabelledRows) -> Members:
+    with at(f"subgroups.{column}"):
+        partition = Partition.of(values.iloc[rows.numbers - 1])
+    return [(label, np.flatnonzero(partition.codes == k)) for k, label in enumerate(partition.labels)]
+
+
+def ranges_on(
+    model: Model, responses: Responses, rows: LabelledRows, given: GivenRows, groups_column: str | None
+) -> Ranges | None:
+    """Return how a model's ranges do on the new rows, if it gives any."""
+    if model.ranges is None or model.inputs is None:
+        return None
+    ends = model.ranges.around(model.inputs.conform(rows.features[model.name]), responses["prediction"])
+    known = responses.known | {end: values.to_numpy() for end, values in ends.items()}
+    held = HeldOut([HeldSplit(np.arange(len(rows)), rows.truth, Responses(known))], rows.groups)
+    columns = {column: _members(column, values, rows) for column, values in given.subgroups.items()}
+    return measure_ranges(model.ranges.level, held, columns, _time_order(given, rows), groups_column)
+
+
+def _time_order(given: GivenRows, rows: LabelledRows) -> Rows | None:
+    """Misses come in runs. Without a column of times, a study's time is taken to follow the rows."""
+    if "time" in given.columns:
+        times = given.columns["time"].iloc[rows.numbers - 1, 0]
+        return np.asarray(pd.factorize(times, sort=True)[0])
+    return np.arange(len(rows)) if rows.is_in_time_order else None
 
 
 def responses_of(

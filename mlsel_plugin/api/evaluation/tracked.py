@@ -18,6 +18,7 @@ from mlsel_plugin.api.evaluation.runs import EvaluationLog
 from mlsel_plugin.api.evaluation.wording import Evaluation
 from mlsel_plugin.data.fingerprints import digest
 from mlsel_plugin.errors import MlselError, at, log_failure, without_secrets
+from mlsel_plugin.models.delivered import ranges_of
 from mlsel_plugin.tracking import registry
 from mlsel_plugin.tracking.foreign import Foreign
 from mlsel_plugin.tracking.layout.place import link, url
@@ -77,7 +78,12 @@ def as_model(name: str, predictor: Predictor, loaded: Delivered | Foreign) -> Mo
     if isinstance(loaded, Foreign):
         return model
     return replace(
-        model, estimator=loaded.estimator, inputs=loaded.inputs, profile=loaded.profile, study=loaded.note
+        model,
+        estimator=loaded.estimator,
+        inputs=loaded.inputs,
+        profile=loaded.profile,
+        study=loaded.note,
+        ranges=ranges_of(loaded.estimator),
     )
 
 

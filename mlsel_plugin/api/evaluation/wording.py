@@ -10,6 +10,7 @@ from mlsel_plugin.api.evaluation.scoring import CONSTANT
 from mlsel_plugin.data.text import count, metric_name, number, quoted
 from mlsel_plugin.errors import printable
 from mlsel_plugin.features.gate import outcome as gate_outcome
+from mlsel_plugin.features.ranges import SubgroupCoverage
 from mlsel_plugin.features.subgroups import Subgroup
 from mlsel_plugin.report.names import Names
 from mlsel_plugin.report.page import templates
@@ -62,6 +63,7 @@ def remarks(answer: Answer) -> list[str]:
     """Compare each pair of models, unless the promotion's reason does, and say what the numbers assume."""
     reason = answer.promotion.reason if answer.promotion else ""
     lines = [verdict(pair) for pair in answer.comparisons if verdict(pair) not in reason]
+    lines += [f"{own.model}: Its {own.ranges}." for own in answer.estimates if own.ranges]
     if any(own.approximate for own in answer.estimates):
         lines.append("The rows are in time order, so the intervals and tests are approximate.")
     lines += [
@@ -100,6 +102,13 @@ def shown_subgroups(groups: list[Subgroup]) -> list[Subgroup]:
     if len(groups) <= MOST_SUBGROUPS:
         return groups
     return sorted(groups, key=lambda each: (not each.clearly_worse, -each.rows))[:MOST_SUBGROUPS]
+
+
+def shown_coverage(groups: list[SubgroupCoverage]) -> list[SubgroupCoverage]:
+    """Return the same of the subgroups in which ranges were measured."""
+    if len(groups) <= MOST_SUBGROUPS:
+        return groups
+    return sorted(groups, key=lambda each: (not each.too_narrow, -each.rows))[:MOST_SUBGROUPS]
 
 
 def subgroup_table(answer: Answer, column: str) -> list[list[str]]:
@@ -164,6 +173,7 @@ def render(answer: Answer) -> str:
         remarks=remarks(answer),
         agreement=agreement,
         shown_subgroups=shown_subgroups,
+        shown_coverage=shown_coverage,
     )
 
 

@@ -1,11 +1,13 @@
-"""Read a table file for a delivered model, with each column as it was in training."""
+"""Read a table file for a model, with each column as it was in training."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pandas.io.parsers import TextParser
 
@@ -19,10 +21,16 @@ from mlsel_plugin.data.files.options import FileFormat
 from mlsel_plugin.data.files.tables import BLOCK_ROWS, Table, read_chunks
 from mlsel_plugin.data.files.text_files import TextFile
 from mlsel_plugin.data.files.workbooks import Sheet
+from mlsel_plugin.data.text import quoted
 from mlsel_plugin.errors import MlselError, at
 from mlsel_plugin.models import parsing
 from mlsel_plugin.models.columns import Column
 from mlsel_plugin.models.inputs import InputDescription
+from mlsel_plugin.models.preprocessing import Features, as_frame
+from mlsel_plugin.stats.metrics.responses import Array, agree
+
+NAME_IN_ORDER = "--set 'data.features=[a, b]', or features= in Python"
+TRIED_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -62,6 +70,30 @@ def only_columns(table: Table, names: Sequence[str]) -> Table:
     """Return the table with these columns alone, in this order."""
     with at("data.features"):
         return replace(table, cells=table.cells[list(dict.fromkeys(map(table.find, names)))])
+
+
+def check_order(respond: Callable[[Features, str], Array | None], X: Features) -> None:
+    """Ask for the order of a table's columns, unless a model that names none finds its own by name."""
+    if not (hasattr(X, "columns") and len(X)):
+        return
+    rows = as_frame(X).head(TRIED_ROWS)
+    names = list(map(str, rows.columns))
+    if len(names) == 1 or names == list(map(str, range(len(names)))):
+        return
+    due = respond(rows, "prediction")
+
+    def attempt(other: pd.DataFrame) -> Array | None:
+        with suppress(Exception):  # each library has errors of its own
+            return respond(other, "prediction")
+        return None
+
+    needs_names = attempt(rows.set_axis(range(len(names)), axis=1)) is None
+    rotated = attempt(rows.iloc[:, np.roll(range(len(names)), 1)])
+    if not needs_names or rotated is None or not agree(due, rotated):
+        raise MlselError(
+            f"It takes its columns by position, and does not say which is which. The table has "
+            f"{quoted(names)}. List them in the order in which it was fitted ({NAME_IN_ORDER})."
+        )
 
 
 def with_pandas_cells(tables: Iterator[Table], path: str) -> Iterator[tuple[Table, Table]]:

@@ -26,14 +26,14 @@ from mlsel_plugin.config.recipes import tags_of
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.errors import MlselError, one_line
 from mlsel_plugin.models.columns import DateColumn
-from mlsel_plugin.models.delivered import Attached, attach, detach, without_rare_labels
+from mlsel_plugin.models.delivered import Attached, attach, detach, ranges_of, without_rare_labels
 from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.models.parsing import TextFormat
 from mlsel_plugin.models.preprocessing import Features, as_frame
 from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.search.plan.plan import joint_features
 from mlsel_plugin.stats.metrics.responses import agree
-from mlsel_plugin.tracking.delivery import mlsel_serving_v3 as serving
+from mlsel_plugin.tracking.delivery import mlsel_serving_v4 as serving
 from mlsel_plugin.tracking.delivery import portable
 from mlsel_plugin.tracking.delivery.profile import StudyNote, TrainingProfile
 from mlsel_plugin.tracking.store.connection import untraced
@@ -111,7 +111,7 @@ def save_model(model: BaseEstimator, data: Dataset, summary: Summary, folder: Pa
     model, log_rows = deliver(model, data, summary), summary.setup.settings["log_rows"]
     inputs: InputDescription = model.mlsel_inputs
     data = data.only(_own_positions(data, summary))
-    content, requirements = portable.dumps(Attached(detach(model), inputs))
+    content, requirements = portable.dumps(Attached(detach(model), inputs, ranges_of(model)))
     served, schema = serving.Served(pickle.loads(content)), _input_schema(inputs)
     _check_repeats(detach(model), served, data, rebuilds_columns=bool(schema) and inputs.has_names)
     pins = [f"{name}=={metadata.version(name)}" for name in ["mlflow", *NEEDED_BY_FORM.get(inputs.form, [])]]

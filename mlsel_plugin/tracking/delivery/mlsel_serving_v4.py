@@ -36,8 +36,12 @@ class Served:
         output = (params or {}).get("output", "prediction")
         if output == "prediction":
             return self.model.predict(data)
+        if output == "range":
+            if not hasattr(self.model, "mlsel_ranges"):
+                raise ValueError("This model gives no ranges. Run its study with ranges, such as 0.9.")
+            return self.model.predict_range(data)
         if output != "proba":
-            raise ValueError(f'output must be "prediction" or "proba", not "{output}".')
+            raise ValueError(f'output must be "prediction", "proba" or "range", not "{output}".')
         if not hasattr(self.model, "predict_proba"):
             raise ValueError('This model gives no probabilities. Ask for output "prediction".')
         return pd.DataFrame(self.model.predict_proba(data), columns=[str(c) for c in self.model.classes_])
