@@ -73,6 +73,7 @@ def run(
     costs: Mapping[Any, Any] | None = None,
     threshold: float | str | None = None,
     calibrate: str | None = None,
+    ranges: float | None = None,
     interval: str = "auto",
     margin: float | None = None,
     oracle: bool = False,

@@ -18,6 +18,7 @@ from mlsel_plugin.errors import MlselError
 from mlsel_plugin.features import FEATURES, results
 from mlsel_plugin.features.calibration import Calibration
 from mlsel_plugin.features.gate import has_passed, unmet_by_study
+from mlsel_plugin.features.ranges import Ranges
 from mlsel_plugin.features.subgroups import breakdown
 from mlsel_plugin.features.threshold import ThresholdCurve
 from mlsel_plugin.record.conclusions import (
@@ -76,6 +77,9 @@ class Result:
     calibration, threshold_curve
         With `costs`, `threshold` or `calibrate`: the held-out calibration `slope` and `intercept`, and
         the held-out cost at each threshold.
+    ranges
+        With `ranges`: their `level`, their held-out `coverage` with the 95% interval from `low` to `high`,
+        and their mean `width`. `model.predict_range` gives them for new rows.
     importance
         With `importance=True`, a DataFrame of each `feature`, the most important first. Shuffling it
         worsens the test score by `value`, with the 95% interval from `low` to `high`.
@@ -115,6 +119,7 @@ class Result:
     permutation: Permutation | None = field(init=False)
     calibration: Calibration | None = field(init=False)
     threshold_curve: ThresholdCurve | None = field(init=False)
+    ranges: Ranges | None = field(init=False)
     importance: pd.DataFrame | None = field(init=False)
     warnings: list[Finding] = field(init=False)
 

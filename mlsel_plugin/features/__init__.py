@@ -9,6 +9,7 @@ from mlsel_plugin.features.calibration import CalibrationFeature
 from mlsel_plugin.features.feature import Feature, Section, Values
 from mlsel_plugin.features.gate import GateFeature
 from mlsel_plugin.features.importance import ImportanceFeature
+from mlsel_plugin.features.ranges import RangesFeature
 from mlsel_plugin.features.subgroups import SubgroupsFeature
 from mlsel_plugin.features.threshold import ThresholdFeature
 from mlsel_plugin.record.conclusions import Conclusions
@@ -19,6 +20,7 @@ from mlsel_plugin.search.plan.plan import Analysis, Plan, Postprocessor
 FEATURES: list[Feature[Any]] = [
     CalibrationFeature(),
     ThresholdFeature(),
+    RangesFeature(),
     SubgroupsFeature(),
     ImportanceFeature(),
     GateFeature(),

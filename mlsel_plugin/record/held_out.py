@@ -77,7 +77,7 @@ def read_splits(record: RawRecord, name: str) -> dict[PredictionKey, HeldSplit]:
     y = _gather(frame, "y", classes)
     weights = _gather(frame, "weight", classes)
     assert y is not None
-    gathered = {kind: _gather(frame, kind, classes) for kind in METHODS}
+    gathered = {kind: _gather(frame, kind, classes) for kind in (*METHODS, "low", "high")}
     responses = {kind: values for kind, values in gathered.items() if values is not None}
     is_single = frame[SINGLE].to_numpy()
     index = None if record.index is None else record.index[rows]

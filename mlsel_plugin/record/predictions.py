@@ -25,7 +25,7 @@ def given_positions(rows: int, dropped: Sequence[int]) -> Rows:
 def prediction_tables(plan: Plan, evidence: Evidence) -> dict[str, pa.Table]:
     """Return the tables of predictions that the study has, by name."""
     blocks = {
-        "predictions": list(_candidates(plan, evidence)),
+        "predictions": [_with_ranges(block, evidence) for block in _candidates(plan, evidence)],
         "baseline": list(_baseline(plan, evidence)),
         "inner_predictions": list(_inner(plan, evidence)),
     }
@@ -52,6 +52,14 @@ def _candidates(plan: Plan, evidence: Evidence) -> Iterator[Block]:
         if evidence.blends:
             constants = _place(fold, split, candidate=BLEND, winner=True)
             yield constants, plan.folding.at(fold, split).held, evidence.blended[index].outputs
+
+
+def _with_ranges(block: Block, evidence: Evidence) -> Block:
+    constants, rows, outputs = block
+    if not (evidence.ranges and constants["winner"]):
+        return block
+    responses = outputs[PREDICTIONS] | evidence.ranges[int(constants["fold"])]
+    return constants, rows, outputs | {PREDICTIONS: responses}
 
 
 def _baseline(plan: Plan, evidence: Evidence) -> Iterator[Block]:

@@ -27,6 +27,7 @@ from mlsel_plugin.search.plan.jobs import (
     Trial,
 )
 from mlsel_plugin.search.plan.plan import Plan
+from mlsel_plugin.search.ranging import with_ranges
 from mlsel_plugin.search.searcher import Searcher, losses
 
 Searches = dict[tuple[str, Fold], Search]
@@ -80,9 +81,10 @@ def study(plan: Plan, observer: Observer, budget: Budget | None = None) -> Routi
         for fold, split in folding.assessed
     ]
     permutations = yield [Job("permutation", trial=number) for number in range(plan.permutations)]
-    return Evidence(
+    evidence = Evidence(
         searches, assessed, winners, favourites, delivered, baseline, permutations, blends, blended
     )
+    return with_ranges(plan, evidence, plan.ranges) if plan.ranges else evidence
 
 
 def mean_score(plan: Plan, outcomes: Iterable[Outcome]) -> float:

@@ -101,7 +101,7 @@ class SubgroupMethod:
         places = self.order[starts[own] + repeat]
         split = HeldSplit(own, self.held.truth.at(places), self.responses.at(places))
         value = self._value(split) if split.truth.row_weights.any() else math.nan
-        return HeldOut([split], _units(rows, groups, time), {self.metric.name: [value]})
+        return HeldOut([split], units_of(rows, groups, time), {self.metric.name: [value]})
 
     def _value(self, split: HeldSplit) -> float:
         """A metric such as F1 or R² says nothing of rows that all have the same target."""
@@ -171,7 +171,7 @@ def against_others(subgroups: Sequence[SubgroupSums]) -> dict[int, StudentT]:
     return found
 
 
-def _units(rows: Rows, groups: Rows | None, time: Rows | None) -> Rows | None:
+def units_of(rows: Rows, groups: Rows | None, time: Rows | None) -> Rows | None:
     """Number each row's unit. Neighbours in time are alike, so n times are cut into about √n runs."""
     labels = time if groups is None else groups
     if labels is None:

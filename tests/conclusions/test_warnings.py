@@ -50,7 +50,7 @@ ELSEWHERE = [
     "no_model",
     "fitted_candidate",
     "one_class",
-    "earlier_rows",
+    "narrow_ranges",
     "unknown_overlap",
     "training_rows",
     "earlier_rows",

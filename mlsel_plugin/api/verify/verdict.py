@@ -10,6 +10,7 @@ from mlsel_plugin.api.verify.blends import check_blends
 from mlsel_plugin.api.verify.choices import check_analyses, check_choices, check_splits
 from mlsel_plugin.api.verify.conclusions import check_conclusions
 from mlsel_plugin.api.verify.problems import Problem
+from mlsel_plugin.api.verify.ranges import check_ranges
 from mlsel_plugin.api.verify.refits import check_data, check_fits, check_side_columns, read_data, sample_fits
 from mlsel_plugin.api.verify.runs import check_runs, with_run_ids
 from mlsel_plugin.config.files.studyfile import Origin
@@ -77,6 +78,7 @@ def _repeat_fits(study: LoggedStudy, data: Dataset, sample: int, verdict: Verdic
     try:
         with quiet_mlflow(), warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
             problems = list(check_fits(record, data, candidates, fits))
+            problems += check_ranges(record, data, verdict.skipped.append)
     except Exception as error:  # a pickle from other versions can raise anything
         if not changed:
             raise

@@ -71,6 +71,7 @@ class Worker:
                 folding=folding,
                 metrics=[plan.metric, *(each for each in plan.metrics[1:] if each.name == COST)],
                 oracle=False,
+                ranges=None,
                 analyses=(),
                 baseline=None,
                 permutations=0,

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from mlsel_plugin.data.fingerprints import fingerprint, label
 from mlsel_plugin.data.splitting.splits import FINAL, Fold, InnerSplitId
 from mlsel_plugin.models.decisions import Decision
+from mlsel_plugin.models.delivered import attach
+from mlsel_plugin.models.ranges import RangeRule
 from mlsel_plugin.search.pruning import Rivals
 
 Status = Literal["complete", "failed", "pruned"]
@@ -220,6 +222,9 @@ class Evidence:
     blends: dict[Fold, Search] = field(default_factory=dict)
     """Each fold's blend, as a search of one trial whose θ is the weights."""
     blended: list[Outcome] = field(default_factory=list)
+    ranges: list[Arrays] = field(default_factory=list)
+    """The "low" and the "high" end around each of the winners' predictions."""
+    range_rule: RangeRule | None = None
 
     @property
     def last(self) -> Search:
@@ -245,7 +250,10 @@ class Evidence:
         """The delivered model. Only the refits of the last fold keep theirs."""
         refit = self.final.refit
         assert refit is not None
-        return refit.outputs.get(MODEL)
+        model = refit.outputs.get(MODEL)
+        if model is None or self.range_rule is None:
+            return model
+        return attach(model, None, ranges=self.range_rule)
 
     @property
     def procedure(self) -> list[Outcome]:

@@ -113,6 +113,7 @@ class Plan:
     shortcuts: bool
     sklearn_config: dict[str, Any]
     blend: bool = False
+    ranges: float | None = None
     postprocessors: tuple[Postprocessor, ...] = ()
     analyses: tuple[Analysis, ...] = ()
     costs: Costs | None = None
@@ -131,7 +132,7 @@ class Plan:
     @property
     def learns_from_inner_predictions(self) -> bool:
         """Whether each fold learns from its chosen trials' inner predictions, after its searches."""
-        return self.blend
+        return self.blend or self.ranges is not None
 
     @property
     def refit_analyses(self) -> tuple[Analysis, ...]:
