@@ -96,7 +96,7 @@ def _list_row(study: dict[str, Any]) -> list[str]:
 @click.option(
     "--of",
     metavar="NAME",
-    help="Which table: candidates (the default), differences, subgroups or importance.",
+    help="Which table: candidates (the default), differences, or a setting such as importance.",
 )
 @store_option
 @json_option

@@ -163,10 +163,8 @@ def _undefined_metrics(case: Case) -> Iterator[str]:
         gaps = [index for index, score in enumerate(scores) if not math.isfinite(score)]
         if not gaps:
             continue
-        places = [_split_name(case.record, index) for index in gaps[:3]]
-        if len(gaps) > 3:
-            places.append(f"{len(gaps) - 3:,} more")
-        message = f"{metric} has no value in {listed(places)}"
+        places = [_split_name(case.record, index) for index in gaps]
+        message = f"{metric} has no value in {listed(places, 4)}"
         estimate = case.found.estimates[metric]
         if estimate.value is not None:
             yield f"{message}, so it is the mean over the other {len(scores) - len(gaps):,} folds."

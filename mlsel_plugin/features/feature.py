@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -92,16 +93,43 @@ class Line:
 
 
 @dataclass(frozen=True)
+class Band:
+    """A shaded range around a curve."""
+
+    low: Sequence[float]
+    high: Sequence[float]
+    meaning: str
+
+
+@dataclass(frozen=True)
 class Curve:
     """A chart of one curve, as plain numbers. The report draws it."""
 
     title: str
-    x: Sequence[float]
+    x: Sequence[float] | Sequence[datetime]
     y: Sequence[float]
     x_label: str
     y_label: str
     meaning: str
     lines: Sequence[Line] = ()
+    note: str = ""
+    band: Band | None = None
+    training: Sequence[float] | None = None
+    """Where `y` is a test score, the score on the training rows."""
+    y_limits: tuple[float, float] | None = None
+    """Gives several charts one scale."""
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A chart of a value for each of some categories. It stands among curves, and `limits` is their scale."""
+
+    title: str
+    scores: list[Score]
+    value_label: str
+    limits: tuple[float, float]
+    meaning: str
+    range_meaning: str
     note: str = ""
 
 
@@ -115,7 +143,9 @@ class Section:
     note: str = ""
     """How to read the tables and the charts."""
     tables: list[ScoreTable] = field(default_factory=list)
-    charts: list[Curve] = field(default_factory=list)
+    charts: list[Curve | Levels] = field(default_factory=list)
+    paper_tables: list[ScoreTable] = field(default_factory=list)
+    """What the charts show, for `result.table`, where there are no `tables`."""
     methods: list[str] = field(default_factory=list)
     """Sentences for the methods paragraph."""
     warnings: list[Finding] = field(default_factory=list)

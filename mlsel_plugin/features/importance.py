@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mlsel_plugin.data.dataset import Dataset, Features, Rows, take
+from mlsel_plugin.data.dataset import Features, Rows, take
 from mlsel_plugin.data.subgroups import Label
 from mlsel_plugin.data.text import metric_name
-from mlsel_plugin.errors import MlselError
+from mlsel_plugin.features.analyses import check_columns, half_width, scored_samples, with_column
 from mlsel_plugin.features.feature import (
     Feature,
     HeldRows,
@@ -27,14 +27,11 @@ from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.search.plan.jobs import Arrays, Job
 from mlsel_plugin.search.plan.plan import Analysis, Plan
 from mlsel_plugin.search.stopping import raise_if_stopped
-from mlsel_plugin.stats.folds import corrected_se
-from mlsel_plugin.stats.intervals import t_quantile
 from mlsel_plugin.stats.metrics.held_out import ModelOnRows
 from mlsel_plugin.stats.metrics.responses import Floats, Truth
 
 MOST_SHUFFLES = 5
 ENOUGH_ROWS = 20_000
-BLOCKS = 10
 MOST_COLUMNS = 1000  # the work grows with their square
 
 
@@ -69,9 +66,7 @@ class Shuffling(Analysis):
         features = plan.features_of(job.candidates)
         held = split.held
         shuffles = _shuffles(split.held)
-        samples: list[Rows] = [np.arange(len(held))]
-        if len(plan.folding.outer) == 1:
-            samples += _without_each_block(data, held)
+        samples = scored_samples(plan, held)
         stacked = [sample + shuffle * len(held) for shuffle in range(shuffles) for sample in samples]
 
         random = np.random.default_rng([plan.seed, int(held[0])])
@@ -94,7 +89,8 @@ class Shuffling(Analysis):
         before = losses(own.features(rows))
         changes = np.zeros((len(data.feature_names), len(samples)))
         for place, position in enumerate(features or range(len(changes))):
-            changes[position] = losses(_with_column(X, others, place)) - before
+            column = take(others, np.array([place]), axis=1)
+            changes[position] = losses(with_column(X, place, column)) - before
         return {"feature": np.arange(len(changes)), "value": changes[:, 0], "blocks": changes[:, 1:]}
 
 
@@ -106,17 +102,7 @@ class ImportanceFeature(Feature[list[Importance]]):
     options = ImportanceOptions
 
     def check(self, plan: Plan, settings: Values) -> None:
-        columns = len(plan.data.feature_names)
-        if not columns or plan.data.frame is None:
-            raise MlselError(
-                "importance: It shuffles the columns of a DataFrame or a dense 2-D array of features. Give "
-                "X as one of those, or remove importance."
-            )
-        if columns > MOST_COLUMNS:
-            raise MlselError(
-                f"importance: It predicts the test rows again for each of {columns:,} columns, and the "
-                f"limit is {MOST_COLUMNS:,}. Use fewer columns, or remove importance."
-            )
+        check_columns(self.name, plan.data, MOST_COLUMNS)
 
     def step(self, plan: Plan, settings: Values) -> Shuffling:
         return Shuffling()
@@ -167,40 +153,11 @@ def _shuffles(held: Rows) -> int:
     return min(MOST_SHUFFLES, math.ceil(ENOUGH_ROWS / len(held)))
 
 
-def _without_each_block(data: Dataset, held: Rows) -> Iterator[Rows]:
-    """Yield the positions in `held` without each block. A block is whole groups, or a run of times."""
-    labels = data.time if data.time is not None else data.clusters
-    units = np.unique(held if labels is None else labels[held], return_inverse=True)[1]
-    count = min(BLOCKS, units.max() + 1)
-    blocks = units % count if data.time is None else units * count // (units.max() + 1)
-    if count > 1:
-        yield from (np.flatnonzero(blocks != block) for block in range(count))
-
-
-def _with_column(X: Features, others: Features, position: int) -> Features:
-    """Return a copy of `X` with one column from `others`."""
-    if isinstance(X, np.ndarray):
-        X = X.copy()
-        X[:, position] = others[:, position]
-    elif isinstance(X, pd.DataFrame):
-        X = X.copy()
-        X.isetitem(position, others.iloc[:, position].set_axis(X.index))
-    elif hasattr(X, "with_columns"):
-        X = X.with_columns(take(others, np.array([position]), axis=1))
-    else:
-        X = X.set_column(position, X.field(position), others.column(position))
-    return X
-
-
 def _importance(feature: Label, values: Floats, blocks: Floats, held_share: float) -> Importance:
-    """The interval comes from the folds, or on a single split from the jackknife over its blocks."""
     if not np.isfinite(values).all():
         return Importance(feature=feature, value=None, low=None, high=None)
     mean = float(values.mean())
-    if len(values) > 1:
-        half = t_quantile(len(values) - 1) * corrected_se(values.tolist(), held_share)
-    elif len(blocks) > 1 and np.isfinite(blocks).all():
-        half = t_quantile(len(blocks) - 1) * math.sqrt((len(blocks) - 1) * blocks.var())
-    else:
+    half = half_width(values, blocks, held_share)
+    if half is None:
         return Importance(feature=feature, value=mean, low=None, high=None)
     return Importance(feature=feature, value=mean, low=mean - half, high=mean + half)

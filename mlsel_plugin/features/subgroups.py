@@ -10,7 +10,7 @@ import pandas as pd
 from mlsel_plugin.data.dataset import Rows
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.data.subgroups import Label
-from mlsel_plugin.data.text import count, metric_name, number, quoted, shorten
+from mlsel_plugin.data.text import count, listed, metric_name, number, quoted, shorten
 from mlsel_plugin.errors import MlselError, suggest
 from mlsel_plugin.features.feature import Feature, HeldRows, Score, ScoreTable, Section, Values
 from mlsel_plugin.record.conclusions import Conclusions, Part
@@ -25,7 +25,7 @@ from mlsel_plugin.stats.rows import LEAST_INFLATION, RowSums
 from mlsel_plugin.stats.subgroups import FEWEST_ROWS, SubgroupMethod, SubgroupSums, against_others
 
 LEAST_EXCESS = 0.1  # of the others' error: with enough rows, any difference at all is significant
-MOST_NAMED = 3
+MOST_NAMED = 4
 
 
 class Subgroup(Part):
@@ -311,12 +311,10 @@ def _warnings(result: Subgroups, found: Conclusions) -> Iterator[Finding]:
         worse = sorted((each for each in own if each.clearly_worse), key=_gravest_first)
         if not worse:
             continue
-        named = [_against(each) for each in worse[:MOST_NAMED]]
-        if len(worse) > MOST_NAMED:
-            named.append(f"and {len(worse) - MOST_NAMED:,} more")
+        named = listed([_against(each) for each in worse], MOST_NAMED)
         yield Finding(
             "worse_subgroup",
-            f'The {found.metric} is clearly worse where "{column}" {"; ".join(named)}. This allows for the '
+            f'The {found.metric} is clearly worse where "{column}" {named}. This allows for the '
             f"{_tested(result):,} subgroups that were tested.",
         )
 
@@ -331,7 +329,7 @@ def _against(subgroup: Subgroup) -> str:
     other = f"{number(subgroup.others)} elsewhere"
     if subgroup.loses_to_baseline:
         other = f"the baseline's {number(subgroup.baseline)} there"
-    return f"{where} ({count(subgroup.rows, 'row')}): {number(subgroup.value)} against {other}"
+    return f"{where} ({count(subgroup.rows, 'row')}: {number(subgroup.value)} against {other})"
 
 
 def _column(record: Record, name: str) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
@@ -95,6 +96,19 @@ def logarithmic(axes: Axes) -> None:
     axes.locator_params("x", numticks=7)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))  # its own writes TeX
     axes.xaxis.set_minor_locator(NullLocator())
+
+
+def dated(axes: Axes) -> None:
+    """Put dates on the x axis."""
+    locator = AutoDateLocator(minticks=2, maxticks=5)
+    axes.xaxis.set_major_locator(locator)
+    formats = ["%Y", "%Y-%m", "%Y-%m-%d", "%d %b %H:%M", "%H:%M", "%H:%M:%S"]
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, None, formats, None, formats, False))
+
+
+def tint(color: str) -> str:
+    """Return the pale form of a colour, for a band."""
+    return f"{color}33"
 
 
 def spaced(size: int, most: int) -> Rows:

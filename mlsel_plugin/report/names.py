@@ -10,6 +10,7 @@ from markupsafe import Markup, escape
 from mlsel_plugin.data.text import shorten
 from mlsel_plugin.errors import printable
 from mlsel_plugin.features import sections
+from mlsel_plugin.features.feature import Levels
 from mlsel_plugin.record.storage import Record
 
 KEPT = 30  # characters of a long name: at its start, at its end, and where it first differs from the others
@@ -63,6 +64,9 @@ def names_in(record: Record) -> Iterator[object]:
     for section in sections(record.summary).values():
         for table in section.tables:
             yield from (table.column or "", *(score.label for score in table.scores))
+        for chart in section.charts:
+            if isinstance(chart, Levels):
+                yield from (score.label for score in chart.scores)
     for column in record.trials.filter(regex="^param_"):
         yield column.removeprefix("param_")
         yield from {value for value in record.trials[column] if isinstance(value, str)}

@@ -10,11 +10,10 @@ from markupsafe import Markup, escape
 from mlsel_plugin.data import text
 from mlsel_plugin.data.text import listed, metric_name, percent
 from mlsel_plugin.features import sections
-from mlsel_plugin.features.feature import Curve
 from mlsel_plugin.record.storage import Record
 from mlsel_plugin.report import drawing, folds, wording
+from mlsel_plugin.report.curves import charts_of
 from mlsel_plugin.report.diagnostics import diagnostics, fitted_curve
-from mlsel_plugin.report.drawing import Chart
 from mlsel_plugin.report.methods import methods
 from mlsel_plugin.report.names import Names, names_in, width
 from mlsel_plugin.report.overfitting import overfitting_curve
@@ -35,7 +34,7 @@ def render(record: Record) -> str:
         pictures = {
             "curves": {name: overfitting_curve(record, name) for name in drawn},
             "searches": list(filter(None, (progress(record, name) for name in drawn))),
-            "charts": {name: [_chart(curve) for curve in own.charts] for name, own in described.items()},
+            "charts": {name: charts_of(own) for name, own in described.items()},
             "diagnostics": diagnostics(record),
             "fitted_curve": fitted_curve(record),
         }
@@ -91,21 +90,6 @@ def templates() -> Environment:
         "metric_name": metric_name,
     }
     return environment
-
-
-def _chart(curve: Curve) -> Chart:
-    axes = drawing.new_axes()
-    axes.plot(curve.x, curve.y, color=drawing.VALIDATION)
-    key = [("━", drawing.VALIDATION, curve.meaning)]
-    for line in curve.lines:
-        if line.x is not None:
-            axes.axvline(line.x, color=drawing.TEST, linewidth=1.2)
-            key.append(("│", drawing.TEST, line.meaning))
-        elif line.y is not None:
-            axes.axhline(line.y, color=drawing.TRAINING, linewidth=1, linestyle="--")
-            key.append(("╌", drawing.TRAINING, line.meaning))
-    svg = drawing.to_svg(axes, curve.title)
-    return Chart(curve.title, svg, curve.note, key, curve.x_label, curve.y_label)
 
 
 @pass_context

@@ -12,7 +12,7 @@ import pandas as pd
 from mlsel_plugin.data.text import count, metric_name, number
 from mlsel_plugin.errors import MlselError, printable, suggest
 from mlsel_plugin.features import FEATURES
-from mlsel_plugin.features.feature import Feature
+from mlsel_plugin.features.feature import Feature, Section
 from mlsel_plugin.record.conclusions import Conclusions, Estimate
 from mlsel_plugin.record.spreadsheet import write_csv
 from mlsel_plugin.record.summary import Summary
@@ -121,7 +121,8 @@ def _differences(summary: Summary) -> Table:
 def _of_feature(feature: Feature[Any], summary: Summary) -> Table:
     """A row for each score in the feature's tables."""
     result = feature.result(summary.conclusions)
-    tables = feature.describe(result, summary).tables if result else []
+    section = feature.describe(result, summary) if result else Section(feature.name)
+    tables = section.tables or section.paper_tables
     if not any(table.scores for table in tables):
         raise MlselError(f"The study has no {feature.name}. Set `{feature.name}`, and run it again.")
     first = tables[0]
@@ -136,7 +137,7 @@ def _of_feature(feature: Feature[Any], summary: Summary) -> Table:
     is_shown = [first.column is not None, True, any(table.counts_rows for table in tables), True]
     lines = [list(compress(line, is_shown)) for line in lines]
 
-    caption = f"{feature.describe(result, summary).note} {_design(summary)}"
+    caption = f"{section.note} {_design(summary)}"
     if any(table.has_intervals for table in tables):
         caption += " In brackets are 95% intervals."
     if summary.conclusions.estimate.optimistic:
