@@ -1,14 +1,16 @@
 """Coverage of the intervals of subgroups and of importance, and how often a subgroup is called worse.
 
     python -m benchmarks.explanations [STUDIES] [CASE...]
+    python -m benchmarks.explanations STUDIES gain
 
 The subgroups are drawn apart from everything else, so the truth of each is the delivered model's score on new
 rows. A feature's truth is that model's importance on new rows. The last column takes the mean importance over
-all studies as the truth instead.
+all studies as the truth instead. So does "gain", for the last doubling of a learning curve.
 """
 
 import sys
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,11 +18,14 @@ from scipy.signal import lfilter
 from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import get_scorer
+from sklearn.neighbors import KNeighborsRegressor
 
 from mlsel_plugin import Holdout, NestedCV
 from mlsel_plugin.api.runner.core import run_study
 from mlsel_plugin.config.planning import study_of
-from mlsel_plugin.record.conclusions import Importance, Subgroup
+from mlsel_plugin.features.importance import Importance
+from mlsel_plugin.features.learning_curve import Gain
+from mlsel_plugin.features.subgroups import Subgroup
 from mlsel_plugin.stats.metrics.scorers import SCORER_NAMES
 
 ROWS, NEW_ROWS = 400, 20_000
@@ -50,7 +55,7 @@ def draw(case: str, size: int, random: np.random.Generator) -> dict[str, Any]:
     return {"X": X, "y": y > 0 if case in CLASSIFIED else y, "subgroups": subgroups} | roles
 
 
-def covers(part: Subgroup | Importance, truth: float) -> list[bool]:
+def covers(part: Subgroup | Importance | Gain, truth: float) -> list[bool]:
     """Return whether the interval holds the truth, or nothing if there is no interval."""
     return [] if part.low is None or part.high is None else [part.low <= truth <= part.high]
 
@@ -83,9 +88,43 @@ def measure(case: str, studies: int) -> dict[str, list[bool]]:
     return hits
 
 
-if __name__ == "__main__":
+def show_gains(studies: int) -> None:
+    """Print how often the gain's interval holds the mean gain, and how often it lies above 0."""
+    print("| case | model | mean gain | covered | called a gain |")
+    for case, model in (
+        ("rmse", Ridge()),
+        ("rmse", KNeighborsRegressor()),
+        ("groups", KNeighborsRegressor()),
+        ("time", KNeighborsRegressor()),
+        ("holdout", KNeighborsRegressor()),
+        ("log_loss", LogisticRegression()),
+    ):
+        protocol = Holdout(test=0.5) if case == "holdout" else NestedCV(5, 2)
+        settings = {"candidates": {"model": model}, "protocol": protocol, "learning_curve": True, "n_jobs": 1}
+        gains = []
+        for seed in range(studies):
+            rows = draw(case, ROWS, np.random.default_rng(seed)) | {"subgroups": None}
+            metric = case if case in CLASSIFIED else "rmse"
+            found = run_study(study_of(**rows, metric=metric, seed=seed, **settings)).record.conclusions
+            gains.append(found.learning_curve.gain)
+        truth = float(np.mean([gain.value for gain in gains]))
+        covered = np.mean([covers(gain, truth) for gain in gains])
+        clear = np.mean([gain.low > 0 for gain in gains])
+        print(f"| {case} | {type(model).__name__} | {truth:.4f} | {covered:.1%} | {clear:.1%} |", flush=True)
+
+
+def show_coverage(studies: int, cases: Sequence[str]) -> None:
+    """Print a row for each case."""
     print(f"| case | {' | '.join(COLUMNS)} |")
-    for case in sys.argv[2:] or CASES:
-        hits = measure(case, int(sys.argv[1]) if sys.argv[1:] else 200)
+    for case in cases:
+        hits = measure(case, studies)
         cells = [f"{np.mean(hits[column]):.1%}" if hits[column] else "" for column in COLUMNS]
         print(f"| {case} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    studies = int(sys.argv[1]) if sys.argv[1:] else 200
+    if sys.argv[2:] == ["gain"]:
+        show_gains(studies)
+    else:
+        show_coverage(studies, sys.argv[2:] or CASES)

@@ -107,10 +107,12 @@ def show_plan(plan: DryRun, as_json: bool) -> None:
 
 
 def _show_links(result: Result, needs_ui: bool) -> None:
-    """Print the run's id, the model's URI and the link to the study."""
+    """Print the run's id, the model's URI, how to use the model, and the link to the study."""
     lines = ["", f"Run     {result.run_id}"]
     if result.model_uri:
         lines.append(f"Model   {result.model_uri}")
+        if result.passed is not False:
+            lines.append(f"Next    mlsel predict {result.run_id} NEW.csv")
     first_step = "run `mlsel ui`, then " if needs_ui else ""
     lines.append(f"Open    {first_step}{result.url}")
     say("\n".join(lines))

@@ -11,7 +11,7 @@ import pandas as pd
 from mlsel_plugin.data.dataset import Dataset, Features, Rows, take
 from mlsel_plugin.data.grids import Grid, Kind, grid_of
 from mlsel_plugin.data.subgroups import Label
-from mlsel_plugin.data.text import count, listed, shorten
+from mlsel_plugin.data.text import listed, shorten
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.features.analyses import check_columns, with_column
 from mlsel_plugin.features.feature import (
@@ -75,16 +75,14 @@ class Setting(Analysis):
     def measure(self, plan: Plan, job: Job, tested: ModelOnRows) -> Arrays:
         data = plan.data
         features = plan.features_of(job.candidates)
-        places = {
-            position: place for place, position in enumerate(features or range(len(data.feature_names)))
-        }
+        used = features or range(len(data.feature_names))
         own = data.only(features)
         rows = _sample(plan, plan.folding.at(job.fold, None).held)
         unchanged = _mean_responses(tested.model, own.features(rows), Truth.of(data, rows), 1)
         tables = []
         for position, grid in self.grids.items():
-            if position in places:
-                values = _curve(tested.model, own, rows, places[position], grid.column)
+            if position in used:
+                values = _curve(tested.model, own, rows, used.index(position), grid.column)
             else:
                 values = unchanged.repeat(len(grid.at), axis=0)
             at = [json.dumps(each) for each in grid.at]
@@ -143,7 +141,7 @@ class EffectsFeature(Feature[list[Effect]]):
             "one effect. It shows what the model does, and not what causes the target."
         )
         if len(drawn) < len(moving):
-            note += f" The report draws the leading {len(drawn)} of {count(len(moving), 'column')}."
+            note += f" The report draws the leading {len(drawn)} of {len(moving):,} columns."
         return Section(
             "Effects",
             answer=[("Effects", _directions(moving[:MOST_NAMED], data))],
@@ -187,9 +185,8 @@ def _curve(model: Any, data: Dataset, rows: Rows, place: int, column: Features) 
     except Exception:  # such as a category that its training rows lacked
         if size == 1:
             return np.full((1, 1 if data.classes is None else len(data.classes)), np.nan)
-    return np.concatenate(
-        [_curve(model, data, rows, place, take(column, np.array([k]))) for k in range(size)]
-    )
+    singles = [take(column, np.array([k])) for k in range(size)]
+    return np.concatenate([_curve(model, data, rows, place, single) for single in singles])
 
 
 def _mean_responses(model: Any, X: Features, truth: Truth, copies: int) -> Floats:
@@ -279,19 +276,21 @@ def _directions(curves: list[list[Effect]], data: DataNote) -> str:
     names: dict[str, list[str]] = {}
     for own in curves:
         direction = _direction(own) if has_one_response else "varies with"
-        name = own[0].feature
-        names.setdefault(direction, []).append(
-            shorten(name, 40) if isinstance(name, str) else f"column {name}"
-        )
+        names.setdefault(direction, []).append(shorten(_name(own[0].feature), 40))
     subject = _response(curves[0][0].label, data) if has_one_response and data.classes else "prediction"
-    return f"the {subject} {'; '.join(f'{direction} {listed(own)}' for direction, own in names.items())}"
+    clauses = [f"{direction} {listed(own)}" for direction, own in names.items()]
+    return f"the {subject} {', and '.join(clauses)}"
+
+
+def _name(feature: Label) -> str:
+    return feature if isinstance(feature, str) else f"column {feature}"
 
 
 def _chart(
     effects: list[Effect], data: DataNote, limits: tuple[float, float], has_folds: bool
 ) -> Curve | Levels:
     first = effects[0]
-    title = str(first.feature) if data.columns else f"Column {first.feature}"
+    title = _name(first.feature)
     response = _response(first.label, data)
     band = "range of the folds" if has_folds else ""
     if first.kind == "category":

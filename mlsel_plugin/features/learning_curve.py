@@ -1,14 +1,12 @@
 """The learning curve: each outer fold's choice, fitted again on smaller shares of its training rows."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from mlsel_plugin.data.dataset import Dataset, Rows
-from mlsel_plugin.data.splitting.splits import Split
 from mlsel_plugin.data.text import metric_name, number
 from mlsel_plugin.features.analyses import half_width, scored_samples
 from mlsel_plugin.features.feature import (
@@ -25,8 +23,6 @@ from mlsel_plugin.features.feature import (
 from mlsel_plugin.record.conclusions import Part
 from mlsel_plugin.record.storage import RawRecord
 from mlsel_plugin.record.summary import PROCEDURE, Summary
-from mlsel_plugin.search.fitting.conditions import convergence_flag
-from mlsel_plugin.search.fitting.fitter import Fitter
 from mlsel_plugin.search.plan.jobs import Arrays, Job
 from mlsel_plugin.search.plan.plan import Analysis, Plan
 from mlsel_plugin.search.stopping import raise_if_stopped
@@ -44,7 +40,7 @@ class LearningCurveOptions(Options):
 
 
 class Point(Part):
-    """The mean scores after training on about so many `rows`. `value` is the test's, with its 95% interval."""
+    """The mean scores after training on so many `rows`. `value` is the test's, with its 95% interval."""
 
     rows: int
     train: float | None
@@ -78,6 +74,7 @@ class Shrinking(Analysis):
     name = "learning_curve"
 
     def measure(self, plan: Plan, job: Job, tested: ModelOnRows) -> Arrays:
+        assert tested.trained_on is not None
         split = plan.folding.at(job.fold, None)
         samples = scored_samples(plan, split.held)
         own = plan.data.only(plan.features_of(job.candidates))
@@ -88,8 +85,10 @@ class Shrinking(Analysis):
             is_last = k == len(SHARES)
             if not is_last and not FEWEST_ROWS <= len(rows) < len(subsets[k + 1]):
                 continue
-            model = tested if is_last else _fitted_on(rows, plan, job)
-            if model is None:
+            raise_if_stopped()
+            try:
+                model = tested if is_last else tested.trained_on(rows)
+            except Exception:  # such as fewer rows than it has neighbours
                 continue
             trained = ModelOnRows.of(model.model, partial(own.features, rows), Truth.of(plan.data, rows))
             train[k] = trained.score_or_nan(plan.metric)
@@ -158,8 +157,8 @@ class LearningCurveFeature(Feature[LearningCurve]):
             answer=[("More rows", _last_doubling(result, found.metric))],
             note=(
                 f"Each fold's choice, fitted again on {which} of its training rows, and scored on the same "
-                "test rows. Nothing was tuned again, so fewer rows can look worse than they need be. The curve "
-                "ends at the estimate, and promises nothing beyond."
+                "test rows. Nothing was tuned again, so fewer rows can look worse than they need be. The "
+                "curve ends at the estimate, and promises nothing beyond."
             ),
             charts=[_chart(result.points, summary)] if len(result.points) > 1 else [],
             paper_tables=[ScoreTable("Training rows", found.score_name(), scores)],
@@ -197,30 +196,6 @@ def _turns(data: Dataset, train: Rows, random: np.random.Generator) -> Rows:
         order = (by_class.rank() - 1) / by_class.transform("size")
     turns: Rows = np.unique(order, return_inverse=True)[1][units]
     return turns
-
-
-def _fitted_on(rows: Rows, plan: Plan, job: Job) -> ModelOnRows | None:
-    """Return the job's model on its test rows, after training on these rows alone. None if that fails."""
-    assert isinstance(job.fold, int)
-    folding = plan.folding
-
-    def within(split: Split) -> Split:
-        return Split(split.held, split.train[np.isin(split.train, rows)], split.size)
-
-    outer = list(folding.outer)
-    outer[job.fold] = within(outer[job.fold])
-    inner = dict(folding.inner)
-    if plan.final != "refit":  # the model is made of inner fits
-        inner[job.fold] = list(map(within, inner[job.fold]))
-    smaller = replace(plan, folding=replace(folding, outer=outer, inner=inner), shortcuts=False)
-    unconverged = convergence_flag.unconverged
-    try:
-        return Fitter(smaller).tested(job)["held"]
-    except Exception:
-        return None
-    finally:
-        convergence_flag.unconverged = unconverged  # the flag is about the fold's own fit
-        raise_if_stopped()
 
 
 def _interval_of_estimate(record: RawRecord, scores: Floats) -> Interval:

@@ -15,9 +15,10 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullLocator, ScalarFormatter
 from numpy.typing import ArrayLike
 
 from mlsel_plugin.data.dataset import Rows
@@ -164,8 +165,17 @@ def frame_scores(axes: Axes, found: Conclusions, chosen: float) -> str:
     return "The worst scores are off the chart."
 
 
+def _abbreviate(axis: Axis) -> None:
+    """Write large ticks as 150k or 2M. A factor of 1e5 at the end of the axis is easily missed."""
+    is_plain = type(axis.get_major_formatter()) is ScalarFormatter
+    if is_plain and 1e5 <= abs(axis.get_view_interval()).max() < 1e9:
+        axis.set_major_formatter(EngFormatter(sep=""))
+
+
 def to_svg(axes: Axes, name: str) -> Markup:
     """Return the chart as SVG. Its ids are made from `name`, which must be unique in the page."""
+    for axis in (axes.xaxis, axes.yaxis):
+        _abbreviate(axis)
     buffer = io.StringIO()
     figure = axes.figure
     assert isinstance(figure, Figure)

@@ -215,15 +215,16 @@ def _choice(summary: Summary) -> Iterator[str]:
     yield FINAL_MODELS[setup.settings["final"]].format(model=model)
     if found.blend:
         yield (
-            "The candidates' chosen settings were averaged, with weights found by greedy forward selection "
-            "on their pooled validation predictions (Caruana et al., 2004)."
+            f"The candidates' {'probabilities' if setup.data.classes else 'predictions'} were blended by a "
+            "weighted mean. The weights came from greedy forward selection on the pooled validation "
+            f"predictions{', within each outer training set' if setup.protocol['kind'] == 'nested' else ''}."
         )
     elif len(setup.candidates) > 1:
         ranking = "mean test score" if setup.protocol.get("select") == "outer" else score
         yield f"Candidates were ranked by their {ranking}."
     selected = found.selected.candidate
     if len(found.selected.weights) > 1:
-        selected = f"a blend of {wording.mixture(found.selected.weights)}"
+        selected = f"a blend of {wording.mixture(found.selected.weights, MOST_LISTED)}"
     elif found.selected.params:
         selected += f" ({wording.theta(found.selected.params)})"
     if any(warning.code == "no_model" for warning in found.warnings):
@@ -299,6 +300,13 @@ def _checks(summary: Summary) -> Iterator[str]:
             error = f"{_held_out_units(summary)}'"
         holm = " and Holm's correction over all pairs" if len(found.comparisons) > 1 else ""
         yield f"Candidates were compared by paired t-tests with the {error} standard error{holm}."
+    if found.blend and found.blend.comparison:
+        pair = found.blend.comparison
+        yield (
+            f"Taking only the candidate that validated best scored {number(found.blend.single.value)}, and "
+            f"the blend differed from that by {number(pair.difference)} (95% interval "
+            f"{wording.interval(pair)}, {wording.p_value(pair.p_value)})."
+        )
     if found.baseline:
         score = number(found.baseline.estimate.value)
         yield f"A baseline that {wording.baseline_kind(summary)} scored {score}."

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from mlsel_plugin.data.text import count, metric_name, number
+from mlsel_plugin.data.text import count, metric_name, number, percent
 from mlsel_plugin.errors import MlselError, printable, suggest
 from mlsel_plugin.features import FEATURES
 from mlsel_plugin.features.feature import Feature, Section
@@ -21,6 +21,7 @@ from mlsel_plugin.report.markup import TextTable
 from mlsel_plugin.report.standings import ranked, ranked_pairs
 
 FORMATS = ("csv", "markdown", "latex")
+WHOLE, BEST_SINGLE = "Whole procedure", "Best single candidate"
 ENDS = {"": "value", "_low": "low", "_high": "high"}
 
 
@@ -52,14 +53,16 @@ def _candidates(summary: Summary) -> Table:
     """A row for each candidate, for the whole procedure where that has a choice, and for the baseline."""
     found = summary.conclusions
     models = [(name, _status(found, name), found.candidates[name].estimates) for name in ranked(found)]
+    if found.blend:
+        models.append((BEST_SINGLE, "unblended", {found.metric: found.blend.single}))
     if len(models) > 1:
-        models.append(("Whole procedure", "procedure", found.estimates))
+        models.append((WHOLE, "procedure", found.estimates))
     if found.baseline:
         models.append(("Baseline", "baseline", {found.metric: found.baseline.estimate}))
     values = []
     lines = [["Model", *(wording.score_name(found, metric) for metric in found.estimates)]]
     for name, status, estimates in models:
-        is_candidate = status not in ("procedure", "baseline")
+        is_candidate = status not in ("unblended", "procedure", "baseline")
         scores = {metric: estimates.get(metric) for metric in found.estimates}
         row: dict[str, Any] = {"candidate": name}
         for metric, score in scores.items():
@@ -68,31 +71,45 @@ def _candidates(summary: Summary) -> Table:
         row["status"] = status
         row["optimistic"] = any(score.optimistic for score in estimates.values())
         row["params"] = wording.theta(found.candidates[name].params) if is_candidate else ""
+        if found.blend:
+            row["weight"] = found.selected.weights.get(name, 0) if is_candidate else None
         values.append(row)
 
         shown = name
         if status in ("selected", "failed") and len(found.candidates) > 1:
             shown += f" ({status})"
-        if is_candidate and name in ("Whole procedure", "Baseline"):
+        if status == "member":
+            shown += f" (weight {percent(row['weight'])})"
+        if status == "procedure" and found.blend:
+            shown += " (blend)"
+        if is_candidate and name in (BEST_SINGLE, WHOLE, "Baseline"):
             shown += " (a candidate)"
         lines.append([shown, *map(_estimate, scores.values())])
     frame = pd.DataFrame(values)
-    frame = frame.astype(dict.fromkeys(frame.columns[1:-3], float))
+    numbers = frame.columns.difference(["candidate", "status", "optimistic", "params"])
+    frame = frame.astype(dict.fromkeys(numbers, float))
     return Table(frame, TextTable(lines, "l" + "r" * len(found.estimates), _candidates_caption(summary)))
 
 
 def _status(found: Conclusions, name: str) -> str:
-    if name == found.selected.candidate:
-        return "selected"
+    if name in found.selected.weights:
+        return "member" if found.blend else "selected"
     if found.candidates[name].estimate is None:
         return "failed"
+    if found.blend:
+        return "unused"
     return "contender" if name in found.contenders else "ruled out"
 
 
 def _candidates_caption(summary: Summary) -> str:
     found = summary.conclusions
     parts = [f"Scores with 95% intervals. {_design(summary)}", wording.interval_sources(summary)]
-    if len(found.candidates) > 1:
+    if found.blend:
+        parts.append(
+            "The whole procedure includes learning the blend's weights, and is the study's estimate. The "
+            "weights shown are the delivered ones. The best single candidate was chosen on validation rows."
+        )
+    elif len(found.candidates) > 1:
         parts.append("The whole procedure includes the choice of the candidate, and is the study's estimate.")
     if found.baseline:
         parts.append(f"The baseline {wording.baseline_kind(summary)}.")
@@ -105,6 +122,9 @@ def _differences(summary: Summary) -> Table:
     """A row for each pair of candidates."""
     found = summary.conclusions
     pairs = ranked_pairs(found)
+    has_holm = len(pairs) > 1
+    if found.blend and found.blend.comparison:
+        pairs.insert(0, found.blend.comparison)
     if not pairs:
         raise MlselError("The study has no paired test. That takes two candidates with an estimate.")
     columns = ["a", "b", "metric", "difference", "low", "high", "p_value", "p_holm"]
@@ -112,9 +132,9 @@ def _differences(summary: Summary) -> Table:
     for pair in pairs:
         p_value = wording.p_value(pair.p_holm).removeprefix("p ").removeprefix("= ")
         lines.append([pair.a, pair.b, _with_interval(pair.difference, pair.low, pair.high), p_value])
-    caption = f"The first candidate's score minus the second's, with 95% intervals. {_design(summary)}"
-    if len(pairs) > 1:
-        caption += " The p-values have Holm's correction, and the intervals do not."
+    caption = f"The first model's score minus the second's, with 95% intervals. {_design(summary)}"
+    if has_holm:
+        caption += " The candidates' p-values have Holm's correction, and the intervals do not."
     return Table(pd.DataFrame(map(dict, pairs))[columns], TextTable(lines, "llrr", caption))
 
 

@@ -8,7 +8,7 @@ from statistics import median_low
 from typing import Self
 
 from mlsel_plugin.record.conclusions import Conclusions
-from mlsel_plugin.report.wording import verdict
+from mlsel_plugin.report.wording import verdicts
 from mlsel_plugin.stats.comparisons import Comparison
 
 MOST_CANDIDATES = 40
@@ -79,7 +79,7 @@ class Standings:
     order: list[str]
     names: list[str]  # the first of them, which the page has room for
     beaten_by: dict[str, str]  # for each candidate that is ruled out, the highest ranked that beats it
-    pairs: list[Comparison]  # all where there are few, and else the selected candidate's
+    pairs: list[Comparison]  # the blend's; or all where there are few, and else the selected candidate's
     other_pairs: list[Comparison]
     verdicts: list[str]
     estimate_ruler: Ruler
@@ -92,35 +92,39 @@ class Standings:
         pairs = ranked_pairs(found)
         beaten_by = {}
         for pair in reversed(pairs):
-            if pair.winner is not None:
+            if pair.winner is not None and not found.blend:  # a blend can use a weaker candidate
                 loser = pair.b if pair.winner == pair.a else pair.a
                 beaten_by[loser] = pair.winner
         pairs = pairs[:MOST_PAIRS]
         own = [pair for pair in pairs if pair.a == order[0]]
         leading = pairs if len(pairs) <= FEW_PAIRS else own
+        others = pairs[len(leading) :]
+        if found.blend and found.blend.comparison:
+            leading, others = [found.blend.comparison], pairs
         estimates = [found.candidates[name].estimate for name in order[:MOST_CANDIDATES]]
         estimates += [found.estimate, found.baseline.estimate if found.baseline else None]
+        estimates += [found.blend.single] if found.blend else []
         return cls(
             order,
             order[:MOST_CANDIDATES],
             beaten_by,
             leading,
-            pairs[len(leading) :],
-            [verdict(pair) for pair in own[:CLOSEST_RIVALS]],
+            others,
+            verdicts(found)[:CLOSEST_RIVALS],
             Ruler.around(found.estimate.value or 0, ((e.low, e.value, e.high) for e in estimates if e)),
-            Ruler.around_zero(pairs),
+            Ruler.around_zero(leading + others),
         )
 
 
 def ranked(found: Conclusions) -> list[str]:
-    """Return the selected candidate's name, and then the others from the best down."""
+    """Return the delivered candidates by their weight, and then the others from the best down."""
 
-    def rank(name: str) -> tuple[bool, bool, float]:
+    def rank(name: str) -> tuple[float, bool, float]:
         estimate = found.candidates[name].estimate
         value = estimate.value if estimate else None
         score = value or 0
         loss = -score if found.greater_is_better else score
-        return name != found.selected.candidate, value is None, loss
+        return -found.selected.weights.get(name, 0), value is None, loss
 
     return sorted(found.candidates, key=rank)
 

@@ -1,15 +1,17 @@
 """A result in plain words, for the terminal, the run's description and the report alike."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import Any
 
 from mlsel_plugin.data.text import (
     assignments,
     count,
+    listed,
     metric_name,
     number,
+    percent,
     quoted,
     shorten,
 )
@@ -17,12 +19,13 @@ from mlsel_plugin.errors import printable
 from mlsel_plugin.features import sections
 from mlsel_plugin.features.feature import Score, ScoreTable
 from mlsel_plugin.record.conclusions import Baseline, Conclusions, Estimate
-from mlsel_plugin.record.summary import PROCEDURE, CandidateNote, DataNote, Setup, Summary
+from mlsel_plugin.record.summary import PROCEDURE, UNBLENDED, CandidateNote, DataNote, Setup, Summary
 from mlsel_plugin.stats.comparisons import SIGNIFICANT, Comparison
 from mlsel_plugin.stats.metrics.costs import COST
 
-MOST_VALUES = 12
-MOST_LINES = 20
+MOST_LINES = 10
+MOST_VERDICTS = 3
+MOST_BESIDE_BLEND = 5
 
 
 def score_name(found: Conclusions, metric: str | None = None) -> str:
@@ -86,10 +89,7 @@ def space(note: CandidateNote) -> str:
 
 def _dimension(dimension: list[Any] | dict[str, Any]) -> str:
     if isinstance(dimension, list):
-        text = ", ".join(map(_value, dimension[:MOST_VALUES]))
-        if len(dimension) > MOST_VALUES:
-            text += f" and {len(dimension) - MOST_VALUES:,} more"
-        return text
+        return listed([_value(each) for each in dimension])
     if "distribution" in dimension:
         return str(dimension["distribution"])
     text = f"{dimension['low']:g} to {dimension['high']:g}"
@@ -123,15 +123,15 @@ def choice(candidate: str, params: dict[str, Any] | None) -> str:
     return f"{candidate} ({assignments(params)})" if params else candidate
 
 
-def mixture(weights: Mapping[str, float]) -> str:
-    """Return a text such as "60% boosting, 40% linear"."""
-    return ", ".join(f"{weight:.0%} {name}" for name, weight in weights.items())
+def mixture(weights: Mapping[str, float], most: int = 5) -> str:
+    """Return a text such as "60% boosting and 40% linear"."""
+    return listed([f"{percent(weight)} {name}" for name, weight in weights.items()], most)
 
 
 def selection(found: Conclusions) -> str:
     """Name the delivered model."""
     if len(found.selected.weights) > 1:
-        return f"a blend: {mixture(found.selected.weights)}"
+        return f"a blend of {mixture(found.selected.weights)}"
     return choice(found.selected.candidate, found.selected.params)
 
 
@@ -182,7 +182,7 @@ def baseline_kind(summary: Summary) -> str:
     if own:
         return f"predicts by {own.name}"
     if summary.conclusions.metric == COST:
-        return "takes the cheapest constant decision"
+        return f"takes {_cheapest(summary)}"
     return "ignores the features"
 
 
@@ -193,17 +193,23 @@ def p_value(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
 
 
+def _lead(pair: Comparison) -> tuple[float, float, float]:
+    """Return how much better the first model is, and the ends of the interval."""
+    sign = 1 if pair.greater_is_better else -1
+    low, high = sorted([0 + sign * pair.low, 0 + sign * pair.high])  # adding to 0 never gives -0
+    return 0 + sign * pair.difference, low, high
+
+
 def verdict(pair: Comparison) -> str:
     """Say which model is better, if the data shows that, and in any case by how much."""
-    sign = 1 if pair.greater_is_better else -1
-    is_leading = sign * pair.difference >= 0
-    if not is_leading:
+    if _lead(pair)[0] < 0:
         pair = pair.turned()
-    low, high = sorted([0 + sign * pair.low, 0 + sign * pair.high])  # adding to 0 never gives -0
+    lead, low, high = _lead(pair)
     test = p_value(pair.p_holm)
     if pair.p_value < SIGNIFICANT <= pair.p_holm:
         test += " with Holm's correction"
-    lead = abs(pair.difference) if abs(pair.difference) > 1e-12 * (high - low) else 0.0  # a tie, as rounded
+    if lead <= 1e-12 * (high - low):  # a tie, as rounded
+        lead = 0.0
     size = f"{number(lead)} {metric_name(pair.metric)} (95% interval {number(low)} to {number(high)}, {test})"
     if pair.practically_equal:
         return f"{pair.a} and {pair.b} are practically equal: {pair.a} leads by {size}."
@@ -213,8 +219,13 @@ def verdict(pair: Comparison) -> str:
 
 
 def verdicts(found: Conclusions) -> list[str]:
-    """Compare the selected candidate with each other one."""
-    return [verdict(pair) for pair in found.comparisons if found.selected.candidate in (pair.a, pair.b)]
+    """Compare the selected candidate with each other one, the strongest first. A blend has no rivals."""
+    if found.blend:
+        return []
+    selected = found.selected.candidate
+    pairs = [pair for pair in found.comparisons if selected in (pair.a, pair.b)]
+    pairs = [pair if pair.a == selected else pair.turned() for pair in pairs]
+    return [verdict(pair) for pair in sorted(pairs, key=_lead)]
 
 
 def contenders(names: Sequence[str]) -> str:
@@ -224,9 +235,12 @@ def contenders(names: Sequence[str]) -> str:
     return f"{', '.join(names)}: these cannot be ruled out as the best"
 
 
-def _baseline(baseline: Baseline, metric: str) -> str:
-    constant = "by the cheapest constant decision" if metric == COST else "without the features"
-    how = f"by {baseline.name}" if baseline.name else constant
+def _baseline(summary: Summary, baseline: Baseline) -> str:
+    how = "without the features"
+    if baseline.name:
+        how = f"by {baseline.name}"
+    elif summary.conclusions.metric == COST:
+        how = f"by {_cheapest(summary)}"
     text = f"{number(baseline.estimate.value)} {how}"
     if baseline.comparison and baseline.comparison.winner != PROCEDURE:
         standing = "not shown to be better" if baseline.comparison.winner is None else "worse"
@@ -236,8 +250,49 @@ def _baseline(baseline: Baseline, metric: str) -> str:
     return text
 
 
+def _cheapest(summary: Summary) -> str:
+    label = summary.assessment.constant_class
+    which = "" if label is None else f' (every row "{label}")'
+    return f"the cheapest constant decision{which}"
+
+
+def _blend(found: Conclusions) -> str:
+    """Say what blending gained, and so whether one candidate would do."""
+    pair = found.blend.comparison if found.blend else None
+    if pair is None or not pair.difference:
+        return ""
+    gain, low, high = _lead(pair)
+    size = f"{metric_name(pair.metric)} (95% interval {number(low)} to {number(high)})"
+    if pair.winner == pair.a:
+        return f"beats the {UNBLENDED} by {number(gain)} {size}"
+    if pair.winner == pair.b:
+        return f"loses to the {UNBLENDED}: {number(gain)} {size}. Set blend to false"
+    return f"no clear gain on the {UNBLENDED}: {number(gain)} {size}. For one model, set blend to false"
+
+
+def _optimism(found: Conclusions) -> str:
+    optimism = found.optimism
+    if optimism is None or optimism.gap <= 0 or number(optimism.validation) == number(optimism.test):
+        return ""
+    return f"validation said {number(optimism.validation)}, the test {number(optimism.test)}"
+
+
+def _stability(summary: Summary) -> str:
+    """Say how often the outer folds made the delivered choice, unless they all did."""
+    found = summary.conclusions
+    stability = found.stability
+    if stability is None or found.blend:
+        return ""
+    # In a range, θ never recurs.
+    recurs = stability.params and is_tuned(summary.setup.candidates[found.selected.candidate])
+    if stability.candidate < 1:
+        same = f", {stability.params:.0%} this same θ" if recurs else ""
+        return f"{stability.candidate:.0%} of outer folds chose this candidate{same}"
+    return f"{stability.params:.0%} of outer folds chose this θ" if recurs and stability.params < 1 else ""
+
+
 def answer(summary: Summary) -> list[tuple[str, str]]:
-    """Return the result as labelled lines, the answer first."""
+    """Return the result as labelled lines, the answer first. Each is there only if it has news."""
     found = summary.conclusions
     lines = [
         ("Selected", selection(found)),
@@ -246,27 +301,15 @@ def answer(summary: Summary) -> list[tuple[str, str]]:
     for metric, estimate in found.estimates.items():
         if metric != found.metric:
             lines.append((score_name(found, metric), with_interval(estimate)))
-    lines += [line for section in sections(summary).values() for line in section.answer]
-    if found.blend and found.blend.comparison:
-        lines.append(("Blend", verdict(found.blend.comparison)))
-    elif found.comparisons:
-        lines.append(("Contenders", contenders(found.contenders)))
     if found.baseline:
-        lines.append(("Baseline", _baseline(found.baseline, found.metric)))
+        lines.append(("Baseline", _baseline(summary, found.baseline)))
+    if found.comparisons and not found.blend:
+        lines.append(("Contenders", contenders(found.contenders)))
+    lines.append(("Blend", _blend(found)))
+    lines += [line for section in sections(summary).values() for line in section.answer]
     if summary.setup.data.dropped:
         lines.append(("Left out", f"{count(len(summary.setup.data.dropped), 'row')} with no target"))
-    optimism = found.optimism
-    if optimism:
-        text = f"validation said {number(optimism.validation)}, the test {number(optimism.test)}"
-        lines.append(("Optimism", text))
-    stability = found.stability
-    if stability and not found.blend:
-        # In a range, θ never recurs.
-        recurs = stability.params and is_tuned(summary.setup.candidates[found.selected.candidate])
-        same = f", {stability.params:.0%} this same θ" if recurs else ""
-        if same or len(found.candidates) > 1:
-            text = f"{stability.candidate:.0%} of outer folds chose this candidate{same}"
-            lines.append(("Stability", text))
+    lines += [("Optimism", _optimism(found)), ("Stability", _stability(summary))]
     oracle = found.oracle
     if oracle:
         text = f"the θ best on test scores {number(oracle.test)}: regret {number(oracle.regret)}"
@@ -275,16 +318,17 @@ def answer(summary: Summary) -> list[tuple[str, str]]:
     if permutation:
         shuffles = count(len(permutation.scores), "shuffle")
         lines.append(("Permutation", f"{p_value(permutation.p_value)} from {shuffles} of the target"))
-    return lines
+    return [(label, text) for label, text in lines if text]
 
 
 def meaning(summary: Summary) -> str:
     """Say what the estimate is an estimate of."""
+    text = "The estimate is of the whole procedure at this sample size, not of the one delivered model."
     if not summary.conclusions.tested:
-        return "No rows were kept for a test, so this is a validation score."
-    if len(summary.assessment.winners) == 1:
-        return "The delivered model is the one that was tested."
-    return "The estimate is of the whole procedure at this sample size, not of the one delivered model."
+        text = "No rows were kept for a test, so this is a validation score."
+    elif len(summary.assessment.winners) == 1:
+        text = "The delivered model is the one that was tested."
+    return f"Cost is the mean for a row. {text}" if summary.setup.settings["costs"] else text
 
 
 def interval_sources(summary: Summary) -> str:
@@ -304,15 +348,30 @@ def interval_sources(summary: Summary) -> str:
     return f"{subject} rest on the {splits:,} fold scores, not on the rows."
 
 
-def candidate_table(found: Conclusions, name_cell: Callable[[str], str] = str) -> list[list[str]]:
+def candidate_table(found: Conclusions) -> list[list[str]]:
     """Return the header, and then a row for each candidate."""
-    rows = [["Candidate", score_name(found), "95% interval", "Wins", "Chosen θ"]]
+    rows = [["Candidate", score_name(found), "95% interval", "Weight" if found.blend else "Wins", "Chosen θ"]]
     for name, own in found.candidates.items():
         value = number(own.estimate.value) if own.estimate else "failed"
-        rows.append(
-            [name_cell(name), value, interval(own.estimate), str(own.wins), assignments(own.params or {})]
-        )
+        part = percent(found.selected.weights.get(name, 0)) if found.blend else str(own.wins)
+        rows.append([name, value, interval(own.estimate), part, assignments(own.params or {})])
     return rows
+
+
+def _candidates_as_text(found: Conclusions) -> str:
+    """A blend's members come first, and those that it does not use are shown while there is room."""
+    header, *rows = candidate_table(found)
+    notes = verdicts(found)[:MOST_VERDICTS]
+    if found.blend:
+        weights = found.selected.weights
+        rows.sort(key=lambda row: -weights.get(row[0], 0))
+        room = max(MOST_BESIDE_BLEND, len(weights))
+        if rows[room:]:
+            notes.append(f"The blend does not use {listed([row[0] for row in rows[room:]], 4)}.")
+        rows = rows[:room]
+    if not any(row[-1] for row in rows):
+        header[-1] = ""
+    return "\n".join([columns([header, *rows]), *notes])
 
 
 def columns(rows: Sequence[Sequence[str]]) -> str:
@@ -327,7 +386,7 @@ def as_text(summary: Summary) -> str:
     found = summary.conclusions
     parts = ["\n".join(filter(None, [columns(answer(summary)), meaning(summary), interval_sources(summary)]))]
     if len(found.candidates) > 1:
-        parts.append("\n".join([columns(candidate_table(found)), *verdicts(found)]))
+        parts.append(_candidates_as_text(found))
     for section in sections(summary).values():
         parts += map(_table_as_text, section.tables)
         if section.tables:

@@ -13,6 +13,8 @@ data:
   groups: false  # next year's sales are in the same neighborhoods
 metric: mae
 metrics: [r2]
+effects: true  # what drives a price?
+learning_curve: true  # would more sales help?
 register: prices
 candidates:
   ridge:

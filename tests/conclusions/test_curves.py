@@ -218,12 +218,25 @@ def test_the_last_doubling_is_a_clear_gain_only_where_rows_are_short(metric):
 
 def test_every_share_has_each_class_and_the_folds_decision():
     rare = np.where(Y.quantile(0.97) < Y, "yes", "no")
-    settings = {"threshold": "tune", "metric": "f1", "final": "average", "learning_curve": True}
-    assert len(result_of(y=rare, model=LogisticRegression(), **settings).learning_curve) >= 3
     found = result_of(
         y=rare, model=LogisticRegression(), learning_curve=True, threshold=1e-300, metric="recall"
     )
     assert found.learning_curve["value"].tolist() == [1] * 5
+
+
+def test_a_model_of_averaged_fits_is_made_in_that_way_from_fewer_rows():
+    Watched.fitted_on.clear()
+    result = result_of(
+        NUMBERED,
+        Y,
+        Watched(),
+        learning_curve=True,
+        final="average",
+        protocol=KFoldCV(2, test=0.2),
+        time=False,
+    )
+    sizes = np.reshape([len(rows) for rows in Watched.fitted_on if len(rows) < 200], (-1, 2)).sum(axis=1)
+    assert sizes.tolist() == result.learning_curve["rows"].tolist()[:-1] == [30, 60, 120, 240]
 
 
 def test_a_share_that_cannot_be_fitted_is_left_out():

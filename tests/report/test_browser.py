@@ -80,6 +80,21 @@ def records():
         "candidates": record_of(
             X, y, name=HEBREW, candidates=candidates, protocol=NestedCV(8, 2), metric="mse"
         ),
+        "a blend, explained": record_of(
+            X.assign(
+                kind=np.array(CLASSES)[np.arange(120) % 10],
+                day=random.permutation(pd.date_range("2024", periods=120)),
+            ),
+            y * 1e6,
+            candidates={
+                name: Candidate(model, preprocess="auto")
+                for name, model in ((ARABIC, Ridge()), (LONG % "age", DecisionTreeRegressor()))
+            },
+            protocol=NestedCV(3, 2),
+            blend=True,
+            effects=True,
+            learning_curve=True,
+        ),
         "many classes": record_of(features, labels, candidates=bayes, protocol=NestedCV(2, 2)),
         "some classes": record_of(features[few], labels[few], candidates=bayes, protocol=Holdout()),
     }

@@ -12,6 +12,7 @@ import pytest
 from optuna.distributions import FloatDistribution
 from sklearn.calibration import calibration_curve
 from sklearn.datasets import load_iris
+from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support, roc_auc_score
 from sklearn.model_selection import KFold, cross_val_predict
@@ -21,8 +22,9 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from mlsel_plugin import Candidate, Holdout, KFoldCV, NestedCV
 from mlsel_plugin.data.text import number, percent
+from mlsel_plugin.record.conclusions import Optimism, Stability
 from mlsel_plugin.record.storage import Record
-from mlsel_plugin.report import drawing, wording
+from mlsel_plugin.report import drawing, paper, wording
 from mlsel_plugin.report.diagnostics import diagnostics
 from mlsel_plugin.report.folds import splits
 from mlsel_plugin.report.overfitting import overfitting_curve
@@ -390,3 +392,51 @@ def test_the_cost_is_drawn_against_the_threshold_only_if_asked_for(log_rows):
     )
     assert f'"yes" from a probability of {number(record.conclusions.selected.threshold)}' in tuned["answer"]
     assert f"slope {number(record.conclusions.calibration.slope.value)}" in tuned["answer"]
+
+
+def test_a_blend_is_the_answer_wherever_the_result_is_told():
+    candidates = {
+        "line": LinearRegression(),
+        "tree": DecisionTreeRegressor(),
+        "wild": DummyRegressor(strategy="constant", constant=99),
+    }
+    record = record_of(X, Y, candidates=candidates, blend=True, protocol=NestedCV(3, 2))
+    found = record.conclusions
+    assert set(found.selected.weights) == {"line", "tree"}
+    page, text = Page(record), wording.as_text(record.summary)
+    for told in (text, page.sections["answer"], page.sections["methods"]):
+        assert wording.mixture(found.selected.weights) in told and "Contenders" not in told
+    assert number(found.blend.single.value) in page.sections["methods"]
+    assert "blend minus best single candidate" in page.sections["candidates"]
+    assert "ruled out" not in page.sections["candidates"] and "beats wild" not in text
+    assert re.search(r"\nwild .* 0%", text)
+    frame = paper.table(record.summary).set_index("candidate")
+    assert frame["weight"].dropna().to_dict() == found.selected.weights | {"wild": 0}
+    assert frame["status"].tolist() == ["member", "member", "unused", "unblended", "procedure", "baseline"]
+    assert paper.table(record.summary, of="differences")["difference"][0] == found.blend.comparison.difference
+
+
+@pytest.mark.parametrize(
+    ("scores", "shares", "lines"),
+    [
+        ((1, 2), (0.6, 0.2), ["Optimism", "Stability"]),
+        ((2, 1), (1, 0.2), ["Stability"]),
+        ((1, 1.00001), (1, 1), []),
+    ],
+)
+def test_a_line_that_says_nothing_is_left_out(nested, scores, shares, lines):
+    optimism = Optimism(validation=scores[0], test=scores[1], gap=scores[1] - scores[0])
+    stability = Stability(candidate=shares[0], params=shares[1])
+    found = nested.conclusions.model_copy(update={"optimism": optimism, "stability": stability})
+    labels = dict(wording.answer(nested.summary.model_copy(update={"conclusions": found})))
+    assert [label for label in labels if label in ("Optimism", "Stability")] == lines
+
+
+@pytest.mark.parametrize(("costs", "cheapest"), [({"fp": 1, "fn": 9}, "yes"), ({"fp": 9, "fn": 1}, "no")])
+def test_a_study_with_costs_names_the_cheapest_constant_decision(costs, cheapest):
+    record = record_of(
+        X, LABELS, candidates={"bayes": GaussianNB()}, metric="cost", costs=costs, protocol=Holdout()
+    )
+    page = Page(record)
+    assert f'(every row "{cheapest}")' in page.sections["answer"] and "for a row" in page.sections["answer"]
+    assert number(record.conclusions.estimate.value) in page.sections["threshold_curve"]

@@ -1,4 +1,4 @@
-"""Feature sets, subgroups, importance and a baseline column: resumed, loaded, used and audited."""
+"""Feature sets, subgroups, the analyses and a baseline column: resumed, loaded, used and audited."""
 
 import json
 from pathlib import Path
@@ -20,6 +20,8 @@ n_jobs: 1
 report: false
 detail: fold
 importance: true
+effects: true
+learning_curve: true
 baseline: {column: old}
 candidates:
   few: {model: sklearn.linear_model.Ridge, features: [c, b]}
@@ -51,6 +53,8 @@ def test_every_part_outlives_a_stop_and_is_audited(client, monkeypatch):
     result = mlsel.load(run_id)
     assert result.by("site")["value"].tolist() == [each.value for each in due.subgroups["site"]]
     assert result.importance["feature"].tolist() == ["c", "b", "a"]
+    assert result.effects["feature"].unique().tolist() == ["c", "b", "a"]
+    assert result.learning_curve["value"].iloc[-1] == result.estimate.value
 
     table[["b", "c", "y"]].to_csv("new.csv", index=False)
     predicted = result.model.predict(table)
@@ -74,12 +78,22 @@ def test_every_part_outlives_a_stop_and_is_audited(client, monkeypatch):
     (folder / "study.json").write_text(json.dumps(summary))
     importance = pd.read_parquet(folder / "importance.parquet")
     importance.assign(value=importance["value"] * 2).to_parquet(folder / "importance.parquet")
+    for name, column in (("effects", "values"), ("learning_curve", "train")):
+        stored = pd.read_parquet(folder / f"{name}.parquet")
+        stored.assign(**{column: stored[column] * 2}).to_parquet(folder / f"{name}.parquet")
     client.log_artifacts(run_id, str(folder), "mlsel")
     said = problems()
     assert all(
         part in said
         for part in ("conclusions.subgroups.site.0.low", "importance.0.value", "another importance")
     )
+    for part in (
+        "effects.0.value",
+        "another effects",
+        "learning_curve.points.0.train",
+        "another learning_curve",
+    ):
+        assert part in said
 
 
 @pytest.mark.parametrize(
@@ -92,3 +106,17 @@ def test_a_study_file_names_an_estimator_as_its_baseline(given):
     assert run_study(study).record.conclusions.baseline.name == "Ridge on a"
     with pytest.raises(mlsel.MlselError, match="baseline: Give either"):
         load_study(Origin("study.yaml", ".", None, [f"baseline={given}", "baseline.column=a"]))
+
+
+def test_a_blend_of_private_rows_is_measured_again(client):
+    write_study(
+        STUDY.replace("subgroups: Site, drop: [site, old]", "groups: false").replace(
+            "baseline: {column: old}", "blend: true"
+        )
+    )
+    answer = call_json("run", "study.yaml", "--set", "log_rows=false")
+    assert len(answer["selected"]["weights"]) == 2
+    assert call_json("verify", answer["run_id"], "--data", "table.csv", "--fits", "99")["problems"] == []
+    assert mlsel.load(answer["run_id"]).effects["value"].tolist() == [
+        each["value"] for each in answer["effects"]
+    ]
