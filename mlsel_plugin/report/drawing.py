@@ -168,7 +168,7 @@ def frame_scores(axes: Axes, found: Conclusions, chosen: float) -> str:
 def _abbreviate(axis: Axis) -> None:
     """Write large ticks as 150k or 2M. A factor of 1e5 at the end of the axis is easily missed."""
     is_plain = type(axis.get_major_formatter()) is ScalarFormatter
-    if is_plain and 1e5 <= abs(axis.get_view_interval()).max() < 1e9:
+    if is_plain and 1e5 <= max(map(abs, axis.get_view_interval())) < 1e9:
         axis.set_major_formatter(EngFormatter(sep=""))
 
 

@@ -279,7 +279,7 @@ def _create_tables(uri: str) -> None:
         with engine.connect() as connection:
             connection.exec_driver_sql("PRAGMA synchronous = OFF")
             connection.exec_driver_sql("PRAGMA journal_mode = MEMORY")
-        _initialize_tables(engine)  # type: ignore[no-untyped-call]
+        _initialize_tables(engine)
     finally:
         engine.dispose()
 
