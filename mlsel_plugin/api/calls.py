@@ -79,6 +79,8 @@ def run(
     oracle: bool = False,
     permutations: int = 0,
     importance: bool = False,
+    effects: bool = False,
+    learning_curve: bool = False,
     baseline: Any = None,
     require: bool | Mapping[str, float] | None = None,
     n_jobs: int = -1,

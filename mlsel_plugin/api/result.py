@@ -83,6 +83,12 @@ class Result:
     importance
         With `importance=True`, a DataFrame of each `feature`, the most important first. Shuffling it
         worsens the test score by `value`, with the 95% interval from `low` to `high`.
+    effects
+        With `effects=True`, a DataFrame of the mean prediction, `value`, with each `feature` set to `at`.
+        From `low` to `high` are the folds' own curves. With more than two classes it also has `label`.
+    learning_curve
+        With `learning_curve=True`, a DataFrame of the `train` score and the test score, `value`, with its
+        95% interval from `low` to `high`, after training on so many `rows`.
     passed, unmet
         With `require`: whether the model meets it, and a sentence for each part that it does not.
     warnings
@@ -121,6 +127,8 @@ class Result:
     threshold_curve: ThresholdCurve | None = field(init=False)
     ranges: Ranges | None = field(init=False)
     importance: pd.DataFrame | None = field(init=False)
+    effects: pd.DataFrame | None = field(init=False)
+    learning_curve: pd.DataFrame | None = field(init=False)
     warnings: list[Finding] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -203,7 +211,7 @@ class Result:
         """Return a table for a paper: a DataFrame, or its text in the format "csv", "markdown" or "latex".
 
         It is `of` the "candidates" with their scores, or of their paired "differences". A study that
-        measured them also has a table of "subgroups" and of "importance".
+        measured them also has a table of "subgroups", "importance", "effects" and "learning_curve".
 
         >>> print(result.table("latex"))  # doctest: +SKIP
         """

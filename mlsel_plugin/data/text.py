@@ -49,10 +49,10 @@ def metric_name(metric: str) -> str:
     return METRIC_NAMES.get(metric, metric.replace("_", " "))
 
 
-def listed(items: Sequence[str]) -> str:
-    """Join items as a sentence lists them."""
-    if len(items) > MOST_LISTED:
-        items = [*items[: MOST_LISTED - 1], f"{len(items) - MOST_LISTED + 1:,} others"]
+def listed(items: Sequence[str], most: int = MOST_LISTED) -> str:
+    """Join items as a sentence lists them. Of more than `most`, the last ones are only counted."""
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1:,} others"]
     *first, last = items
     return f"{', '.join(first)} and {last}" if first else last
 

@@ -6,9 +6,11 @@ from typing import Any
 
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.features.calibration import CalibrationFeature
+from mlsel_plugin.features.effects import EffectsFeature
 from mlsel_plugin.features.feature import Feature, Section, Values
 from mlsel_plugin.features.gate import GateFeature
 from mlsel_plugin.features.importance import ImportanceFeature
+from mlsel_plugin.features.learning_curve import LearningCurveFeature
 from mlsel_plugin.features.ranges import RangesFeature
 from mlsel_plugin.features.subgroups import SubgroupsFeature
 from mlsel_plugin.features.threshold import ThresholdFeature
@@ -23,6 +25,8 @@ FEATURES: list[Feature[Any]] = [
     RangesFeature(),
     SubgroupsFeature(),
     ImportanceFeature(),
+    EffectsFeature(),
+    LearningCurveFeature(),
     GateFeature(),
 ]
 

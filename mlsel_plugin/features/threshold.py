@@ -130,6 +130,7 @@ class ThresholdFeature(Feature[ThresholdCurve | None]):
         if _decides_by_cost(summary):
             section.answer.append(("Decision", "each row gets the class of least expected cost"))
         if result:
+            section = replace(section, note=_own_score(result, summary))
             section.charts.append(_chart(result, summary))
         if summary.assessment.thresholds_tie:
             message = (
@@ -202,6 +203,14 @@ def _of_outer_folds(summary: Summary) -> str:
     if len(chosen) < 2:
         return ""
     return f"; the outer folds chose {number(min(chosen))} to {number(max(chosen))}"
+
+
+def _own_score(curve: ThresholdCurve, summary: Summary) -> str:
+    estimate = summary.conclusions.estimates.get(curve.metric)
+    if estimate is None:
+        return ""
+    metric = metric_name(curve.metric)
+    return f"With the model's own decisions, the held-out {metric} is {number(estimate.value)}."
 
 
 def _chart(curve: ThresholdCurve, summary: Summary) -> Curve:

@@ -25,7 +25,7 @@ from mlsel_plugin.record.predictions import prediction_tables
 from mlsel_plugin.record.storage import RawRecord
 from mlsel_plugin.record.summary import Assessment, BlendNote, RawSummary, SearchNote, Setup
 from mlsel_plugin.search.plan.estimators import is_bound
-from mlsel_plugin.search.plan.jobs import Evidence, Outcome, Search, Trial
+from mlsel_plugin.search.plan.jobs import PREDICTIONS, Evidence, Outcome, Search, Trial
 from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.search.searcher import complexity
 from mlsel_plugin.stats.metrics.responses import Array
@@ -81,8 +81,15 @@ def _assessment(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> Assessm
         thresholds_scores=decision is not None and decision.source == "score" and not decision.calibrates,
         thresholds_tie=decision is not None and decision.is_tied,
         at_bound=[name for name, value in chosen.theta.plain.items() if is_bound(model, name, value)],
+        constant_class=None if error or plan.baseline else _constant_class(plan, evidence),
         blends=[_blend_note(plan, blend) for blend in evidence.blends.values()],
     )
+
+
+def _constant_class(plan: Plan, evidence: Evidence) -> str | None:
+    if plan.data.classes is None:
+        return None
+    return str(evidence.baseline[0].outputs[PREDICTIONS]["prediction"][0])
 
 
 def _blend_note(plan: Plan, blend: Search) -> BlendNote:

@@ -256,6 +256,8 @@ class Assessment(Part):
     """Whether every threshold scored the same in the search that chose the delivered one."""
     baseline_error: str | None = None
     """Why the user's own baseline has no scores."""
+    constant_class: str | None = None
+    """The class that the usual baseline gives every row."""
     blends: list[BlendNote] = Field(default_factory=list)
 
 

@@ -1,7 +1,7 @@
 """Hold the splits that were drawn, as row positions."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -93,6 +93,16 @@ class Folding:
         if isinstance(fold, int):
             return self.outer[fold]
         return self.final or Split(np.empty(0, dtype=np.int32), None, self.inner[fold][0].size)
+
+    def within(self, fold: int, rows: Rows) -> Self:
+        """Return the splits with one outer fold, and its inner splits, training on only these rows."""
+
+        def smaller(split: Split) -> Split:
+            return Split(split.held, split.train[np.isin(split.train, rows)], split.size)
+
+        outer = list(self.outer)
+        outer[fold] = smaller(outer[fold])
+        return replace(self, outer=outer, inner=self.inner | {fold: list(map(smaller, self.inner[fold]))})
 
     def __iter__(self) -> Iterator[tuple[Fold, int | None, Split]]:
         for fold, inner in self.inner.items():

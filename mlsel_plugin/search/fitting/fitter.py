@@ -67,6 +67,18 @@ class Fitter:
             return {part: _followed_by(job.decision, each) for part, each in scored.items()}
         return scored
 
+    def _trained_on(self, job: Job, rows: Rows) -> ModelOnRows:
+        """Fit an outer fold's model on only some of its training rows, and return it on its test rows."""
+        assert isinstance(job.fold, int)
+        folding = self.plan.folding.within(job.fold, rows)
+        fitter = Fitter(replace(self.plan, folding=folding, shortcuts=False))
+        fitter.stager.seeds_numpy = self.stager.seeds_numpy
+        unconverged = convergence_flag.unconverged
+        try:
+            return fitter.tested(job)["held"]
+        finally:
+            convergence_flag.unconverged = unconverged  # the flag is about the job's own fit
+
     def _twin_of(self, job: Job) -> Job | None:
         if job.twin is None:
             return None
@@ -198,7 +210,8 @@ class Fitter:
             outputs[DRAWS] = {each.name: self._resample(held, each) for each in plan.metrics if each.scorer}
         for analysis in plan.analyses:
             if analysis.name in job.keep:
-                outputs[analysis.name] = analysis.measure(plan, job, held)
+                tested = replace(held, trained_on=partial(self._trained_on, job))
+                outputs[analysis.name] = analysis.measure(plan, job, tested)
         return outputs
 
     def _resample(self, held: ModelOnRows, metric: Metric) -> Floats:

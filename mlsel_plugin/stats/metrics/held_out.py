@@ -124,6 +124,8 @@ class ModelOnRows:
     model: Any = None
     features: Callable[[], Features] = lambda: None
     """Returns the rows as the model takes them."""
+    trained_on: "Callable[[Rows], ModelOnRows] | None" = None
+    """For an analysis: fits the same choice on only these training rows, and returns it on the same rows."""
 
     @classmethod
     def of(cls, model: Any, features: Callable[[], Features], truth: Truth) -> Self:
