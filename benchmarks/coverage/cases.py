@@ -23,6 +23,7 @@ from mlsel_plugin.stats.metrics.scorers import make_metric
 NEW_ROWS = 20_000
 SIZES = {"ridge": [0.3, 30], "logistic": [1, 10], "tree": [2, 15], "neighbours": [1, 9], "boosting": [8]}
 SIZES["log-linear"] = [0.3, 30]
+BLEND = {"blend": True}
 SHARES = "average_precision precision recall specificity precision@0.05"
 
 
@@ -35,6 +36,7 @@ class Case:
     learners: str | tuple
     metrics: str
     protocol: object = field(default_factory=NestedCV)
+    settings: dict = field(default_factory=dict)
 
     @property
     def has_equal_candidates(self):
@@ -89,6 +91,9 @@ CHECKING = {
     "one-split-shares": Case(pop.classes(intercept=-2), 500, "logistic", SHARES, Holdout()),
     "claims": Case(pop.claims, 300, "log-linear", "poisson tweedie@1.5"),
     "amounts": Case(pop.amounts, 200, "log-linear", "gamma mape pinball@0.9"),
+    "blend-ridge": Case(pop.linear(), 100, "ridge", "mse", settings=BLEND),
+    "blend-trees": Case(pop.curved, 200, "tree", "rmse", NestedCV(5, 3), BLEND),
+    "blend-logistic": Case(pop.classes(), 200, "logistic", "log_loss error_rate", settings=BLEND),
 }
 PENALTIES = [0.1, 3, 100]
 DIFFERENT = {
@@ -125,6 +130,7 @@ def simulate(name, seed):
             metrics=others,
             seed=seed,
             n_jobs=1,
+            **case.settings,
         )
         with quiet_optuna():
             evidence = procedure.gather_evidence(study.plan, Inline(study.plan))
