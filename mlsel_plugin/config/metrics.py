@@ -8,6 +8,7 @@ from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.data.splitting.splits import Folding
 from mlsel_plugin.errors import MlselError, at
 from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.constraints import Constraint
 from mlsel_plugin.stats.metrics.costs import COST, Costs, cost_source
 from mlsel_plugin.stats.metrics.scorers import make_metric
 
@@ -32,9 +33,15 @@ def default_metric(
     """Return the name of the metric that chooses, in a study that has no costs and names none."""
     if data.task == "regression":
         return "mse" if any(len(split.held) < 2 for _, _, split in folding) else "rmse"
+    if _constraint(settings):  # the threshold is then set by rank, so the best ranking serves it best
+        return "average_precision"
     has_proba = all(hasattr(model, "predict_proba") for models in examples.values() for model in models)
     calibrates = settings.recorded()["calibrate"]
     return "log_loss" if (has_proba or calibrates) and data.y.ndim == 1 else "accuracy"
+
+
+def _constraint(settings: Settings) -> Constraint | None:
+    return Constraint.of(settings.recorded()["threshold"])
 
 
 def _with_names(given: Any) -> list[tuple[str | None, Any]]:
@@ -59,6 +66,9 @@ def metrics_of(settings: Settings, default: str, several_targets: bool, costs: C
     named = _with_names(settings.metrics or [])
     if costs:
         named.append((None, COST))
+    constraint = _constraint(settings)
+    of_constraint = [constraint.metric, constraint.traded.name] if constraint else []
+    named += [(None, name) for name in of_constraint]
     metrics = {first.name: first}
     sources = {first.name: settings.metric}
     with at("metrics"):
@@ -73,4 +83,7 @@ def metrics_of(settings: Settings, default: str, several_targets: bool, costs: C
             sources.setdefault(metric.name, each)
     if costs and metrics[COST].source != cost_source(costs):
         raise MlselError('metrics: With costs, "cost" is their metric. Give your scorer another name.')
+    for name in of_constraint:
+        if metrics[name].identity != name:
+            raise MlselError(f'metrics: The threshold needs the built-in "{name}". Give yours another name.')
     return list(metrics.values())

@@ -16,9 +16,13 @@ from mlsel_plugin.record.storage import RawRecord
 from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.search.plan.plan import Plan, Postprocessor
 from mlsel_plugin.stats.logistic import Coefficient, first_coefficient, platt_line
-from mlsel_plugin.stats.metrics.responses import Responses, Truth, ranking
+from mlsel_plugin.stats.metrics.held_out import HeldSplit
+from mlsel_plugin.stats.metrics.responses import Array, Responses, Truth, ranking
 
 LEAST_PROBABILITY = 1e-4  # a probability of 0 or 1 has no logit
+# Within these, a calibration is not worth a line unless the study makes decisions.
+FAIR_SLOPES = 0.75, 1 / 0.75
+FAIR_INTERCEPTS = -0.25, 0.25
 CURVES = {"sigmoid": "a sigmoid", "isotonic": "isotonic regression"}
 
 
@@ -30,7 +34,8 @@ class CalibrationOptions(Options):
 class Calibration(Part):
     """How well the held-out probabilities hold. Ideally the slope is 1 and the intercept 0.
 
-    A slope below 1 means that they are too extreme, and an intercept above 0 that they are too low.
+    A slope below 1 means that they are too extreme, and an intercept above 0 that they are too low. With more
+    than two classes, these are about the probability of each row's likeliest class.
     """
 
     slope: Coefficient | None
@@ -66,15 +71,16 @@ class Calibrator(Postprocessor):
 
 
 class CalibrationFeature(Feature[Calibration | None]):
-    """It is measured wherever probabilities lead to decisions, whether or not they were calibrated."""
+    """It is measured wherever there are probabilities, whether or not they were calibrated."""
 
     name = "calibration"
     result_type = Calibration
     options = CalibrationOptions
     needs_rows = True
+    may_be_absent = True
 
     def is_on(self, settings: Values) -> bool:
-        return any(settings.get(name) is not None for name in ("calibrate", "costs", "threshold"))
+        return True
 
     def check(self, plan: Plan, settings: Values) -> None:
         if settings["calibrate"] and plan.data.classes is None:
@@ -93,12 +99,13 @@ class CalibrationFeature(Feature[Calibration | None]):
     def summarize(self, record: RawRecord, rows: HeldRows) -> Calibration | None:
         held = rows.procedure
         was_fitted_to_these_rows = record.setup.settings["calibrate"] and not record.folding.outer
-        if not held.has_binary_probabilities or was_fitted_to_these_rows:
+        has_probabilities = held.splits and all(split.responses.has("proba") for split in held.splits)
+        if not has_probabilities or was_fitted_to_these_rows:
             return None
-        proba = np.concatenate([ranking(split.truth, split.responses, ("proba",)) for split in held.splits])
+        proba, came_true = map(np.concatenate, zip(*map(_forecasts, held.splits), strict=True))
         logits = logit(proba.astype(float).clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY))
-        ones = np.ones(len(logits))
-        observed = (held.truth.y == held.truth.positive).astype(float), held.truth.row_weights, held.units
+        ones, weights = np.ones(len(logits)), held.truth.row_weights
+        observed = came_true.astype(float), weights / weights.max(), held.units
         return Calibration(
             slope=first_coefficient(np.column_stack([logits, ones]), *observed, offset=0),
             intercept=first_coefficient(ones[:, None], *observed, offset=logits),
@@ -119,16 +126,38 @@ class CalibrationFeature(Feature[Calibration | None]):
             for name, own in result
             if own
         ]
+        subject = " of the likeliest class" if summary.setup.data.positive is None else ""
+        line = "it cannot be measured"
         if parts:
-            section.answer.append(
-                ("Calibration", f"{', '.join(parts)}; ideal is a slope of 1 and an intercept of 0")
+            line = f"{', '.join(parts)}{subject}; ideal is a slope of 1 and an intercept of 0"
+            section.methods.append(
+                f"The held-out probabilities{subject} had a calibration {' and '.join(parts)}."
             )
-            section.methods.append(f"The held-out probabilities had a calibration {' and '.join(parts)}.")
-        else:
-            section.answer.append(("Calibration", "it cannot be measured"))
+        settings = summary.setup.settings
+        is_off = _is_off(result.slope, 1, FAIR_SLOPES) or _is_off(result.intercept, 0, FAIR_INTERCEPTS)
+        if is_off and not curve:
+            line += ". Before you use the probabilities, set calibrate"
+        if is_off or any(settings[name] is not None for name in ("calibrate", "costs", "threshold")):
+            section.answer.append(("Calibration", line))
         return section
 
     def run_metrics(self, result: Calibration | None) -> dict[str, float]:
         if result is None:
             return {}
         return {f"calibration_{name}": own.value for name, own in result if own}
+
+
+def _forecasts(split: HeldSplit) -> tuple[Array, Array]:
+    """Return each row's probability of the positive or else the likeliest class, and whether it has that."""
+    truth = split.truth
+    if truth.positive is not None:
+        return ranking(truth, split.responses, ("proba",)), truth.y == truth.positive
+    proba = split.responses["proba"]
+    return proba.max(axis=1), proba.argmax(axis=1) == truth.column_of(truth.y)
+
+
+def _is_off(found: Coefficient | None, ideal: float, fair: tuple[float, float]) -> bool:
+    """Return whether it is far from the ideal, and by more than chance explains."""
+    if found is None:
+        return False
+    return not fair[0] <= found.value <= fair[1] and not found.low <= ideal <= found.high

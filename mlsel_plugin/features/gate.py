@@ -23,6 +23,7 @@ from mlsel_plugin.stats.comparisons import paired_test
 from mlsel_plugin.stats.folds import FoldMethod
 from mlsel_plugin.stats.metrics.built_in import NAMES, Metric
 from mlsel_plugin.stats.metrics.constants import best_constant
+from mlsel_plugin.stats.metrics.constraints import Constraint
 from mlsel_plugin.stats.metrics.held_out import HeldOut
 from mlsel_plugin.stats.metrics.scorers import make_metric
 from mlsel_plugin.stats.rows import RowMethod
@@ -191,7 +192,7 @@ def _unbeaten_constant(record: RawRecord, rows: HeldRows) -> float | None:
     if PROCEDURE not in own.models:
         return None  # without a score, it beats no baseline either
     held = held if own.splits is None else held.only(own.splits)
-    constant = _held_constant(metric, held)
+    constant = _held_constant(metric, held, Constraint.of(settings["threshold"]))
     method: RowMethod | FoldMethod = RowMethod(metric)
     if own.method != RowMethod.name:
         method = FoldMethod(metric, settings["seed"], has_floor=settings["interval"] == "auto")
@@ -215,8 +216,8 @@ def _unbeaten_constant(record: RawRecord, rows: HeldRows) -> float | None:
     return float(np.mean(scores))
 
 
-def _held_constant(metric: Metric, held: HeldOut) -> HeldOut:
-    responses = best_constant(metric, held.truth)
+def _held_constant(metric: Metric, held: HeldOut, constraint: Constraint | None) -> HeldOut:
+    responses = best_constant(metric, held.truth, constraint)
     if metric.needs == ("score",):
         responses.known["score"] = np.zeros(len(held.rows))
     splits = [replace(split, responses=responses.at(np.arange(len(split.rows)))) for split in held.splits]

@@ -1,6 +1,6 @@
 """The threshold from which a row is called positive: fixed, or learned by each trial."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Annotated, Literal
@@ -21,6 +21,7 @@ from mlsel_plugin.record.storage import RawRecord, Record
 from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.search.plan.plan import Plan, Postprocessor
 from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.constraints import TRADED, Constraint
 from mlsel_plugin.stats.metrics.costs import COST, Costs, cost_matrix
 from mlsel_plugin.stats.metrics.held_out import HeldSplit
 from mlsel_plugin.stats.metrics.responses import Responses, Truth, ranking
@@ -37,16 +38,34 @@ TUNE = "tune"
 THRESHOLDS = np.arange(101) / 100
 
 
-def _tune_or_probability(value: object) -> object:
-    is_probability = isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= 1
-    if not (is_probability or value == TUNE):
-        raise ValueError('Give "tune", or a probability from 0 to 1')
+def _is_share(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= 1
+
+
+def _checked_setting(value: object) -> object:
+    if not isinstance(value, Mapping):
+        if not (_is_share(value) or value == TUNE):
+            raise ValueError(
+                'Give "tune", a probability from 0 to 1, or a constraint such as {precision: 0.9}'
+            )
+    elif len(value) != 1 or not value.keys() <= TRADED.keys():
+        raise ValueError("Give the least precision, recall or specificity, such as {precision: 0.9}")
+    elif not all(_is_share(bound) and bound > 0 for bound in value.values()):
+        raise ValueError("Give a share above 0 and up to 1, such as 0.9")
     return value
 
 
+def _is_learned(setting: object) -> bool:
+    return setting == TUNE or isinstance(setting, Mapping)
+
+
+Setting = Literal["tune"] | float | dict[Literal["precision", "recall", "specificity"], float]
+
+
 class ThresholdOptions(Options):
-    threshold: Annotated[Literal["tune"] | float, BeforeValidator(_tune_or_probability)] | None = None
-    """The probability from which a row is called positive. With "tune", each search learns it."""
+    threshold: Annotated[Setting, BeforeValidator(_checked_setting)] | None = None
+    """The probability from which a row is called positive. With "tune", each search learns it. With a
+    constraint such as {"precision": 0.9} or {"recall": 0.8}, it learns the best one that meets that."""
 
 
 class ThresholdCurve(Part):
@@ -61,25 +80,33 @@ class ThresholdCurve(Part):
 class Thresholder(Postprocessor):
     """Gives each row a class: by a threshold or, among more than two classes, by least expected cost."""
 
-    threshold: float | str
+    threshold: Setting
     is_binary: bool
     metric: Metric | None = field(repr=False)
     costs: Costs | None = field(repr=False)
 
     @property
     def takes_scores(self) -> bool:
-        return self.threshold == TUNE and self.is_binary
+        return _is_learned(self.threshold) and self.is_binary
+
+    @property
+    def constraint(self) -> Constraint | None:
+        return Constraint.of(self.threshold)
 
     def fit(self, truth: Truth, responses: Responses, earlier: Decision | None) -> Decision:
         decision = earlier or Decision("proba" if responses.has("proba") else "score")
-        if self.threshold != TUNE:
+        if isinstance(self.threshold, float | int):
             return replace(decision, threshold=float(self.threshold))
         if truth.positive_column is None:
             assert self.costs is not None and truth.classes is not None
             return replace(decision, costs=cost_matrix(self.costs, truth.classes))
-        assert self.metric is not None
         values = decision.compared(responses[decision.source], truth.positive_column)
         are_probabilities = decision.calibrates or decision.source == "proba"
+        if self.constraint:
+            metric = self.metric or self.constraint.traded
+            threshold, shortfall = self.constraint.best_threshold(metric, truth, values, are_probabilities)
+            return replace(decision, threshold=threshold, shortfall=shortfall)
+        assert self.metric is not None
         best = best_threshold(self.metric, truth, values, are_probabilities)
         if best is None:
             return replace(decision, threshold=0.5 if are_probabilities else 0.0, is_tied=True)
@@ -102,6 +129,7 @@ class ThresholdFeature(Feature[ThresholdCurve | None]):
         if settings["threshold"] is not None:
             with at("threshold"):
                 _check(plan, is_tuned=settings["threshold"] == TUNE)
+                _check_constraint(plan, Constraint.of(settings["threshold"]))
 
     def step(self, plan: Plan, settings: Values) -> Thresholder | None:
         if settings["threshold"] is None:
@@ -109,7 +137,7 @@ class ThresholdFeature(Feature[ThresholdCurve | None]):
         return Thresholder(settings["threshold"], plan.data.is_binary, label_metric(plan.metrics), plan.costs)
 
     def learns(self, settings: Values) -> bool:
-        return bool(settings["threshold"] == TUNE)
+        return _is_learned(settings["threshold"])
 
     def summarize(self, record: RawRecord, rows: HeldRows) -> ThresholdCurve | None:
         counted = list(filter(has_counted_form, rows.metrics))
@@ -148,14 +176,18 @@ class ThresholdFeature(Feature[ThresholdCurve | None]):
             return
         for (name, fold, trial), decision in read_decisions(record).items():  # a later study may reuse these
             trials = searches[name, fold_of(fold)].trials
-            if [each["threshold"] for each in trials if each["trial"] == trial] != [decision.threshold]:
+            logged = [
+                (each["threshold"], each.get("shortfall", 0)) for each in trials if each["trial"] == trial
+            ]
+            if logged != [(decision.threshold, decision.shortfall)]:
                 yield Untruth("The table of decisions has another threshold.", name, fold, trial)
         for (candidate, fold, _), split in read_splits(record, "predictions").items():
             threshold = searches[str(candidate), fold_of(fold)].chosen.get("threshold")
+            is_as_set = _is_learned(setting) or setting == threshold
             if split.truth.positive is None:
                 if not _has_least_cost(split, record.setup.settings["costs"]):
                     yield Untruth("The predictions are not those of least expected cost.", candidate, fold)
-            elif threshold is None or setting not in (TUNE, threshold) or not _follows(split, threshold):
+            elif threshold is None or not is_as_set or not _follows(split, threshold):
                 yield Untruth(
                     f"The predictions do not follow from the threshold {threshold}.", candidate, fold
                 )
@@ -176,6 +208,24 @@ def _check(plan: Plan, is_tuned: bool) -> None:
         raise MlselError(
             f'"{plan.metric.name}" does not depend on a threshold, so there is nothing to tune it for. '
             'Give costs, or choose by a metric of labels such as "f1".'
+        )
+
+
+def _check_constraint(plan: Plan, constraint: Constraint | None) -> None:
+    """Refuse the ways of choosing that a model could win by ignoring the constraint."""
+    if constraint is None:
+        return
+    if plan.metric.identity == constraint.metric:
+        raise MlselError(
+            f"Every model gets {constraint}, so that metric cannot also choose among them. Leave metric "
+            f'out, or set it to "{constraint.traded.name}".'
+        )
+    if plan.selects_by_test:
+        raise MlselError('With select="outer" a candidate could win without meeting it. Use select="inner".')
+    if plan.pruner and "prediction" in plan.metric.needs:
+        raise MlselError(
+            f"A pruner would favour the trials that gain {plan.metric.name} by missing it. Remove the "
+            "pruner, or leave metric out."
         )
 
 
@@ -222,6 +272,9 @@ def _chart(curve: ThresholdCurve, summary: Summary) -> Curve:
         lines.append(Line("the delivered threshold", x=min(max(threshold, 0), 1)))
     if found.baseline and found.baseline.estimate.value is not None and curve.metric == found.metric:
         lines.append(Line("the baseline", y=found.baseline.estimate.value))
+    constraint = Constraint.of(summary.setup.settings["threshold"])
+    if constraint and constraint.metric == curve.metric:
+        lines.append(Line("the constraint", y=constraint.bound))
     note = "Do not pick a threshold here: the same rows would choose it and judge it."
     if threshold is None:
         note += " To learn one in each search, set threshold to tune."
@@ -244,7 +297,7 @@ def _methods(summary: Summary) -> Iterator[str]:
         yield f"The cost was {listed(charged)}."
     if _decides_by_cost(summary):
         yield "Each row was given the class of least expected cost."
-    elif settings["threshold"] == TUNE:
+    elif _is_learned(settings["threshold"]):
         yield (
             f"The threshold for calling a row {positive} was tuned on each trial's pooled validation "
             "predictions."

@@ -31,6 +31,8 @@ class Decision:
     """With more than two classes, by true and predicted class. A row gets that of least expected cost."""
     is_tied: bool = False
     """Whether every threshold scored the same, so that the usual one was taken."""
+    shortfall: float = 0
+    """Under a constraint that no threshold met, by how much the best one missed it."""
 
     @property
     def calibrates(self) -> bool:

@@ -55,17 +55,19 @@ def _logistic(design: Floats, targets: Floats, weights: Floats, offset: Floats |
 
     def loss(coefficients: Floats) -> float:
         logits = design @ coefficients + offset
-        return float(-weights @ (targets * log_expit(logits) + (1 - targets) * log_expit(-logits)))
+        return float(weights @ ((1 - targets) * logits - log_expit(logits)))
 
     coefficients = np.zeros(design.shape[1])
+    before = loss(coefficients)
     for _ in range(MOST_STEPS):
         fitted = expit(design @ coefficients + offset)
         information = design.T @ (design * (weights * fitted * (1 - fitted))[:, None])
         step = np.linalg.lstsq(information, design.T @ (weights * (targets - fitted)))[0]
         if np.abs(step).max() < 1e-7:
             return np.asarray(coefficients + step)
-        before = loss(coefficients)
-        while loss(coefficients + step) > before and np.abs(step).max() > 1e-7:
+        after = loss(coefficients + step)
+        while after > before and np.abs(step).max() > 1e-7:
             step /= 2
-        coefficients = coefficients + step
+            after = loss(coefficients + step)
+        coefficients, before = coefficients + step, after
     return coefficients

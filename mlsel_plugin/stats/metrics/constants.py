@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.constraints import Constraint
 from mlsel_plugin.stats.metrics.losses import quantile_of
 from mlsel_plugin.stats.metrics.responses import Array, Responses, Truth
 
@@ -14,21 +15,23 @@ POINTS = 21
 ROUNDS = 3
 
 
-def best_constant(metric: Metric, truth: Truth) -> Responses:
+def best_constant(metric: Metric, truth: Truth, constraint: Constraint | None = None) -> Responses:
     """Return the responses, the same for each row, that score best on these rows."""
     size = len(truth.y)
     if truth.classes is None:
         return Responses({"prediction": np.full(size, best_number(metric, truth))})
     totals = np.bincount(truth.column_of(truth.y), truth.weights, len(truth.classes))
     return Responses({
-        "prediction": np.full(size, best_label(metric, truth)),
+        "prediction": np.full(size, best_label(metric, truth, constraint)),
         "proba": np.tile(totals / totals.sum(), (size, 1)),
     })  # fmt: skip
 
 
-def best_label(metric: Metric | None, truth: Truth) -> object:
+def best_label(metric: Metric | None, truth: Truth, constraint: Constraint | None = None) -> object:
     """Return the class that scores best as the answer for all rows. Ties go to the commonest."""
     assert truth.classes is not None
+    if constraint:  # or calling every row positive would have a recall that no model can beat
+        return constraint.constant_label(truth)
     totals = np.bincount(truth.column_of(truth.y), truth.weights, len(truth.classes))
     labels = truth.classes[np.argsort(-totals, kind="stable")][:MOST_CLASSES_TRIED]
     if metric is None or metric.needs != ("prediction",):

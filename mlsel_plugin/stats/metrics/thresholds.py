@@ -40,23 +40,37 @@ def scores_at(metric: Metric, truth: Truth, values: Floats, thresholds: Floats) 
 
 
 def best_threshold(metric: Metric, truth: Truth, values: Floats, are_probabilities: bool) -> float | None:
-    """Return the best threshold, halfway between two values, or None if all of them score the same.
+    """Return the best of all thresholds, or None if all of them score the same."""
+    return best_of(all_thresholds(truth, values, are_probabilities), metric, truth, values)
 
-    Of several that are equally good, it is the middle one.
-    """
+
+def all_thresholds(truth: Truth, values: Floats, are_probabilities: bool) -> Floats:
+    """Return a threshold halfway between each two values, and one beyond each end, in rising order."""
     distinct = np.unique(values[truth.row_weights > 0])
     every_row, no_row = (0, ABOVE_ONE) if are_probabilities else (-NEVER, NEVER)
     halfway = np.maximum((distinct[:-1] + distinct[1:]) / 2, np.nextafter(distinct[:-1], np.inf))
-    cuts = everywhere = np.concatenate([[every_row], halfway, [no_row]])
+    return np.concatenate([[every_row], halfway, [no_row]])
+
+
+def best_of(
+    cuts: Floats, metric: Metric, truth: Truth, values: Floats, tie_breaks: Floats | None = None
+) -> float | None:
+    """Return the best of these thresholds, or None if all score the same and nothing breaks the tie.
+
+    Of several that are equally good, it is the one that is highest in `tie_breaks`, and then the middle one.
+    """
+    places = everywhere = np.arange(len(cuts))
     while True:
-        step = 1 if has_counted_form(metric) else math.ceil(len(cuts) / TRIED_AT_ONCE)
-        tried = np.unique(np.append(np.arange(0, len(cuts), step), len(cuts) - 1))
+        step = 1 if has_counted_form(metric) else math.ceil(len(places) / TRIED_AT_ONCE)
+        tried = np.unique(np.append(places[::step], places[-1]))
         scores = scores_at(metric, truth, values, cuts[tried])
         losses = np.nan_to_num(-scores if metric.greater_is_better else scores, nan=np.inf)
         ties = tried[np.isclose(losses, losses.min(), rtol=1e-12, atol=0)]
-        if cuts is everywhere and len(ties) == len(tried):
+        if tie_breaks is not None:
+            ties = ties[np.isclose(tie_breaks[ties], tie_breaks[ties].max(), rtol=1e-12, atol=0)]
+        elif places is everywhere and len(ties) == len(tried):
             return None
         best = ties[len(ties) // 2]
         if step == 1:
             return float(cuts[best])
-        cuts = cuts[max(0, best - step) : best + step + 1]
+        places = places[abs(places - best) <= step]

@@ -1,0 +1,94 @@
+"""Whether a threshold that was learned under a constraint met it: on the validation rows, and in the test."""
+
+import numpy as np
+
+from mlsel_plugin.data.leaks import Finding
+from mlsel_plugin.data.text import number
+from mlsel_plugin.features.feature import Feature, HeldRows, Section, Values
+from mlsel_plugin.record.conclusions import Part
+from mlsel_plugin.record.searches import Searches
+from mlsel_plugin.record.storage import RawRecord
+from mlsel_plugin.record.summary import PROCEDURE, Summary
+from mlsel_plugin.search.plan.jobs import BLEND
+from mlsel_plugin.stats.metrics.constraints import Constraint
+
+UNMET = "unmet_constraint"
+
+
+class ConstraintResult(Part):
+    """The `metric` that had to reach `bound`, and its held-out `value` with the 95% interval."""
+
+    metric: str
+    bound: float
+    value: float
+    low: float | None
+    high: float | None
+    met: bool | None
+    """Whether the test rows reached the bound. None if there were none."""
+    best_reached: float | None
+    """If no threshold of the delivered model meets it on the validation rows, the most that one reaches."""
+
+
+class ConstraintFeature(Feature[ConstraintResult]):
+    name = "constraint"
+    result_type = ConstraintResult
+    warning_codes = (UNMET,)
+
+    def is_on(self, settings: Values) -> bool:
+        return Constraint.of(settings.get("threshold")) is not None
+
+    def summarize(self, record: RawRecord, rows: HeldRows) -> ConstraintResult:
+        constraint = Constraint.of(record.setup.settings["threshold"])
+        assert constraint and record.summary.sums
+        scores = rows.procedure.scores[constraint.metric]
+        sums = record.summary.sums.metrics[constraint.metric]
+        if sums.splits is not None:
+            scores = [scores[split] for split in sums.splits]
+        value = float(np.mean(scores))
+        low, high = sums.models[PROCEDURE].interval(
+            scores, "proportion", record.summary.assessment.held_share
+        )
+        searches = Searches(record)
+        delivered = searches[BLEND if searches.weights else searches.delivered, record.folding.delivering]
+        shortfall = delivered.chosen["shortfall"]
+        return ConstraintResult(
+            metric=constraint.metric,
+            bound=constraint.bound,
+            value=value,
+            low=low,
+            high=high,
+            met=not constraint.shortfall(value) if record.folding.outer else None,
+            best_reached=constraint.bound - shortfall if shortfall else None,
+        )
+
+    def describe(self, result: ConstraintResult, summary: Summary) -> Section:
+        wanted = Constraint(result.metric, result.bound)
+        span = "no interval" if result.low is None else f"{number(result.low)} to {number(result.high)}"
+        found = f"{number(result.value)} ({span})"
+        verdict = _verdict(result, found)
+        section = Section("The constraint", answer=[("Constraint", f"{wanted}: {verdict}")])
+        section.methods.append(f"The threshold was to give {wanted}: {verdict}.")
+        if result.best_reached is not None:
+            message = (
+                f"No threshold gives {wanted} on enough validation rows. The best is "
+                f"{number(result.best_reached)}, and the delivered model has that threshold. Ask for less, "
+                "or find better features."
+            )
+            section.warnings.append(Finding(UNMET, message))
+        elif result.met is False and (result.high is None or result.high < result.bound):
+            message = (
+                f"The threshold gives {wanted} on the validation rows that set it, but the test rows have "
+                f"only {found}. Expect that on new rows."
+            )
+            section.warnings.append(Finding(UNMET, message))
+        return section
+
+
+def _verdict(result: ConstraintResult, found: str) -> str:
+    if result.met is None:
+        return "there were no test rows to check it"
+    if not result.met:
+        return f"the test rows fell short, with {found}"
+    if result.low is not None and result.low >= result.bound:
+        return f"the test rows met it, with {found}"
+    return f"the test rows met it, with {found}, though new rows may not"
