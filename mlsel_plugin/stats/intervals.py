@@ -26,13 +26,14 @@ def wilson(proportion: float, count: float, q: float) -> tuple[float, float]:
 def clopper_pearson(proportion: float, count: float, q: float) -> tuple[float, float]:
     """Return the exact binomial interval, which also holds near 0 and 1.
 
-    As Korn and Graubard do, it counts fewer trials where the quantile `q` is above the normal one.
+    As Korn and Graubard do, it counts fewer trials where the quantile `q` is above the normal one. Where the
+    hits or the misses among those round to none, it reaches that end of the scale.
     """
     count *= (ndtri(0.975) / q) ** 2
     hits = min(max(proportion, 0), 1) * count
     misses = count - hits
-    low = float(betaincinv(hits, misses + 1, 0.025)) if hits > 1e-9 else 0.0
-    high = float(betaincinv(hits + 1, misses, 0.975)) if misses > 1e-9 else 1.0
+    low = float(betaincinv(hits, misses + 1, 0.025)) if hits >= 0.5 else 0.0
+    high = float(betaincinv(hits + 1, misses, 0.975)) if misses >= 0.5 else 1.0
     return low, high
 
 

@@ -17,6 +17,7 @@ from mlsel_plugin import Holdout, MlselError, NestedCV
 from mlsel_plugin.conclusions.comparing import compare_studies
 from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.stats.influences import influences
+from mlsel_plugin.stats.intervals import clopper_pearson
 from mlsel_plugin.stats.metrics.constants import best_number
 from mlsel_plugin.stats.metrics.held_out import HeldOut, HeldSplit
 from mlsel_plugin.stats.metrics.responses import Responses, Truth
@@ -118,6 +119,11 @@ def test_recall_has_the_exact_interval_of_its_positive_rows_alone(found, positiv
     held = held_out(metric, truth, Responses({"prediction": (rows < found).astype(int)}))
     interval = RowMethod(metric).of_model(held).interval(held.scores["recall"], "proportion", 0)
     assert interval == pytest.approx(tuple(stats.binomtest(found, positives).proportion_ci()), abs=1e-3)
+
+
+def test_less_than_half_a_miss_does_not_rule_out_a_perfect_share():
+    assert clopper_pearson(0.996, 100, 1.96)[1] == 1 and clopper_pearson(0.004, 100, 1.96)[0] == 0
+    assert clopper_pearson(0.99, 100, 1.96)[1] < 1
 
 
 @pytest.mark.parametrize("time", [None, np.arange(200)])
