@@ -71,7 +71,7 @@ def run(
     metric: Any = None,
     metrics: Any = None,
     costs: Mapping[Any, Any] | None = None,
-    threshold: float | str | None = None,
+    threshold: float | str | Mapping[str, float] | None = None,
     calibrate: str | None = None,
     ranges: float | None = None,
     interval: str = "auto",

@@ -17,6 +17,7 @@ from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.features import FEATURES, results
 from mlsel_plugin.features.calibration import Calibration
+from mlsel_plugin.features.constraint import ConstraintResult
 from mlsel_plugin.features.gate import has_passed, unmet_by_study
 from mlsel_plugin.features.ranges import Ranges
 from mlsel_plugin.features.subgroups import breakdown
@@ -74,12 +75,15 @@ class Result:
         With `oracle=True`, what choosing θ by the test rows would have scored.
     permutation
         With `permutations`, the estimates on shuffled targets and their p-value.
-    calibration, threshold_curve
-        With `costs`, `threshold` or `calibrate`: the held-out calibration `slope` and `intercept`, and
-        the held-out cost at each threshold.
     ranges
         With `ranges`: their `level`, their held-out `coverage` with the 95% interval from `low` to `high`,
         and their mean `width`. `model.predict_range` gives them for new rows.
+    calibration
+        Wherever there are probabilities, their held-out `slope` and `intercept`.
+    threshold_curve
+        With `costs`, `threshold` or `calibrate`, the held-out cost at each threshold.
+    constraint
+        With a threshold such as `{"precision": 0.9}`, whether the test rows `met` it.
     importance
         With `importance=True`, a DataFrame of each `feature`, the most important first. Shuffling it
         worsens the test score by `value`, with the 95% interval from `low` to `high`.
@@ -124,6 +128,7 @@ class Result:
     oracle: Oracle | None = field(init=False)
     permutation: Permutation | None = field(init=False)
     calibration: Calibration | None = field(init=False)
+    constraint: ConstraintResult | None = field(init=False)
     threshold_curve: ThresholdCurve | None = field(init=False)
     ranges: Ranges | None = field(init=False)
     importance: pd.DataFrame | None = field(init=False)

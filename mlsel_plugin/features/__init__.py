@@ -6,6 +6,7 @@ from typing import Any
 
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.features.calibration import CalibrationFeature
+from mlsel_plugin.features.constraint import ConstraintFeature
 from mlsel_plugin.features.effects import EffectsFeature
 from mlsel_plugin.features.feature import Feature, Section, Values
 from mlsel_plugin.features.gate import GateFeature
@@ -23,6 +24,7 @@ FEATURES: list[Feature[Any]] = [
     CalibrationFeature(),
     ThresholdFeature(),
     RangesFeature(),
+    ConstraintFeature(),
     SubgroupsFeature(),
     ImportanceFeature(),
     EffectsFeature(),

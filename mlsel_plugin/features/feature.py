@@ -182,6 +182,8 @@ class Feature(Generic[T]):
     warning_codes: ClassVar[tuple[str, ...]] = ()
     needs_rows: ClassVar[bool] = False
     """Whether `summarize` reads held-out rows. `verify` can then repeat it only if those were logged."""
+    may_be_absent: ClassVar[bool] = False
+    """Whether no setting asks for it. A stored study may then lack it, and `verify` checks what is there."""
 
     def is_on(self, settings: Values) -> bool:
         """Return whether the study asks for it. The methods below are called only then."""

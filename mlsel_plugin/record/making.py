@@ -99,6 +99,7 @@ def _blend_note(plan: Plan, blend: Search) -> BlendNote:
         weights=trial.theta.values,
         validation=trial.validation[plan.metric.name],
         threshold=trial.decision.threshold if trial.decision else None,
+        shortfall=trial.shortfall,
     )
 
 
@@ -170,6 +171,7 @@ def _trial_rows(plan: Plan, search: Search, has_thresholds: bool) -> Iterator[di
             "status": trial.status,
             **_scores(plan, train=trial.train, validation=trial.validation),
             **_threshold(trial, has_thresholds),
+            **({"shortfall": float(trial.shortfall)} if plan.constraint else {}),
             "chosen": trial is search.chosen,
             "duplicate_of": trial.duplicate_of,
             "oracle_test": search.oracle.get(trial.number, Outcome()).held.get(plan.metric.name, np.nan),

@@ -89,8 +89,11 @@ class Searches:
 
     def best_on_validation(self, fold: Fold, among: list[str]) -> str | None:
         """Return the candidate whose chosen trial has the best validation score. Ties go to the first."""
-        scores = {name: self[name, fold].chosen["validation"] for name in among if self[name, fold].chosen}
-        return min(scores, key=lambda name: self.loss(scores[name]), default=None)
+        chosen = {name: self[name, fold].chosen for name in among if self[name, fold].chosen}
+        ranks = {
+            name: (own.get("shortfall", 0), self.loss(own["validation"])) for name, own in chosen.items()
+        }
+        return min(ranks, key=ranks.__getitem__, default=None)
 
     @cached_property
     def favourites(self) -> list[str | None]:

@@ -227,6 +227,7 @@ class BlendNote(Part):
     """Those that are not 0, the heaviest first."""
     validation: float
     threshold: float | None
+    shortfall: float = 0
 
 
 class Assessment(Part):

@@ -121,7 +121,7 @@ def _winner(plan: Plan, searches: Searches, fold: Fold, among: Iterable[str]) ->
     for name in among:
         chosen = searches[name, fold].chosen
         if chosen:
-            loss_of[name] = plan.metric.loss(chosen.validation[plan.metric.name])
+            loss_of[name] = chosen.shortfall, plan.metric.loss(chosen.validation[plan.metric.name])
     if not loss_of:
         raise StudyFailed(f"Every candidate failed in fold {fold}. {_distinct_errors(searches.values())}")
     winner = min(loss_of, key=lambda name: loss_of[name])

@@ -18,6 +18,7 @@ class Contender:
     number: int
     losses: Sequence[float]
     complexity: Sequence[float]
+    shortfall: float = 0  # from the threshold's constraint
 
     @property
     def loss(self) -> float:
@@ -25,7 +26,9 @@ class Contender:
 
 
 def choose(contenders: Sequence[Contender], rule: str, repeats: int) -> int | None:
-    """Return the chosen trial's number. Ties go to the earliest."""
+    """Return the chosen trial's number. Ties go to the earliest. A constraint comes before the scores."""
+    least = min((each.shortfall for each in contenders), default=0)
+    contenders = [each for each in contenders if each.shortfall == least]
     best = min(contenders, key=lambda contender: contender.loss, default=None)
     if best is None:
         return None

@@ -210,8 +210,8 @@ class Searcher:
     def _keep_predictions_of_best(self, trial: Trial) -> None:
         """Drop the inner predictions of all trials but the best, so that memory does not grow with trials."""
 
-        def rank(each: Trial) -> tuple[float, int]:
-            return self.plan.metric.loss(each.validation[self.plan.metric.name]), each.number
+        def rank(each: Trial) -> tuple[float, float, int]:
+            return each.shortfall, self.plan.metric.loss(each.validation[self.plan.metric.name]), each.number
 
         loser: Trial | None = trial
         if trial.status == "complete" and (self.best is None or rank(trial) < rank(self.best)):
@@ -231,11 +231,18 @@ class Searcher:
         ]
 
     def _value(self, trial: Trial) -> float | None:
-        return trial.validation[self.plan.metric.name] if trial.status == "complete" else None
+        metric = self.plan.metric
+        if trial.status != "complete":
+            return None
+        if trial.shortfall and "prediction" in metric.needs:  # the sampler must not seek such a score
+            return metric.loss(math.inf)
+        return trial.validation[metric.name]
 
     def _choice(self) -> Trial | None:
         contenders = [
-            Contender(trial.number, losses(self.plan, trial), complexity(self.recipe, trial.theta))
+            Contender(
+                trial.number, losses(self.plan, trial), complexity(self.recipe, trial.theta), trial.shortfall
+            )
             for trial in self.trials
             if trial.status == "complete" and trial.duplicate_of is None
         ]

@@ -74,9 +74,8 @@ def _check_search(
         elif not agree(own["validation"].to_numpy().mean(), trial.validation):
             yield Problem(key, "The trial's validation score is not the mean of its fits'.")
         elif is_original:
-            contenders.append(
-                Contender(trial.trial, list(sign * own["validation"]), json.loads(trial.complexity))
-            )
+            losses, shortfall = list(sign * own["validation"]), getattr(trial, "shortfall", 0)
+            contenders.append(Contender(trial.trial, losses, json.loads(trial.complexity), shortfall))
     due = choose(contenders, record.setup.settings["rule"], record.setup.inner_repeats)
     logged = [list(trials["trial"][trials["chosen"]]), list(fits["trial"][fits["kind"] == "refit"])]
     expected = [] if due is None else [due]

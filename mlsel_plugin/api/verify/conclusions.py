@@ -51,6 +51,7 @@ def check_conclusions(record: Record, skip: Callable[[str], None]) -> Iterator[P
         key = key_of(untruth.candidate, untruth.fold, untruth.trial) if untruth.candidate else STUDY_KEY
         yield Problem(key, untruth.message)
     stored = {feature.name: feature.result(record.conclusions) for feature in features}
+    features = [feature for feature in features if stored[feature.name] or not feature.may_be_absent]
     again = [feature for feature in features if metrics[0] in repeatable or not feature.needs_rows]
     for feature in features:
         if feature not in again and stored[feature.name]:

@@ -57,7 +57,7 @@ def baseline_of(plan: Plan) -> Any:
     if data.classes is None:
         return DummyClassifier()
     truth = Truth(data.y, data.weights, data.classes, data.positive)
-    return _Constant(constant=[best_label(label_metric(plan.metrics), truth)])
+    return _Constant(constant=[best_label(label_metric(plan.metrics), truth, plan.constraint)])
 
 
 def baseline_decides(plan: Plan) -> bool:

@@ -184,6 +184,11 @@ class Trial:
         """The calibration and the threshold that the trial learned."""
         return self.fits[0].decision if self.fits else None
 
+    @property
+    def shortfall(self) -> float:
+        """By how much its threshold misses the study's constraint."""
+        return self.decision.shortfall if self.decision else 0
+
 
 @dataclass(frozen=True, eq=False)
 class Search:

@@ -23,6 +23,7 @@ from mlsel_plugin.search.plan.jobs import DRAWS, MODEL, PREDICTIONS, SAMPLE, Arr
 from mlsel_plugin.search.plan.sample import PredictionSample
 from mlsel_plugin.search.plan.spaces import Space
 from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.constraints import Constraint
 from mlsel_plugin.stats.metrics.costs import Costs
 from mlsel_plugin.stats.metrics.held_out import ModelOnRows
 from mlsel_plugin.stats.metrics.responses import Responses, Truth
@@ -72,6 +73,11 @@ class Postprocessor(ABC):
         """Whether it can follow a model that gives scores but no probabilities."""
 
     gives_probabilities: ClassVar[bool] = False
+
+    @property
+    def constraint(self) -> Constraint | None:
+        """What its decisions must reach, if anything."""
+        return None
 
     @abstractmethod
     def fit(self, truth: Truth, responses: Responses, earlier: Decision | None) -> Decision:
@@ -123,6 +129,11 @@ class Plan:
     def metric(self) -> Metric:
         """The metric that selects the model."""
         return self.metrics[0]
+
+    @property
+    def constraint(self) -> Constraint | None:
+        """What the threshold must reach. A trial that meets it beats any that does not."""
+        return next((each.constraint for each in self.postprocessors if each.constraint), None)
 
     @property
     def selects_by_test(self) -> bool:
