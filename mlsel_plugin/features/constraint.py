@@ -1,5 +1,7 @@
 """Whether a threshold that was learned under a constraint met it: on the validation rows, and in the test."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from mlsel_plugin.data.leaks import Finding
@@ -62,33 +64,41 @@ class ConstraintFeature(Feature[ConstraintResult]):
         )
 
     def describe(self, result: ConstraintResult, summary: Summary) -> Section:
-        wanted = Constraint(result.metric, result.bound)
-        span = "no interval" if result.low is None else f"{number(result.low)} to {number(result.high)}"
-        found = f"{number(result.value)} ({span})"
-        verdict = _verdict(result, found)
+        wanted, verdict = Constraint(result.metric, result.bound), _verdict(result)
         section = Section("The constraint", answer=[("Constraint", f"{wanted}: {verdict}")])
         section.methods.append(f"The threshold was to give {wanted}: {verdict}.")
-        if result.best_reached is not None:
-            message = (
-                f"No threshold gives {wanted} on enough validation rows. The best is "
-                f"{number(result.best_reached)}, and the delivered model has that threshold. Ask for less, "
-                "or find better features."
-            )
-            section.warnings.append(Finding(UNMET, message))
-        elif result.met is False and (result.high is None or result.high < result.bound):
-            message = (
-                f"The threshold gives {wanted} on the validation rows that set it, but the test rows have "
-                f"only {found}. Expect that on new rows."
-            )
-            section.warnings.append(Finding(UNMET, message))
+        section.warnings.extend(Finding(UNMET, message) for message in unmet_constraint(result))
         return section
 
 
-def _verdict(result: ConstraintResult, found: str) -> str:
+def unmet_constraint(result: ConstraintResult | None) -> Iterator[str]:
+    """Say so if no threshold meets the constraint, or the test rows miss it by more than chance explains."""
+    if result is None:
+        return
+    wanted = Constraint(result.metric, result.bound)
+    if result.best_reached is not None:
+        yield (
+            f"No threshold gives {wanted} on enough validation rows. The best is "
+            f"{number(result.best_reached)}, and the delivered model has that threshold. Ask for less, or "
+            "find better features."
+        )
+    elif result.met is False and (result.high is None or result.high < result.bound):
+        yield (
+            f"The threshold gives {wanted} on the validation rows that set it, but the test rows have only "
+            f"{_tested(result)}."
+        )
+
+
+def _tested(result: ConstraintResult) -> str:
+    span = "no interval" if result.low is None else f"{number(result.low)} to {number(result.high)}"
+    return f"{number(result.value)} ({span})"
+
+
+def _verdict(result: ConstraintResult) -> str:
     if result.met is None:
         return "there were no test rows to check it"
     if not result.met:
-        return f"the test rows fell short, with {found}"
+        return f"the test rows fell short, with {_tested(result)}"
     if result.low is not None and result.low >= result.bound:
-        return f"the test rows met it, with {found}"
-    return f"the test rows met it, with {found}, though new rows may not"
+        return f"the test rows met it, with {_tested(result)}"
+    return f"the test rows met it, with {_tested(result)}, though new rows may not"

@@ -14,6 +14,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from mlsel_plugin.data.text import listed, metric_name, number
 from mlsel_plugin.errors import MlselError, at, suggest
+from mlsel_plugin.features.constraint import ConstraintFeature, unmet_constraint
 from mlsel_plugin.features.feature import Feature, HeldRows, Options, Section, Values
 from mlsel_plugin.record.conclusions import Conclusions, Estimate, Part
 from mlsel_plugin.record.storage import RawRecord
@@ -238,7 +239,7 @@ def unmet_by_study(found: Conclusions) -> list[str]:
     if required.unbeaten_constant is not None:
         scores = f"{number(found.estimate.value)} against {number(required.unbeaten_constant)}"
         sentences.append(f"It is not shown to beat the best constant: {metric_name(found.metric)} {scores}.")
-    return sentences
+    return [*sentences, *unmet_constraint(ConstraintFeature().result(found))]
 
 
 def has_passed(found: Conclusions) -> bool | None:

@@ -18,6 +18,7 @@ from mlsel_plugin import Candidate, Holdout, KFoldCV, MlselError, NestedCV
 from mlsel_plugin.api.verify.choices import check_choices
 from mlsel_plugin.api.verify.conclusions import check_conclusions
 from mlsel_plugin.config.planning import study_of
+from mlsel_plugin.features.gate import unmet_by_study
 from mlsel_plugin.report.methods import methods
 from mlsel_plugin.report.wording import as_text
 from mlsel_plugin.stats.metrics.constraints import Constraint
@@ -95,7 +96,9 @@ def test_a_handful_of_rows_meet_nothing_and_the_best_that_was_reached_is_named()
     few = Truth((np.arange(200) >= 194).astype(int), None, np.arange(2), 1)
     assert constraint.best_threshold(recall, few, values, True) == (pytest.approx(0.9675), 0)
 
-    record = record_of(X, np.random.default_rng(0).permutation(Y), **PRECISE)
+    shuffled = np.random.default_rng(0).permutation(Y)
+    record = record_of(X, shuffled, metric="recall", require=True, **PRECISE)
+    assert "No threshold gives a precision" in unmet_by_study(record.conclusions)[-1]
     result = record.conclusions.constraint
     assert result.met is False and 0.3 < result.best_reached < 0.9
     assert "unmet_constraint" in codes(record.conclusions)
