@@ -137,6 +137,7 @@ def test_a_constraint_that_cannot_be_served_is_refused(settings, message):
         study_of(**{"X": X, "y": Y} | PRECISE | settings)
 
 
+@pytest.mark.slow
 def test_a_constraint_comes_from_a_file_or_a_flag_and_follows_the_model(uri):
     table = pd.DataFrame(X, columns=list("abc"))
     table.assign(y=Y).to_csv("table.csv", index=False)

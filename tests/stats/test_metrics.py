@@ -244,6 +244,7 @@ def test_a_search_takes_mlsels_names():
     )
 
 
+@pytest.mark.slow
 def test_a_name_with_an_argument_works_in_every_command(client):
     table = pd.DataFrame(X, columns=list("abc")).assign(y=AMOUNTS)
     table[:120].to_csv("table.csv", index=False)
