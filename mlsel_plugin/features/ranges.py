@@ -21,7 +21,7 @@ from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.held_out import HeldOut
 from mlsel_plugin.stats.metrics.responses import Array, Responses, Truth
 from mlsel_plugin.stats.ranges import fewest_rows
-from mlsel_plugin.stats.rows import LEAST_INFLATION
+from mlsel_plugin.stats.rows import LEAST_INFLATION, UNMEASURED_INFLATION
 from mlsel_plugin.stats.subgroups import FEWEST_ROWS, SubgroupMethod
 
 FIFTHS = ("lowest fifth", "second fifth", "middle fifth", "fourth fifth", "highest fifth")
@@ -87,18 +87,23 @@ def measure_ranges(
     level: float, held: HeldOut, columns: Mapping[str, Members], time: Rows | None, groups_column: str | None
 ) -> Ranges:
     """Measure the ranges among a model's responses, in all and in the subgroups of these columns."""
-    inflation = LEAST_INFLATION if len(held.splits) > 1 else 1
+    inflation = 1.0
+    if len(held.splits) > 1:
+        # Folds that learn from each other's rows land near the level, however far off those rows are.
+        inflation = UNMEASURED_INFLATION if time is None else LEAST_INFLATION
     hits, widths = (SubgroupMethod(metric, held, inflation, 0) for metric in (COVERAGE, WIDTH))
 
     def each_of(members: Members, groups: Rows | None) -> Iterator[SubgroupCoverage]:
         for label, rows in members:
-            runs = time if time is not None and len(np.unique(time[rows])) >= FEWEST_TIMES else None
-            own, width = (method.of_rows(label, rows, groups, runs) for method in (hits, widths))
+            own, width = (method.of_rows(label, rows, groups, None) for method in (hits, widths))
             if own is None or width is None or own.value is None:
                 continue  # none of these rows was held out, or has any weight
+            # Misses that crowd into some periods widen the interval, but they are drift and no chance.
             is_short = own.can_be_tested and own.high is not None and own.high < level
+            has_runs = time is not None and len(np.unique(time[rows])) >= FEWEST_TIMES
+            spread = hits.of_rows(label, rows, groups, time) if has_runs else None
             yield SubgroupCoverage(
-                **own.model_dump(include={"group", "rows", "low", "high"}),
+                **(spread or own).model_dump(include={"group", "rows", "low", "high"}),
                 coverage=own.value,
                 width=width.value or 0,
                 too_narrow=is_short and 1 - own.value > TOO_MANY_MISSES * (1 - level),

@@ -52,9 +52,10 @@ class StudyNote(Part):
     def of(cls, summary: Summary) -> Self:
         """Take the note from a study's summary."""
         setup, data = summary.setup, summary.setup.data
+        selected = summary.conclusions.selected
         return cls(
             name=summary.name,
-            candidate=summary.conclusions.selected.candidate,
+            candidate=selected.candidate if len(selected.weights) == 1 else "the blend",
             task=summary.task,
             has_classes=data.classes is not None,
             positive=data.positive,
