@@ -1,41 +1,38 @@
-"""The default study beside the thorough preset and FLAML, on real tables with 30% of the rows held out.
+"""The default study beside other studies and tools, on real tables with 30% of the rows held out.
 
 python -m benchmarks.presets [--tables NAME...] [--ways WAY...] [--seeds N...] [--results FILE]
+                             [--release CHECKOUT] [--autogluon PYTHON]
 
 Each run is added to the results file, and the tables show all that it holds. So the parts can be run apart.
-FLAML gets the time that the quick study took, so it comes after that.
+AutoGluon and FLAML get the time that the quick study took, and "longer" four times that, so they come after it.
+AutoGluon needs an environment of its own, with "autogluon.tabular[lightgbm,catboost,xgboost]".
 """
 
 import argparse
 import json
-import multiprocessing
+import os
 import statistics
-import warnings
-from concurrent.futures import ProcessPoolExecutor
+import subprocess
+import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from sklearn.metrics import log_loss, root_mean_squared_error
 
-import mlsel_plugin as mlsel
-import mlsel_plugin.api.runner.tracked
-from benchmarks.common import CORES, cpu_seconds, header, new_store, row, scratch, stopwatch
+from benchmarks import tools
+from benchmarks.common import CORES, header, row, scratch
 from benchmarks.tables import TABLES, has_classes
 
-STUDIES: dict[str, dict[str, Any]] = {
-    "quick": {},
-    "thorough": {"preset": "thorough"},
-    # The last search alone. It delivers the thorough study's model in a fifth of its time.
-    "thorough-model": {"preset": "thorough", "protocol": mlsel.KFoldCV(5)},
-}
+WAYS = ("quick", "release", "autogluon", "flaml", "thorough", "longer")
+TIMED_BY_QUICK = ("autogluon", "flaml", "longer")
+CHECKOUT = Path(__file__).parents[1]
 
 
 @dataclass(frozen=True)
 class Run:
-    seconds: float
+    seconds: float  # that training really took, without imports
     cpu_seconds: float
     loss: float  # on the held-out rows: log loss, or root mean squared error
     claim: float  # what the tool says that loss will be
@@ -45,103 +42,108 @@ class Run:
 Runs = dict[str, Run]  # by way
 
 
-def measure(name: str, seed: int, way: str, budget: float | None, cores: int) -> Run:
-    """Train one way on a table, and score its model on the held-out rows."""
-    warnings.simplefilter("ignore")
+def measure(name: str, seed: int, way: str, quick: Run | None, given: argparse.Namespace) -> Run:
+    """Train one way on a table in a process of its own, and score its model on the held-out rows."""
     X, X_held, y, y_held = TABLES[name].split(seed)
+    tool, settings = _tool_of(way, quick.seconds if quick else 0)
+    python = given.autogluon if way == "autogluon" else sys.executable
+    checkout = given.release if way == "release" else CHECKOUT
+    command = [python, "-P", tools.__file__, tool, json.dumps(settings | {"cores": given.cores})]
     with scratch():
-        if way == "flaml":
-            from flaml import AutoML
-
-            X, X_held, model = as_objects(X), as_objects(X_held), AutoML()
-            task, metric = ("classification", "log_loss") if has_classes(y) else ("regression", "rmse")
-            before = cpu_seconds().sum()
-            with stopwatch() as seconds:
-                model.fit(
-                    X, y.to_numpy(), task=task, metric=metric, time_budget=budget, n_jobs=cores, verbose=0
-                )
-            claim, chosen = model.best_loss, model.best_estimator
-        else:
-            uri, before = new_store("mlflow"), cpu_seconds().sum()
-            with stopwatch() as seconds:
-                result = mlsel.run(
-                    X, y, groups=False, n_jobs=cores, tracking_uri=uri, progress=False, **STUDIES[way]
-                )
-            model, claim, chosen = result.model, result.estimate.value, result.selected.candidate
-        used = cpu_seconds().sum() - before
+        X.assign(**{tools.TARGET: y}).to_parquet("train.parquet", index=False)
+        X_held.to_parquet("held.parquet", index=False)
+        done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(checkout)}, capture_output=True)
+        if done.returncode:
+            sys.exit(f"{way} failed on {name}:\n{done.stderr.decode()}")
+        predictions = pd.read_parquet("predictions.parquet").sort_index(axis=1).astype(float)
+        reported = json.loads(Path("run.json").read_text())
     if has_classes(y):
-        loss = log_loss(y_held, model.predict_proba(X_held), labels=model.classes_)
+        loss = log_loss(y_held, predictions.div(predictions.sum(axis=1), axis=0), labels=predictions.columns)
     else:
-        loss = root_mean_squared_error(y_held, model.predict(X_held))
-    return Run(seconds(), float(used), float(loss), float(claim), chosen)
+        loss = root_mean_squared_error(y_held, predictions)
+    return Run(loss=float(loss), **reported)
 
 
-def as_objects(X: pd.DataFrame) -> pd.DataFrame:
-    """Give the columns of text the type in which FLAML looks for categories."""
-    return X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), object))
+def _tool_of(way: str, seconds: float) -> tuple[str, dict[str, Any]]:
+    if way in ("autogluon", "flaml"):
+        return way, {"seconds": seconds}
+    if way == "release":
+        return "mlsel", {}
+    more = {"quick": {}, "thorough": {"preset": "thorough"}, "longer": {"time_budget": 4 * seconds}}
+    return "mlsel", {"groups": False, **more[way]}  # the held-out rows are shuffled too
 
 
-def show_losses(results: dict[str, Runs]) -> None:
-    header("Table/seed", "Quick", "Thorough", "Quick against it", "FLAML", "Quick against it")
-    changes: dict[str, list[float]] = {"thorough": [], "flaml": []}
+def show_ratios(title: str, results: dict[str, Runs]) -> None:
+    """Show the loss or time of one way over that of another."""
+    ratios = {
+        "Loss over the release's": ("loss", "quick", "release"),
+        "Time over the release's": ("seconds", "quick", "release"),
+        "Processor time over the release's": ("cpu_seconds", "quick", "release"),
+        "Loss over AutoGluon's": ("loss", "quick", "autogluon"),
+        "Loss over FLAML's": ("loss", "quick", "flaml"),
+        "Thorough's loss over quick's": ("loss", "thorough", "quick"),
+        "Loss in four times the time, over quick's": ("loss", "longer", "quick"),
+    }
+    columns = {}
+    for heading, (field, way, other) in ratios.items():
+        column = {
+            key: getattr(runs[way], field) / getattr(runs[other], field)
+            for key, runs in results.items()
+            if way in runs and other in runs
+        }
+        if column:
+            columns[heading] = column
+    header(title, *columns)
+    for key in results:
+        row(key, *(f"{column[key]:.3f}" if key in column else "" for column in columns.values()))
+    for summary in (statistics.mean, max):
+        row(summary.__name__, *(f"{summary(column.values()):.3f}" for column in columns.values()))
+
+
+def show_runs(results: dict[str, Runs]) -> None:
+    header("Table/seed", "Way", "Time", "Processor time", "Loss", "Its claim is off by", "Model")
     for key, runs in results.items():
-        runs, cells = {"thorough": runs.get("thorough-model")} | runs, []
-        for way, found in changes.items():
-            if rival := runs.get(way):
-                found.append(runs["quick"].loss / rival.loss - 1)
-            cells += [f"{rival.loss:.5g}", f"{found[-1]:+.1%}"] if rival else ["", ""]
-        row(key, f"{runs['quick'].loss:.5g}", *cells)
-    for summary in (statistics.mean, statistics.median, max):
-        thorough, flaml = (f"{summary(found):+.1%}" if found else "" for found in changes.values())
-        row(summary.__name__, "", "", thorough, "", flaml)
+        for way, run in runs.items():
+            times = f"{run.seconds:.1f} s", f"{run.cpu_seconds:.1f} s"
+            row(key, way, *times, f"{run.loss:.5g}", f"{run.claim / run.loss - 1:+.1%}", run.model)
 
 
-def show_claims(results: dict[str, Runs]) -> None:
-    ways = ("quick", "flaml")
-    header("Table/seed", "Quick's model", "Its claim", "Off by", "FLAML's model", "Its claim", "Off by")
-    for key, runs in results.items():
-        cells = [
-            (run.model, f"{run.claim:.5g}", f"{run.claim / run.loss - 1:+.1%}") if run else ("", "", "")
-            for run in map(runs.get, ways)
-        ]
-        row(key, *np.ravel(cells))
-
-
-def show_times(results: dict[str, Runs]) -> None:
-    header("Table/seed", "Quick", "FLAML", "Thorough", "Times faster", "In processor time")
-    for key, runs in results.items():
-        times = [
-            f"{runs[way].seconds:.1f} s" if way in runs else "" for way in ("quick", "flaml", "thorough")
-        ]
-        quick, slow = runs["quick"], runs.get("thorough")
-        gains = [slow.seconds / quick.seconds, slow.cpu_seconds / quick.cpu_seconds] if slow else []
-        row(key, *times, *([f"{gain:.1f}" for gain in gains] or ["", ""]))
-
-
-def main() -> None:
+def arguments() -> argparse.Namespace:
+    kept_out = [name for name, table in TABLES.items() if table.kept_out]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", nargs="*", choices=TABLES, default=list(TABLES))
     parser.add_argument(
-        "--ways", nargs="*", choices=[*STUDIES, "flaml"], default=["quick", "flaml", "thorough"]
+        "--tables", nargs="*", choices=TABLES, default=kept_out, help="by default those kept out"
     )
+    parser.add_argument("--ways", nargs="*", choices=WAYS, default=["quick", "thorough"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0], help="each holds out other rows")
     parser.add_argument("--cores", type=int, default=CORES)
     parser.add_argument("--results", type=Path, help="a JSON file that keeps the runs")
+    parser.add_argument("--release", type=os.path.abspath, help="a checkout of another version of mlsel")
+    parser.add_argument("--autogluon", type=os.path.abspath, help="the Python of AutoGluon's environment")
     given = parser.parse_args()
+    for way in ("release", "autogluon"):
+        if way in given.ways and not getattr(given, way):
+            parser.error(f"The way {way} needs --{way}.")
+    return given
+
+
+def main() -> None:
+    given = arguments()
     kept = json.loads(given.results.read_text()) if given.results and given.results.exists() else {}
     results = {key: {way: Run(**run) for way, run in runs.items()} for key, runs in kept.items()}
     for seed, name, way in [(s, t, w) for s in given.seeds for t in given.tables for w in given.ways]:
         runs = results.setdefault(f"{name}/{seed}", {})
-        if way == "flaml" and "quick" not in runs:
-            parser.error(f"FLAML gets the time of the quick study. Run that first on {name}.")
-        budget = runs["quick"].seconds if way == "flaml" else None
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            runs[way] = process.submit(measure, name, seed, way, budget, given.cores).result()
+        if way in TIMED_BY_QUICK and "quick" not in runs:
+            sys.exit(f"The time of {way} follows from that of the quick study. Run that first on {name}.")
+        runs[way] = measure(name, seed, way, runs.get("quick"), given)
         print(name, seed, way, runs[way], flush=True)
         if given.results:
             given.results.write_text(json.dumps(results, default=asdict, indent=1))
-    for show in (show_losses, show_claims, show_times):
-        show({key: runs for key, runs in results.items() if "quick" in runs})
+    show_runs(results)
+    for title, kept_out in {"Kept out": True, "Tuned on": False}.items():
+        own = {key: runs for key, runs in results.items() if TABLES[key.split("/")[0]].kept_out == kept_out}
+        if own:
+            show_ratios(title, own)
 
 
 if __name__ == "__main__":
