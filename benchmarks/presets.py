@@ -4,7 +4,7 @@ python -m benchmarks.presets [--tables NAME...] [--ways WAY...] [--seeds N...] [
                              [--release CHECKOUT] [--autogluon PYTHON]
 
 Each run is added to the results file, and the tables show all that it holds. So the parts can be run apart.
-AutoGluon and FLAML get the time that the quick study took, and "longer" four times that, so they come after it.
+AutoGluon and FLAML get the time that the quick study took, and "longer" four times that. So it comes first.
 AutoGluon needs an environment of its own, with "autogluon.tabular[lightgbm,catboost,xgboost]".
 """
 

@@ -7,23 +7,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlsel_plugin.config.candidates import Candidate
+from mlsel_plugin.config.candidates import Candidate, Portfolio
 from mlsel_plugin.config.checks import example_models, task_of
 from mlsel_plugin.config.feature_sets import feature_positions
-from mlsel_plugin.config.presets import preset_candidates
+from mlsel_plugin.config.metrics import asked_metric, task_of_metric
+from mlsel_plugin.config.presets import QUICK, Objective, portfolio
 from mlsel_plugin.config.recipes import MOST_BUDGETED_TRIALS, estimator_of, make_recipe
-from mlsel_plugin.config.settings import Settings
-from mlsel_plugin.data.dataset import Column, Dataset, Inputs
+from mlsel_plugin.config.settings import Settings, checked
+from mlsel_plugin.data.dataset import Column, Dataset, Inputs, make_dataset
 from mlsel_plugin.data.files.typed_columns import check_spellings, check_typed_column
 from mlsel_plugin.data.side_columns import side_column
 from mlsel_plugin.data.splitting.splits import Folding
 from mlsel_plugin.errors import MlselError, under
 from mlsel_plugin.models.preprocessing import as_label, encoded_width
+from mlsel_plugin.record.formats.presets import FIRST_PORTFOLIO, earlier_preset
 from mlsel_plugin.record.predictions import given_positions
+from mlsel_plugin.record.summary import Setup
 from mlsel_plugin.search.fitting.baseline import CopiedLabel, CopiedNumber, CopiedProbability
 from mlsel_plugin.search.plan.plan import Recipe
 from mlsel_plugin.search.plan.spaces import Space
-from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.responses import Floats
 
 
@@ -47,14 +49,79 @@ def task_of_candidates(candidates: dict[str, Candidate]) -> str | None:
     return next(filter(None, tasks), None)
 
 
-def default_candidates(settings: Settings, data: Dataset, metric: Metric | None) -> dict[str, Candidate]:
-    """Return the candidates of the preset, fitted for this metric where it has a loss of its own."""
+def default_candidates(
+    X: Any, y: Any, preset: str = "quick", *, task: str | None = None, metric: Any = None
+) -> dict[str, Candidate]:
+    """Return a preset's candidates for this table, as a dict to change or extend.
+
+    A study that has one of them shares its folds and blends, as a preset does.
+
+    Args:
+        X: The features, as for `run`.
+        y: The target, as for `run`.
+        preset: "quick" or "thorough".
+        task: "regression" or "classification". By default the target decides.
+        metric: The study's metric, if it has a loss of its own to fit, as "poisson" has.
+
+    Example:
+        >>> import mlsel_plugin as mlsel
+        >>> from sklearn.datasets import load_diabetes
+        >>> from sklearn.svm import SVR
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> candidates = mlsel.default_candidates(X, y) | {"svr": mlsel.Candidate(SVR(), {"C": [10, 100]})}
+        >>> list(candidates)
+        ['linear', 'forest', 'boosting', 'svr']
+    """
+    settings = checked(Settings, {"preset": preset, "task": task, "metric": metric})
+    data = make_dataset(Inputs(X, y), task or task_of_metric(settings), None, True)
+    return preset_candidates(settings, data, None)
+
+
+def has_preset(settings: Settings) -> bool:
+    """Return whether any of a study's candidates come from a preset."""
+    named = named_candidates(settings.candidates).values()
+    return settings.preset is not None or any(isinstance(each, Portfolio) for each in named)
+
+
+def with_preset(settings: Settings, begun: Setup | None) -> Settings:
+    """Return the settings in which `preset` is the one that gives candidates, or None."""
+    preset = settings.preset
+    if settings.candidates is None:
+        preset = preset or "quick"
+    elif begun and begun.preset_version < FIRST_PORTFOLIO:  # it was not added to named candidates then
+        preset = None
+    return settings.model_copy(update={"preset": preset})
+
+
+def preset_candidates(settings: Settings, data: Dataset, begun: Setup | None) -> dict[str, Candidate]:
+    """Return the candidates of the preset, fitted for the metric where that has a loss of its own."""
+    if settings.preset is None:
+        return {}
+    metric = None if begun and begun.preset_version <= 1 else asked_metric(settings)
+    objective = metric.objective if metric else None
+    if begun and begun.preset_version < FIRST_PORTFOLIO:
+        return _earlier_candidates(settings.preset, settings, data, objective)
+    candidates = portfolio(data, objective)
+    wanted = [*QUICK, *(settings.trials if isinstance(settings.trials, dict) else ())]
+    if settings.time_budget:  # it leaves out those for which there is no time
+        wanted += begun.candidates if begun else candidates
+    elif settings.preset == "thorough":
+        wanted += candidates
+    return {name: each for name, each in candidates.items() if name in wanted}
+
+
+def _earlier_candidates(
+    preset: str, settings: Settings, data: Dataset, objective: Objective | None
+) -> dict[str, Candidate]:
     trials = None
     if isinstance(settings.trials, int):
         trials = settings.trials
     elif settings.time_budget:
         trials = MOST_BUDGETED_TRIALS
-    return preset_candidates(settings.preset, data, trials, metric.objective if metric else None)
+    entries = earlier_preset(preset, data, trials, objective)
+    return {
+        name: Portfolio(**each) if "wider" in each else Candidate(**each) for name, each in entries.items()
+    }
 
 
 def recipes_of(
@@ -78,7 +145,7 @@ def check_tables(
     for name, candidate in candidates.items():
         with under(f"candidates.{name}"):
             columns = feature_positions(candidate, data, is_pairwise=False)
-        if candidate.preprocess == "auto" and columns not in checked_sets:
+        if candidate.preprocess != "none" and columns not in checked_sets:
             _check_table(data.only(columns), max_width, checks_spellings)
             checked_sets.add(columns)
 

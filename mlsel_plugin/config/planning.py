@@ -18,16 +18,19 @@ from mlsel_plugin.config.checks import (
     rare_classes,
 )
 from mlsel_plugin.config.feature_sets import in_use, named_by_baseline, unused_columns
-from mlsel_plugin.config.metrics import asked_metric, default_metric, metrics_of, task_of_metric
+from mlsel_plugin.config.metrics import default_metric, metrics_of, task_of_metric
 from mlsel_plugin.config.models import (
     baseline_recipe,
     check_tables,
-    default_candidates,
+    has_preset,
     named_candidates,
+    preset_candidates,
     recipes_of,
     task_of_candidates,
+    with_preset,
 )
 from mlsel_plugin.config.parts import check_parts, frozen_parts
+from mlsel_plugin.config.presets import QUICK, cheapest_protocol
 from mlsel_plugin.config.recipes import SAMPLERS, with_named_trials, with_own_steps_first
 from mlsel_plugin.config.settings import Settings, checked
 from mlsel_plugin.data.copies import find_copies
@@ -37,16 +40,17 @@ from mlsel_plugin.data.leaks import Finding, target_leaks
 from mlsel_plugin.data.question import question
 from mlsel_plugin.data.shuffling import ShuffleCheck, check_shuffling
 from mlsel_plugin.data.side_columns import with_subgroups
-from mlsel_plugin.data.splitting.protocols import NestedCV, Protocol, count_inner_splits, draw
+from mlsel_plugin.data.splitting.protocols import Holdout, NestedCV, Protocol, count_inner_splits, draw
 from mlsel_plugin.data.splitting.sharing import SHARED
 from mlsel_plugin.data.splitting.splits import Folding
 from mlsel_plugin.data.text import count
 from mlsel_plugin.errors import MlselError, at, one_line, suggest, under
 from mlsel_plugin.features import with_steps
 from mlsel_plugin.features.gate import bounds_of
+from mlsel_plugin.record.formats.presets import FIRST_PORTFOLIO
 from mlsel_plugin.record.summary import Setup
 from mlsel_plugin.search.fitting.stages import has_row_values
-from mlsel_plugin.search.plan.plan import Plan
+from mlsel_plugin.search.plan.plan import Plan, Recipe
 from mlsel_plugin.search.samplers import check_packages, missing_package, quiet_optuna
 from mlsel_plugin.stats.metrics.costs import COST, read_costs
 
@@ -67,6 +71,22 @@ class Study:
     findings: list[Finding]
     shuffle_checks: list[ShuffleCheck]
 
+    @property
+    def optional(self) -> list[str]:
+        """The preset's further candidates, which a time budget takes in this order while it lasts."""
+        settings = self.settings
+        if settings.time_budget is None:
+            return []
+        asked = [*QUICK, *named_candidates(settings.candidates)]
+        asked += settings.trials if isinstance(settings.trials, dict) else ()
+        return [name for name in self.plan.recipes if name not in asked]
+
+    def with_recipes(self, recipes: dict[str, Recipe]) -> Self:
+        """Return the study of these candidates."""
+        before, now = _naming(self.plan.recipes), _naming(recipes)
+        assumptions = [now if each == before else each for each in self.assumptions]
+        return replace(self, plan=replace(self.plan, recipes=recipes), assumptions=assumptions)
+
 
 @dataclass(frozen=True)
 class _Terms:
@@ -76,6 +96,8 @@ class _Terms:
     """Only a new study is asked questions, or refused for what might be a mistake."""
     shares_folds: bool
     """Unless the protocol says otherwise."""
+    cheapens_protocol: bool
+    """Where rows are plentiful, and the user gave none."""
     keeps_copies_together: bool
     has_first_presets: bool
     positive: Any = None
@@ -83,16 +105,19 @@ class _Terms:
 
     @classmethod
     def of(cls, settings: Settings, begun: Setup | None) -> Self:
+        is_open = has_preset(settings) and settings.protocol is None
         if begun is None:
             return cls(
                 is_new=True,
-                shares_folds=settings.candidates is None,
+                shares_folds=has_preset(settings),
+                cheapens_protocol=is_open,
                 keeps_copies_together=True,
                 has_first_presets=False,
             )
         return cls(
             is_new=False,
             shares_folds=begun.protocol.get("inner") == SHARED,
+            cheapens_protocol=is_open and begun.preset_version >= FIRST_PORTFOLIO,
             keeps_copies_together=bool(begun.data.copies),
             has_first_presets=begun.preset_version <= 1,
             positive=begun.data.positive,
@@ -104,10 +129,11 @@ def prepare(inputs: Inputs, settings: Settings, begun: Setup | None = None) -> S
 
     A resumed study gives the setup with which it has `begun`.
     """
+    settings = with_preset(settings, begun)
     terms = _Terms.of(settings, begun)
     settings = with_blend(settings, begun)
     with quiet_optuna():
-        plan = _plan(inputs, settings, terms)
+        plan = _plan(inputs, settings, terms, begun)
     if settings.register_as and not settings.log_model:
         raise MlselError(
             "register: Only a logged model can be registered. Set log_model, or remove register."
@@ -117,7 +143,7 @@ def prepare(inputs: Inputs, settings: Settings, begun: Setup | None = None) -> S
             "time_budget: Each permutation repeats the whole search, so give trials in its place."
         )
     name = "study" if inputs.name == "data" else inputs.name
-    assumptions = list(_assumptions(plan, settings))
+    assumptions = begun.assumptions if begun else list(_assumptions(plan, settings))
     leaks = list(target_leaks(in_use(plan), named_by_baseline(plan)))
     if leaks and terms.is_new and bounds_of(dict(settings)["require"]) is not None:
         raise MlselError(f"require: A leak would pass any bound. {leaks[0].message}")
@@ -141,13 +167,21 @@ def _assumptions(plan: Plan, settings: Settings) -> Iterator[str]:
         yield f"metric {plan.metric.name}"
     if data.dropped:
         yield f"{count(len(data.dropped), 'row')} with no target left out"
-    if settings.candidates is None:
-        yield f"candidates {', '.join(plan.recipes)}"
+    if settings.preset:
+        yield _naming(plan.recipes)
+    if has_preset(settings) and settings.protocol is None and cheapest_protocol(data) != NestedCV():
+        protocol = plan.protocol
+        cheaper = "a holdout" if isinstance(protocol, Holdout) else f"{len(plan.folding.outer)} outer folds"
+        yield f"{cheaper}, which is enough for {len(data):,} rows"
     if settings.positive is None and data.positive is not None:
         yield f'positive class "{data.positive}"'
     time = data.names.get("time")
     if time not in (None, ROW_ORDER) and hasattr(data.X, "columns") and time not in data.X.columns:
         yield f'"{time}" orders the rows, but is no feature unless you list it as one'
+
+
+def _naming(recipes: dict[str, Recipe]) -> str:
+    return f"candidates {', '.join(recipes)}"
 
 
 def _shuffle_checks(inputs: Inputs, plan: Plan, may_ask: bool) -> list[ShuffleCheck]:
@@ -169,7 +203,7 @@ def _with_copies(data: Dataset, inputs: Inputs, protocol: Protocol) -> Dataset:
     return replace(data, copies=find_copies(data)) if shuffles_rows else data
 
 
-def _plan(inputs: Inputs, settings: Settings, terms: _Terms) -> Plan:
+def _plan(inputs: Inputs, settings: Settings, terms: _Terms, begun: Setup | None) -> Plan:
     candidates = named_candidates(settings.candidates)
     task = settings.task or task_of_candidates(candidates) or task_of_metric(settings)
     data = make_dataset(inputs, task, settings.positive, settings.drop_missing_target)
@@ -180,9 +214,7 @@ def _plan(inputs: Inputs, settings: Settings, terms: _Terms) -> Plan:
     data = with_subgroups(data, inputs, settings.subgroups)
 
     _check_sampler(settings.sampler)
-    if not candidates:
-        metric = None if terms.has_first_presets else asked_metric(settings)
-        candidates = default_candidates(settings, data, metric)
+    candidates = preset_candidates(settings, data, begun) | candidates
     candidates = with_named_trials(candidates, settings)
     check_tables(candidates, data, settings.max_width, checks_spellings=terms.is_new)
     recipes, examples = recipes_of(candidates, data, settings)
@@ -191,7 +223,7 @@ def _plan(inputs: Inputs, settings: Settings, terms: _Terms) -> Plan:
         data = _with_copies(data, inputs, _protocol(settings))
     passes = 1 + settings.permutations
     fits_per_split = sum(recipe.trials for recipe in recipes.values()) * passes
-    protocol, folding = _splits(data, settings, terms.shares_folds, fits_per_split)
+    protocol, folding = _splits(data, settings, terms, fits_per_split)
 
     with under("baseline"):
         baseline = baseline_recipe(inputs, data, folding, settings)
@@ -226,10 +258,12 @@ def _plan(inputs: Inputs, settings: Settings, terms: _Terms) -> Plan:
     return plan if terms.has_first_presets else with_own_steps_first(plan)
 
 
-def _splits(data: Dataset, settings: Settings, shares: bool, fits_per_split: int) -> tuple[Protocol, Folding]:
+def _splits(
+    data: Dataset, settings: Settings, terms: _Terms, fits_per_split: int
+) -> tuple[Protocol, Folding]:
     """Draw the splits. Folds that the user left open adapt to the groups and times that there are."""
-    given = _protocol(settings)
-    protocols = [given.settled(shares)]
+    given = cheapest_protocol(data) if terms.cheapens_protocol else _protocol(settings)
+    protocols = [given.settled(terms.shares_folds)]
     if data.groups is not None or data.time is not None:
         protocols += given.smaller()
     refusals = []

@@ -1,183 +1,258 @@
-"""The candidates of a study that names none: a linear model, a forest and gradient boosting."""
+"""The presets: a portfolio of models that err in different ways, and the protocol that is enough for a table.
+
+Each model has a short list of θ that depends on the table's shape alone, so all searches share their fits.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from optuna.distributions import FloatDistribution, IntDistribution
-from sklearn import ensemble, linear_model
+from sklearn import ensemble, linear_model, neural_network
 from sklearn.base import BaseEstimator
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
 
 from mlsel_plugin.config.candidates import Candidate, Portfolio
 from mlsel_plugin.data.dataset import Dataset
-from mlsel_plugin.models.boosting import BoostingClassifier, BoostingRegressor
+from mlsel_plugin.data.splitting.protocols import Holdout, NestedCV, Protocol
+from mlsel_plugin.models.kernels import KernelFeatures
 
-PRESET_NAMES = ("linear", "forest", "boosting")
-# From so many rows on: the most rounds of boosting, and its learning rate.
-SCHEDULES = {0: (150, 0.2), 300: (200, 0.15), 1500: (300, 0.12), 10_000: (400, 0.12)}
+QUICK = ("linear", "forest", "boosting")
+Objective = tuple[str, float]  # ("tweedie", power) or ("quantile", q)
+
+# The cheapest first, each with the independent rows that it needs, and with those of the rarest class.
+CHEAPER_PROTOCOLS = (
+    (Holdout(validation=0.1, test=0.1), 300_000, 5000),
+    (NestedCV(outer=3), 20_000, 100),
+    (NestedCV(outer=4), 5000, 50),
+)
+ROUNDS = {0: 200, 300: 350, 5000: 450, 20_000: 550}  # of boosting, from so many rows on
+MOST_ROWS_OF_A_TREE, MOST_VALUES_OF_A_TREE = 40_000, 100_000
 MOST_ROWS_FOR_QUANTILE_REGRESSION = 3000  # its linear programme is slow
+MOST_KERNEL_VALUES, FEWEST_CENTERS, MOST_CENTERS = 20_000_000, 100, 600
 
 
-def preset_candidates(
-    preset: str, data: Dataset, trials: int | None, objective: tuple[str, float] | None = None
-) -> dict[str, Candidate]:
-    """Return the candidates of the preset "quick" or "thorough". With an `objective`, they fit that loss."""
-    candidates = _quick(data) if preset == "quick" else _thorough(data, trials)
-    if objective is None or not _can_boost(data):
-        return candidates
-    loss, argument = objective
-    if loss == "quantile":
-        return candidates | _for_quantile(data, argument)
-    if argument >= 1:
-        return candidates | _for_tweedie(data, argument)
-    return candidates
+def cheapest_protocol(data: Dataset) -> Protocol:
+    """Return the protocol with the fewest fits whose test rows still give a narrow interval."""
+    if data.time is not None:  # its interval rests on the periods, however many rows they have
+        return NestedCV()
+    units = np.arange(len(data)) if data.clusters is None else data.clusters
+    weights = np.ones(len(data)) if data.weights is None else data.weights
+    classes = [] if data.codes is None else [data.codes == code for code in np.unique(data.codes)]
+    size = _effective_size(units, weights)
+    for protocol, fewest, fewest_of_a_class in CHEAPER_PROTOCOLS:
+        if size >= fewest and all(
+            _effective_size(units[own], weights[own]) >= fewest_of_a_class for own in classes
+        ):
+            return protocol
+    return NestedCV()
 
 
-def _for_tweedie(data: Dataset, power: float) -> dict[str, Candidate]:
-    """The deviance has no value at a prediction of 0 or less, which none of these makes."""
-    linear = linear_model.TweedieRegressor(power=power, link="log", max_iter=1000)
-    forest = ensemble.RandomForestRegressor(30, criterion="poisson", max_features=0.5)
-    return {
-        "linear": _penalised(linear),
-        "forest": Candidate(
-            forest, {"min_samples_leaf": [10, 40]}, complexity=["-min_samples_leaf"], preprocess="auto"
-        ),
-        "boosting": _boosting_with(data, loss="gamma" if power >= 2 else "poisson"),
+def _effective_size(units: np.ndarray, weights: np.ndarray) -> float:
+    """Kish's formula: the number of units of equal weight that would tell as much."""
+    totals = np.bincount(units, weights)
+    return float(totals.sum() ** 2 / (totals**2).sum()) if totals.any() else 0
+
+
+def portfolio(data: Dataset, objective: Objective | None = None) -> dict[str, Candidate]:
+    """Return the candidates in the order of their expected gain. With an `objective`, they fit that loss."""
+    # Boosting and the further models take neither a sparse matrix nor several targets.
+    if data.frame is None or data.y.ndim > 1:
+        return {"linear": _linear(data), "forest": _lone_forest(data)}
+    loss = _loss_of(objective)
+    candidates: dict[str, Candidate] = {
+        "linear": _linear(data),
+        "forest": _forest(data),
+        "boosting": _boosting(data, loss),
     }
+    if objective and loss:
+        return candidates | _fitted_for(data, objective) | {"trend_boosting": _trend_boosting(data, loss)}
+    if len(data) * FEWEST_CENTERS <= MOST_KERNEL_VALUES:
+        candidates["kernel"] = _kernel(data)
+    return candidates | {"trend_boosting": _trend_boosting(data, loss), "network": _network(data)}
 
 
-def _for_quantile(data: Dataset, quantile: float) -> dict[str, Candidate]:
-    candidates: dict[str, Candidate] = {"boosting": _boosting_with(data, loss="quantile", quantile=quantile)}
-    if len(data) <= MOST_ROWS_FOR_QUANTILE_REGRESSION:
-        candidates["linear"] = _penalised(
-            linear_model.QuantileRegressor(quantile=quantile), (0.0, 0.003, 0.03)
-        )
-    return candidates
+def _loss_of(objective: Objective | None) -> dict[str, Any]:
+    """Return a booster's parameters for the objective, or none for its usual loss."""
+    kind, argument = objective or ("tweedie", 0)
+    if kind == "quantile":
+        return {"loss": "quantile", "quantile": argument}
+    if argument < 1:
+        return {}
+    return {"loss": "gamma" if argument >= 2 else "poisson"}
 
 
-def _penalised(
-    model: BaseEstimator, strengths: Sequence[float] = (0.01, 0.1, 1.0, 0.001, 10.0, 0.0001)
-) -> Portfolio:
-    """These models weigh their penalty against the mean loss, so the unit of the weights does not matter."""
-    wider = {"alpha": FloatDistribution(1e-6, 100, log=True)}
-    return Portfolio(model, {"alpha": list(strengths)}, complexity=["-alpha"], preprocess="auto", wider=wider)
+def _fitted_for(data: Dataset, objective: Objective) -> dict[str, Candidate]:
+    kind, argument = objective
+    if kind == "tweedie":  # its deviance has no value at a prediction of 0 or less, which these never make
+        forest = ensemble.RandomForestRegressor(30, criterion="poisson", max_samples=_share_of_rows(data))
+        return {
+            "linear": _penalised(linear_model.TweedieRegressor(power=argument, link="log", max_iter=1000)),
+            "forest": _with_leaves(forest, [max(10, _least_leaf(data))], share=0.5),
+        }
+    if len(data) > MOST_ROWS_FOR_QUANTILE_REGRESSION:
+        return {}
+    linear = _penalised(linear_model.QuantileRegressor(quantile=argument), (0.0, 0.003, 0.03))
+    return {"linear": replace(linear, preprocess="targets")}
 
 
-def _boosting_with(data: Dataset, **loss: object) -> Portfolio:
-    usual = _quick_boosting(data)
-    assert isinstance(usual.space, dict)
-    model = ensemble.HistGradientBoostingRegressor(early_stopping=False, **loss)
-    return replace(usual, model=model, space=usual.space | {"min_samples_leaf": [20]})
-
-
-def _can_boost(data: Dataset) -> bool:
-    """Histogram boosting takes neither a sparse matrix nor several targets."""
-    return data.frame is not None and data.y.ndim == 1
-
-
-def _quick(data: Dataset) -> dict[str, Candidate]:
-    """Short lists of θ that depend on the table's shape alone, so that all searches can share their fits."""
-    candidates: dict[str, Candidate] = {"linear": _quick_linear(data), "forest": _quick_forest(data)}
-    if _can_boost(data):
-        candidates["boosting"] = _quick_boosting(data)
-    return candidates
-
-
-def _quick_linear(data: Dataset) -> Portfolio:
-    # These models weigh their penalty against the sum of the weights, whose unit is the user's.
-    unit = 1.0 if data.weights is None else 10.0 ** round(math.log10(data.weights.mean()))
-    if data.task == "regression":
-        model = linear_model.Ridge()
-        order = "-alpha"
-        strengths = [1.0, 10.0, 100.0, 0.1, 30.0, 3.0, 300.0, 1000.0, 0.001]
-    else:
-        model = linear_model.LogisticRegression(max_iter=1000)
-        order = "C"
-        unit = 1 / unit
-        strengths = [0.1, 1.0, 0.01, 10.0, 0.03, 0.3, 3.0, 0.001, 100.0]
-    name = order.removeprefix("-")
-    wider = {name: FloatDistribution(1e-4 * unit, 1e4 * unit, log=True)}
-    strengths = [float(f"{each * unit:.1g}") for each in strengths]
-    return Portfolio(model, {name: strengths}, complexity=[order], preprocess="auto", wider=wider)
-
-
-def _quick_forest(data: Dataset) -> Portfolio:
-    """A forest seldom beats boosting, so it gets few trees unless it has to stand in for that."""
-    trees = 30 if _can_boost(data) else 100
-    if data.task == "regression":
-        model = ensemble.ExtraTreesRegressor(trees)
-        share = 0.5
-        leaves = [2, 8]
-    else:
-        model = ensemble.RandomForestClassifier(trees)
-        share = 0.3
-        leaves = [3, 12]
+def _penalised(model: BaseEstimator, strengths: Sequence[float] = (0.01, 0.1, 1.0, 0.001)) -> Portfolio:
     return Portfolio(
         model,
+        {"alpha": list(strengths)},
+        complexity=["-alpha"],
+        preprocess="splines",
+        wider={"alpha": FloatDistribution(1e-6, 1e6, log=True)},
+        pays_to_tune=False,
+    )
+
+
+def _linear(data: Dataset) -> Portfolio:
+    if data.task == "regression":
+        return _penalised(linear_model.Ridge(), (10.0, 1.0, 100.0, 0.01, 1000.0))
+    return Portfolio(
+        linear_model.LogisticRegression(max_iter=1000, tol=3e-4),
+        {"C": [0.1, 1.0, 0.01, 30.0]},
+        complexity=["C"],
+        preprocess="splines",
+        wider={"C": FloatDistribution(1e-4, 1e4, log=True)},
+        pays_to_tune=False,
+    )
+
+
+def _forest(data: Dataset) -> Portfolio:
+    """Small leaves make it a poor model alone, but a good partner for the others."""
+    share = _share_of_rows(data)
+    sampling = {"bootstrap": True, "max_samples": share} if share else {}
+    if data.task == "regression":
+        return _with_leaves(ensemble.ExtraTreesRegressor(40, **sampling), [_least_leaf(data)], share=0.8)
+    return _with_leaves(ensemble.ExtraTreesClassifier(60, **sampling), [_least_leaf(data)], share=0.4)
+
+
+def _lone_forest(data: Dataset) -> Portfolio:
+    """It stands in for boosting."""
+    least = _least_leaf(data)
+    if data.task == "regression":
+        return _with_leaves(ensemble.ExtraTreesRegressor(), [least + 1, least + 7], share=0.5)
+    return _with_leaves(ensemble.RandomForestClassifier(), [least + 2, least + 11], share=0.3)
+
+
+def _with_leaves(forest: BaseEstimator, leaves: list[int], share: float) -> Portfolio:
+    return Portfolio(
+        forest,
         {"min_samples_leaf": leaves, "max_features": [share]},
         complexity=["-min_samples_leaf", "max_features"],
-        preprocess="auto",
+        preprocess="trend",
         wider={
-            "min_samples_leaf": IntDistribution(1, 40, log=True),
+            "min_samples_leaf": IntDistribution(1, 40 + max(leaves), log=True),
             "max_features": FloatDistribution(0.1, 1),
         },
+        pays_to_tune=False,
     )
 
 
-def _quick_boosting(data: Dataset) -> Portfolio:
+def _share_of_rows(data: Dataset) -> float | None:
+    """Return the share of the rows that each tree gets, or None for all."""
+    return float(f"{MOST_ROWS_OF_A_TREE / len(data):.2g}") if len(data) > MOST_ROWS_OF_A_TREE else None
+
+
+def _least_leaf(data: Dataset) -> int:
+    """Bound a tree's memory. Each node holds about eight numbers, and one for each class."""
+    values = min(len(data), MOST_ROWS_OF_A_TREE) * (8 + _outputs(data))
+    return math.ceil(values / MOST_VALUES_OF_A_TREE)
+
+
+def _outputs(data: Dataset) -> int:
+    """Return the number of trees in a round of boosting."""
+    return len(data.classes) if data.classes is not None and len(data.classes) > 2 else 1
+
+
+def _boosting(data: Dataset, loss: dict[str, Any]) -> Portfolio:
     """All listed θ differ only in their rounds, so one fit for each split scores them all."""
-    most, rate = SCHEDULES[max(rows for rows in SCHEDULES if rows <= len(data))]
-    leaves = min(max(round(math.sqrt(len(data) / 30)), 8), 48)
-    rounds = [round(most * share / 5) * 5 for share in (1 / 3, 1 / 6, 1 / 12, 1 / 4, 1 / 2, 1 / 30, 3 / 4, 1)]
+    usual = ROUNDS[max(rows for rows in ROUNDS if rows <= len(data))]
+    most = max(round(usual / _outputs(data) ** 0.6), 40)
+    rate = 0.09 if _outputs(data) == 1 else 0.12  # with many classes, larger steps overshoot
+    leaves = min(max(round(math.sqrt(len(data) / 25)), 10), 63)
+    rounds = [round(most * share) for share in (1 / 2, 1 / 4, 1, 1 / 8, 3 / 4, 3 / 8, 1 / 20)]
+    kind = ensemble.HistGradientBoostingClassifier
+    if data.task == "regression":
+        kind = ensemble.HistGradientBoostingRegressor
     return Portfolio(
-        BoostingRegressor() if data.task == "regression" else BoostingClassifier(),
-        {"max_iter": rounds, "learning_rate": [rate], "max_leaf_nodes": [leaves], "min_samples_leaf": [3]},
+        kind(early_stopping=False, **loss),  # its own stopping rows would ignore groups and time
+        {
+            "max_iter": rounds,
+            "learning_rate": [rate],
+            "max_leaf_nodes": [leaves],
+            "min_samples_leaf": [20 if loss else 3],
+            "max_features": [0.5],
+            "l2_regularization": [1.0],
+        },
         complexity=["max_iter", "max_leaf_nodes"],
-        preprocess="auto",
+        preprocess="targets",
         wider={
-            "max_iter": IntDistribution(5, 2 * most, log=True),
-            "learning_rate": FloatDistribution(0.04, 0.3, log=True),
-            "max_leaf_nodes": IntDistribution(3, 3 * leaves, log=True),
+            "max_iter": IntDistribution(min(rounds), 3 * most, log=True),
+            "learning_rate": FloatDistribution(0.03, 0.25, log=True),
+            "max_leaf_nodes": IntDistribution(4, 3 * leaves, log=True),
             "min_samples_leaf": IntDistribution(2, 40, log=True),
+            "max_features": FloatDistribution(0.2, 1),
+            "l2_regularization": FloatDistribution(0.1, 20, log=True),
         },
     )
 
 
-def _thorough(data: Dataset, trials: int | None) -> dict[str, Candidate]:
-    """These must not change: a journal of the first release is resumed with them."""
-    strengths = [float(f"{value:.1g}") for value in np.logspace(-3, 3, 13)]
-    if data.task == "regression":
-        linear = linear_model.Ridge()
-        space = {"alpha": strengths}
-        order = "-alpha"
-        forest = ensemble.RandomForestRegressor
-        booster = ensemble.HistGradientBoostingRegressor
-    else:
-        linear = linear_model.LogisticRegression(max_iter=1000)
-        space = {"C": strengths}
-        order = "C"
-        forest = ensemble.RandomForestClassifier
-        booster = ensemble.HistGradientBoostingClassifier
-    candidates = {
-        "linear": Candidate(linear, space, complexity=[order], preprocess="auto"),
-        "forest": Candidate(
-            forest(),
-            {"min_samples_leaf": [1, 5, 20], "max_features": [0.3, 0.6]},
-            complexity=["-min_samples_leaf", "max_features"],
-            preprocess="auto",
-        ),
+def _trend_boosting(data: Dataset, loss: dict[str, Any]) -> Portfolio:
+    """A slower booster with coarse bins, which also sees a linear model's prediction."""
+    usual = _boosting(data, loss)
+    assert isinstance(usual.space, dict) and isinstance(usual.model, BaseEstimator)
+    slower = {
+        "max_iter": [rounds * 3 // 2 for rounds in usual.space["max_iter"]],
+        "learning_rate": [round(usual.space["learning_rate"][0] * 0.6, 3)],
+        "max_features": [0.3],
     }
-    if _can_boost(data):
-        candidates["boosting"] = Candidate(
-            booster(early_stopping=False),  # its own stopping rows would ignore groups and time
-            {
-                "learning_rate": FloatDistribution(0.02, 0.3, log=True),
-                "max_leaf_nodes": IntDistribution(2, 48, log=True),
-                "min_samples_leaf": IntDistribution(2, 50, log=True),
-            },
-            complexity=["max_leaf_nodes", "learning_rate"],
-            trials=trials or 12,
-            preprocess="auto",
-        )
-    return candidates
+    model = usual.model.set_params(max_bins=63)
+    return replace(usual, model=model, space=usual.space | slower, preprocess="trend")
+
+
+def _kernel(data: Dataset) -> Portfolio:
+    centers = min(MOST_KERNEL_VALUES // len(data), MOST_CENTERS)
+    features = KernelFeatures(centers, has_classes=data.task != "regression")
+    if data.task == "regression":
+        last = linear_model.Ridge()
+        order, strengths = "-linear__alpha", [0.03, 0.3, 0.003, 3.0]
+    else:
+        last = linear_model.LogisticRegression(max_iter=1000, tol=3e-4)
+        order, strengths = "linear__C", [10.0, 100.0, 1.0]
+    name = order.removeprefix("-")
+    return Portfolio(
+        Pipeline([("kernel", features), ("linear", last)]),
+        {name: strengths, "kernel__gamma": [1.0]},
+        complexity=[order, "kernel__gamma"],
+        preprocess="targets",
+        wider={
+            name: FloatDistribution(1e-3, 1e3, log=True),
+            "kernel__gamma": FloatDistribution(0.2, 5, log=True),
+        },
+    )
+
+
+def _network(data: Dataset) -> Portfolio:
+    epochs = min(max(300_000 // len(data), 5), 80)
+    # No epoch gains as much as this `tol`, so training ends after a fixed number, and does not warn.
+    fixed = {"hidden_layer_sizes": (64, 64), "tol": 1e9, "n_iter_no_change": epochs}
+    if data.task == "regression":
+        network = neural_network.MLPRegressor(**fixed)
+        model, prefix = TransformedTargetRegressor(network, transformer=StandardScaler()), "regressor__"
+    else:
+        model, prefix = neural_network.MLPClassifier(**fixed), ""
+    alpha, rate = f"{prefix}alpha", f"{prefix}learning_rate_init"
+    return Portfolio(
+        model,
+        {alpha: [0.2], rate: [0.004]},
+        complexity=[f"-{alpha}"],
+        preprocess="targets",
+        wider={alpha: FloatDistribution(1e-3, 10, log=True), rate: FloatDistribution(1e-3, 1e-2, log=True)},
+    )

@@ -22,6 +22,7 @@ DATE_PARTS = ("", "_month", "_weekday", "_hour")
 EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")  # in nanoseconds, there is no room for the year 9999
 
 Features: TypeAlias = Any  # a pandas, polars or Arrow table, an array, a sparse matrix or a list
+Labels: TypeAlias = tuple[np.ndarray, np.ndarray]  # of a column's distinct values, and each row's place there
 
 
 def as_frame(X: Features) -> pd.DataFrame:
@@ -75,7 +76,7 @@ def bare_code(label: str) -> str:
     return whole[1] if whole else label
 
 
-def _labels(column: pd.Series, spellings: dict[str, str] | None = None) -> tuple[np.ndarray, np.ndarray]:
+def _labels(column: pd.Series, spellings: dict[str, str] | None = None) -> Labels:
     """Return the label of each distinct value, which is "" for a gap, and each row's place among them."""
     places, values = pd.factorize(column)
     labels = list(map(as_label, values))
@@ -120,10 +121,10 @@ class CategoryEncoder:
     fit of the model. Categories seen once share one code, so that an id cannot be learned by heart.
     """
 
-    def __init__(self, counts: Counter[str], as_number: bool) -> None:
+    def __init__(self, counts: Counter[str], as_number: bool, most: int = MOST_CATEGORIES) -> None:
         common = sorted((count, label) for label, count in counts.items() if count > 1)
         if not as_number:
-            common = common[1 - MOST_CATEGORIES :]
+            common = common[1 - most :]
         kept = sorted(label for _, label in common)
         self.as_number = as_number
         self.codes = dict.fromkeys(counts, len(kept)) | {label: code for code, label in enumerate(kept)}
@@ -158,6 +159,7 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
     categories or text that are listed in `unencoded` keep their labels, for that step to encode.
     """
 
+    most_categories = MOST_CATEGORIES  # that get a column each
     # For a model that was pickled before these attributes existed.
     as_table = False
     unencoded: tuple[Hashable, ...] = ()
@@ -198,21 +200,7 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
     def transform(self, X: Features) -> Features:
         if hasattr(self, "sparse_scaler_"):
             return self.sparse_scaler_.transform(X)
-        frame = as_frame(X)
-        if not hasattr(X, "columns") and frame.shape[1] == len(self.kinds_):
-            frame = frame.set_axis(list(self.kinds_), axis=1)
-        missing = [name for name in self.kinds_ if name not in frame.columns]
-        if missing:
-            raise ValueError(f"The rows lack these columns, which the model needs: {missing}.")
-        blocks = [self.number_steps_.transform(self._number_block(frame))] if self.number_steps_ else []
-        for name, encoder in self.encoders_.items():
-            labels, places = _labels(frame[name], self.spellings_.get(name))
-            if encoder is None:
-                blocks.append(labels[places, None])
-            elif self.kinds_[name] == "text":
-                blocks.append(encoder.transform(labels)[places].toarray())
-            else:
-                blocks.append(encoder.transform(labels[:, None])[places])
+        blocks, _ = self._blocks(X)
         if self.as_table:
             table = pd.concat(map(pd.DataFrame, blocks), axis=1)
             return table.set_axis(self.get_feature_names_out(), axis=1)
@@ -227,7 +215,48 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
 
     def sources(self) -> dict[str, Hashable]:
         """Return, for the name of each column that `transform` makes, the column that it is made from."""
-        made = []
+        # A made name such as "day_month" gives way to a column that already has it.
+        sources: dict[str, Hashable] = {}
+        given = {str(name) for name in self.kinds_}
+        for own, source in self._made():
+            while own in sources or (own in given and own != str(source)):
+                own += "_"
+            sources[own] = source
+        return sources
+
+    def forget_rare(self) -> None:
+        """Forget each category and word that only one training row had. They then count as unseen."""
+        for name, encoder in getattr(self, "encoders_", {}).items():
+            if isinstance(encoder, TfidfVectorizer):
+                self._forget_rare_words(encoder)
+            elif encoder is not None:
+                encoder.forget_rare()
+                spellings = self.spellings_[name].items()
+                self.spellings_[name] = {own: label for own, label in spellings if label in encoder.codes}
+
+    def _blocks(self, X: Features) -> tuple[list[np.ndarray], dict[Hashable, Labels]]:
+        """Return the block of all numbers and one for each other column, and those columns' labels."""
+        frame = as_frame(X)
+        if not hasattr(X, "columns") and frame.shape[1] == len(self.kinds_):
+            frame = frame.set_axis(list(self.kinds_), axis=1)
+        missing = [name for name in self.kinds_ if name not in frame.columns]
+        if missing:
+            raise ValueError(f"The rows lack these columns, which the model needs: {missing}.")
+        blocks = [self.number_steps_.transform(self._number_block(frame))] if self.number_steps_ else []
+        labelled = {name: _labels(frame[name], self.spellings_.get(name)) for name in self.encoders_}
+        for name, (labels, places) in labelled.items():
+            encoder: Any = self.encoders_[name]
+            if encoder is None:
+                blocks.append(labels[places, None])
+            elif self.kinds_[name] == "text":
+                blocks.append(encoder.transform(labels)[places].toarray())
+            else:
+                blocks.append(encoder.transform(labels[:, None])[places])
+        return blocks, labelled
+
+    def _made(self) -> list[tuple[str, Hashable]]:
+        """Return a name for each column of the result, with the column that it is made from."""
+        made: list[tuple[str, Hashable]] = []
         for name, kind in self.kinds_.items():
             if kind == "date":
                 made += [(f"{name}{part}", name) for part in DATE_PARTS]
@@ -243,24 +272,7 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
                 made += [(f"{name}_{word}", name) for word in encoder.get_feature_names_out()]
             else:
                 made += [(own, name) for own in encoder.get_feature_names_out([str(name)])]
-        # A made name such as "day_month" gives way to a column that already has it.
-        sources: dict[str, Hashable] = {}
-        given = {str(name) for name in self.kinds_}
-        for own, source in made:
-            while own in sources or (own in given and own != str(source)):
-                own += "_"
-            sources[own] = source
-        return sources
-
-    def forget_rare(self) -> None:
-        """Forget each category and word that only one training row had. They then count as unseen."""
-        for name, encoder in getattr(self, "encoders_", {}).items():
-            if isinstance(encoder, TfidfVectorizer):
-                self._forget_rare_words(encoder)
-            elif encoder is not None:
-                encoder.forget_rare()
-                spellings = self.spellings_[name].items()
-                self.spellings_[name] = {own: label for own, label in spellings if label in encoder.codes}
+        return made
 
     def _forget_rare_words(self, encoder: TfidfVectorizer) -> None:
         """Each such word keeps its column, under a name that no text can hold as one word."""
@@ -285,4 +297,5 @@ class Preprocessor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         counts: Counter[str] = Counter()
         for label, count in zip(labels, np.bincount(places).tolist(), strict=True):
             counts[label] += count  # 7 and "7" are two values with one label
-        return CategoryEncoder(counts, self.style == "trees" and len(counts) > MOST_CATEGORIES_FOR_TREES)
+        as_number = self.style == "trees" and len(counts) > MOST_CATEGORIES_FOR_TREES
+        return CategoryEncoder(counts, as_number, self.most_categories)

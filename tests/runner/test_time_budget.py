@@ -1,5 +1,7 @@
 """A time budget only chooses the number of trials. How well it is met is measured in benchmarks/."""
 
+import time
+
 import numpy as np
 import pytest
 from optuna.distributions import FloatDistribution
@@ -7,13 +9,16 @@ from sklearn.linear_model import Ridge
 
 import mlsel_plugin as mlsel
 from mlsel_plugin import Candidate, KFoldCV, NestedCV
+from mlsel_plugin.api.runner import budgeting
 from mlsel_plugin.api.runner.core import run_study
 from mlsel_plugin.api.runner.observer import JournalObserver
 from mlsel_plugin.config.candidates import Portfolio
+from mlsel_plugin.config.describing import describe
 from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.data.splitting.splits import FINAL
 from mlsel_plugin.search.budget import Budget, Pace
 from mlsel_plugin.search.engine import Observer
+from mlsel_plugin.search.execution.inline import Inline
 from mlsel_plugin.search.plan.jobs import Outcome, Theta, Trial
 from mlsel_plugin.search.searcher import Searcher
 from mlsel_plugin.tracking.journal import Journal
@@ -104,6 +109,25 @@ def test_a_study_with_a_budget_resumes_verifies_and_says_how_to_repeat_it(uri, m
     )
     assert call_json("verify", result.run_id)["ok"]
     assert mlsel.resume(result.run_id, X, Y, candidates=candidates, time_budget="1h").run_id == result.run_id
+
+
+@pytest.mark.parametrize(("seconds", "further"), [(240, []), (415, ["kernel", "trend_boosting"])])
+def test_a_budget_takes_the_portfolio_in_its_order_and_then_tunes_where_that_pays(
+    seconds, further, monkeypatch
+):
+    def one_second_each(plan, *_):  # which makes 76 s for a list of five θ, and 106 s for one of seven
+        return Pace(plan, 1, dict.fromkeys(plan.recipes, 1), job_seconds=0), []
+
+    monkeypatch.setattr(budgeting, "time_fits", one_second_each)
+    study = study_of(X, Y, time_budget=seconds)
+    study, budget = budgeting.budgeted(study, Inline(study.plan), time.monotonic(), None)
+    names = ["linear", "forest", "boosting", *further]
+    assert list(study.plan.recipes) == names and f"candidates {', '.join(names)}" in study.assumptions
+    assert [budget.most[name] for name in names[:3]] == [5, 1, 1000]
+
+    repeated = study_of(X, Y, trials=budget.trials).plan.recipes
+    assert {name: recipe.trials for name, recipe in repeated.items()} == budget.trials
+    assert list(study_of(X, Y, time_budget=seconds, begun=describe(study)).plan.recipes) == names
 
 
 def test_a_dry_run_times_a_few_fits_and_logs_nothing(tmp_path):

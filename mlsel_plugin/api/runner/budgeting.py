@@ -34,6 +34,7 @@ DRY_RUN_SECONDS = 2
 DRY_RUN_LIMIT = 15
 TIMING_SHARE = 0.02
 GRID_SHARE = 0.7  # a grid is walked to its end, so it is begun only with time to spare
+PORTFOLIO_SHARE = 0.9
 TOLERANCE_SECONDS = 3
 WORKER_START_SECONDS = 5
 # What follows the last fit, measured on the machine that docs/scaling.md describes.
@@ -165,11 +166,13 @@ def budgeted(
         recipes = _as_granted(recipes, resumed)
     else:
         pace = _first_pace(study, executor, seconds, deadline)
+        pace = _with_portfolio(study, pace, executor, deadline)
+        recipes = pace.plan.recipes
         trials, most = _trials(recipes)
         affordable = pace.afford(trials, most, GRID_SHARE * (deadline - time.monotonic()) - _needed(pace))
         recipes = {name: _settled(recipe, affordable[name] == most[name]) for name, recipe in recipes.items()}
         recipes = _with_whole_lists(recipes, pace, deadline - time.monotonic())
-    study = replace(study, plan=replace(study.plan, recipes=recipes))
+    study = study.with_recipes(recipes)
     trials, most = _trials(recipes)
     limit = study.settings.max_fits // (len(recipes) * sum(map(len, study.plan.folding.inner.values())))
     most = {name: max(trials[name], min(most[name], limit)) for name in recipes}
@@ -189,7 +192,8 @@ def _as_granted(recipes: dict[str, Recipe], resumed: Facts) -> dict[str, Recipe]
 
 def _first_pace(study: Study, executor: ClosableExecutor, seconds: float, deadline: float) -> Pace:
     """Time a few fits. Refuse a budget that one trial of each candidate would overrun."""
-    plan = study.plan
+    needed = {name: recipe for name, recipe in study.plan.recipes.items() if name not in study.optional}
+    plan = replace(study.plan, recipes=needed)
     fewest = min(map(plan.fits_of, plan.recipes.values()))
     limit = seconds
     if executor.slots < fewest:
@@ -199,12 +203,40 @@ def _first_pace(study: Study, executor: ClosableExecutor, seconds: float, deadli
     if slow or _needed(pace) > seconds or overrun > max(TOLERANCE_SECONDS, seconds / 10):
         slowest = max(plan.recipes, key=lambda name: pace.seconds(name, plan.recipes[name].trials))
         bound = "more than" if slow else "about"
-        needed = f"{bound} {duration(math.ceil(seconds + overrun))}"
+        least = f"{bound} {duration(math.ceil(seconds + overrun))}"
         raise MlselError(
             f"time_budget: {seconds:g} s is too little. With the fewest trials of each candidate the study "
-            f'takes {needed}, and "{slowest}" takes longest. Raise the budget, use fewer folds, or leave a '
+            f'takes {least}, and "{slowest}" takes longest. Raise the budget, use fewer folds, or leave a '
             "candidate out."
         )
+    return pace
+
+
+def _with_portfolio(study: Study, pace: Pace, executor: ClosableExecutor, deadline: float) -> Pace:
+    """Take the preset's further candidates in their order, as long as there is time for their own θ."""
+
+    def spare(pace: Pace) -> float:
+        listed = _listed(pace.plan.recipes)
+        needed = sum(pace.seconds(name, recipe.trials) for name, recipe in listed.items())
+        return PORTFOLIO_SHARE * (deadline - time.monotonic()) - needed
+
+    for name in study.optional:
+        if spare(pace) < _needed(pace) / 4:  # it is not worth the fit that would time it
+            break
+        recipes = study.plan.recipes
+        own, _ = time_fits(replace(study.plan, recipes={name: recipes[name]}), executor, 0, math.inf)
+        taken = {
+            each: recipe for each, recipe in recipes.items() if each == name or each in pace.plan.recipes
+        }
+        larger = replace(
+            pace,
+            plan=replace(study.plan, recipes=taken),
+            fit_seconds=pace.fit_seconds | own.fit_seconds,
+            analysis_seconds=pace.analysis_seconds | own.analysis_seconds,
+        )
+        if spare(larger) < 0:
+            break
+        pace = larger
     return pace
 
 
@@ -220,13 +252,17 @@ def _trials(recipes: dict[str, Recipe]) -> tuple[dict[str, int], dict[str, int]]
 
 def _with_whole_lists(recipes: dict[str, Recipe], pace: Pace, seconds: float) -> dict[str, Recipe]:
     """Begin with all of a preset's own θ if there is time, since one fit scores several of them at once."""
+    listed = _listed(recipes)
+    needed = sum(pace.seconds(name, recipe.trials) for name, recipe in listed.items())
+    return listed if needed < seconds else recipes
+
+
+def _listed(recipes: dict[str, Recipe]) -> dict[str, Recipe]:
     _, most = _trials(recipes)
-    listed = {
+    return {
         name: replace(recipe, trials=max(recipe.trials, min(len(recipe.first), most[name])))
         for name, recipe in recipes.items()
     }
-    needed = sum(pace.seconds(name, recipe.trials) for name, recipe in listed.items())
-    return listed if needed < seconds else recipes
 
 
 def _settled(recipe: Recipe, walks_grid: bool) -> Recipe:
@@ -239,10 +275,12 @@ def _settled(recipe: Recipe, walks_grid: bool) -> Recipe:
     return replace(recipe, sampler="tpe", most_trials=most - 1)
 
 
-def describe_budget(budget: Budget) -> str:
+def describe_budget(budget: Budget, preset: str | None) -> str:
     """Say which trials a budget granted, in the form that repeats the study."""
     trials = json.dumps(budget.trials, ensure_ascii=False)
     ending = "The time budget is spent"
     if budget.trials == budget.most:
         ending = "The searches ended within the time budget"
-    return f"{ending}. To repeat the study, replace time_budget with trials: {trials}"
+    # The trials name the candidates that the budget took, and "thorough" would add the others.
+    also = 'set preset to "quick", and ' if preset == "thorough" else ""
+    return f"{ending}. To repeat the study, {also}replace time_budget with trials: {trials}"

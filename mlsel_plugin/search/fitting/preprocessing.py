@@ -7,6 +7,7 @@ values themselves, as the user's own code does, must get the table as it was giv
 from collections import defaultdict
 from collections.abc import Callable
 
+import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.compose import ColumnTransformer, make_column_selector
@@ -14,7 +15,9 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import Binarizer, FunctionTransformer, OneHotEncoder, OrdinalEncoder, TargetEncoder
 
+from mlsel_plugin.data.dataset import Dataset, Rows
 from mlsel_plugin.errors import MlselError
+from mlsel_plugin.models.enriching import FOLDS, Masks, shuffled_folds
 from mlsel_plugin.models.preprocessing import Preprocessor, kind_of
 from mlsel_plugin.search.plan.estimators import SKIPPED, configured
 from mlsel_plugin.search.plan.spaces import Space
@@ -62,6 +65,30 @@ def preprocessor_for(model: BaseEstimator, style: str) -> Preprocessor:
         name for _, step, columns in picker.transformers if step not in PASSED_ON for name in _names(columns)
     ]
     return Preprocessor(style, as_table=True, unencoded=tuple(own))
+
+
+def check_extra(model: BaseEstimator, space: Space, table: pd.DataFrame | None, extra: str) -> None:
+    """Refuse preprocessing that adds columns, if the model's own steps must see the table's."""
+    for values in space.examples():
+        example = configured(model, values, 0, 1)
+        if _place(example, table) or _first_picker(example):
+            raise MlselError(
+                f'preprocess: "{extra}" adds columns in front of the model, whose own steps read those of '
+                'the table. Set it to "auto".'
+            )
+
+
+def encoding_folds(data: Dataset, rows: Rows) -> Masks:
+    """Return the folds in which training rows are encoded: by other groups, and by earlier times."""
+    if data.time is None:
+        return shuffled_folds(rows if data.clusters is None else data.clusters[rows])
+    times = data.time[rows]
+    period = np.searchsorted(np.sort(times), times) * FOLDS // len(rows)
+    by_time = [(period < each, period == each) for each in np.unique(period)]
+    if data.groups is None:
+        return by_time
+    by_group = shuffled_folds(data.groups[rows], FOLDS // 2)
+    return [(past & others, present & own) for past, present in by_time for others, own in by_group]
 
 
 def pass_on_encoded(step: BaseEstimator, fitted: Preprocessor) -> None:
@@ -135,7 +162,7 @@ def _reads_values(step: BaseEstimator) -> bool:
         return _reads_values(step.remainder) or any(_reads_values(part) for _, part, _ in step.transformers)
     if type(step) is FunctionTransformer:
         return step.func is not None
-    is_known = type(step).__module__.startswith(("sklearn.", "imblearn."))
+    is_known = type(step).__module__.startswith(("sklearn.", "imblearn.", "mlsel_plugin.models.kernels"))
     return not is_known or isinstance(step, Binarizer | FrozenEstimator)
 
 

@@ -37,10 +37,14 @@ ENSEMBLES = {
     ensemble.ExtraTreesRegressor: ("n_estimators", "estimators_"),
     ensemble.GradientBoostingClassifier: ("n_estimators", "estimators_"),
     ensemble.GradientBoostingRegressor: ("n_estimators", "estimators_"),
-    ensemble.HistGradientBoostingClassifier: ("max_iter", "_predictors"),
-    ensemble.HistGradientBoostingRegressor: ("max_iter", "_predictors"),
 }
-PAIRS = (BoostingClassifier, BoostingRegressor)
+# The method that gives a booster's sums of trees, and the one that yields them after each round.
+STAGED = {
+    ensemble.HistGradientBoostingClassifier: ("_raw_predict", "_staged_raw_predict"),
+    ensemble.HistGradientBoostingRegressor: ("_raw_predict", "_staged_raw_predict"),
+    BoostingClassifier: ("raw_predict", "staged_raw_predict"),
+    BoostingRegressor: ("raw_predict", "staged_raw_predict"),
+}
 Answer = tuple[dict[str, Truth], dict[str, Responses]]
 
 
@@ -52,7 +56,7 @@ def size_parameter(recipe: Recipe) -> str | None:
 
 
 def _size_name(model: BaseEstimator) -> str | None:
-    if type(model) in PAIRS:
+    if type(model) in STAGED:
         return "max_iter"
     return ENSEMBLES[type(model)][0] if type(model) in ENSEMBLES else None
 
@@ -64,7 +68,7 @@ class _Ensemble:
     key: Hashable
     size: int
     model: BaseEstimator
-    raw: dict[tuple[str, int], Floats] = field(default_factory=dict)  # of `Boosting`, by part and size
+    raw: dict[tuple[str, int], Floats] = field(default_factory=dict)  # of a booster, by part and size
 
 
 @dataclass(frozen=True)
@@ -201,17 +205,19 @@ class Shortcuts:
             self.largest = None  # frees the last ensemble before the next one grows
             self.largest = _Ensemble(key, size, self.stager.fit_last(chain, stage))
         model, raw = copy.copy(self.largest.model), self.largest.raw
-        if type(model) not in PAIRS:
+        if type(model) not in STAGED:
             members = ENSEMBLES[type(model)][1]
             vars(model).update({parameter: size, members: getattr(model, members)[:size]})
             return _responses_of(model, stage, stage.copy_of)
+        summed, staged = STAGED[type(model)]
+        size = min(size, model.n_iter_)  # it may have stopped early
         if ("train", size) not in raw:  # one pass through the trees serves every listed size
-            sizes = [size, *chain.recipe.space.values_of(name)]
+            listed = [*chain.recipe.space.values_of(name), *(each[name] for each in chain.recipe.first)]
             for part in stage.scored_parts:
-                for rounds, values in enumerate(model.staged_raw_predict(stage.features[part]), 1):
-                    if rounds in sizes:
+                for rounds, values in enumerate(getattr(model, staged)(stage.copy_of(part)), 1):
+                    if rounds == size or rounds in listed:
                         raw[part, rounds] = values
-        model.raw_predict = np.copy  # the copy is given raw predictions in place of features
+        setattr(model, summed, np.copy)  # the copy is given those sums in place of features
         return _responses_of(model, stage, lambda part: raw[part, size])
 
 
