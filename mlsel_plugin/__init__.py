@@ -16,13 +16,14 @@ if TYPE_CHECKING:
     from mlsel_plugin.api.result import Result
     from mlsel_plugin.api.search_cv import NestedSearchCV
     from mlsel_plugin.config.candidates import Candidate
+    from mlsel_plugin.config.models import default_candidates
     from mlsel_plugin.data.splitting.protocols import Holdout, KFoldCV, NestedCV
     from mlsel_plugin.models.families import PolynomialRegressor, RBFRegressor, RidgePolynomialRegressor
 
 __all__ = [
     "Candidate", "Holdout", "KFoldCV", "MlselError", "NestedCV", "NestedSearchCV", "PolynomialRegressor",
-    "RBFRegressor", "Result", "RidgePolynomialRegressor", "StudyFailed", "__version__", "compare", "evaluate",
-    "load", "resume", "run",
+    "RBFRegressor", "Result", "RidgePolynomialRegressor", "StudyFailed", "__version__", "compare",
+    "default_candidates", "evaluate", "load", "resume", "run",
 ]  # fmt: skip
 
 pickles.install()
@@ -35,6 +36,7 @@ _HOMES = {
     "models.families": ("PolynomialRegressor", "RidgePolynomialRegressor", "RBFRegressor"),
     "data.splitting.protocols": ("NestedCV", "Holdout", "KFoldCV"),
     "config.candidates": ("Candidate",),
+    "config.models": ("default_candidates",),
 }
 
 

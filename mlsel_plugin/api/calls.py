@@ -56,7 +56,7 @@ def run(
     subgroups: Any = None,
     drop_missing_target: bool = False,
     candidates: Mapping[str, Candidate] | None = None,
-    preset: str = "quick",
+    preset: str | None = None,
     blend: bool | None = None,
     protocol: Protocol | None = None,
     trials: int | Mapping[str, int] | None = None,

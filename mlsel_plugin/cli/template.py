@@ -18,7 +18,6 @@ from mlsel_plugin.data.splitting.protocols import settings_of
 from mlsel_plugin.data.splitting.sharing import SHARED
 from mlsel_plugin.data.suspects import is_id
 from mlsel_plugin.search.plan.plan import Recipe
-from mlsel_plugin.search.plan.spaces import Choices
 
 SCHEMA_FILE = "study.schema.json"
 HEAD = f"""\
@@ -88,8 +87,9 @@ def _document(study: Study, given: dict[str, Any]) -> CommentedMap:
     )
     document.update(given | {"data": data, "protocol": protocol})
     is_quick = settings.candidates is None and settings.preset == "quick"
-    if not (is_quick and (settings.trials or settings.time_budget)):  # those shape its spaces
-        document.setdefault("candidates", {name: _candidate(recipe) for name, recipe in plan.recipes.items()})
+    if is_quick and not (settings.trials or settings.time_budget):  # those shape its spaces
+        document["blend"] = plan.blend
+        document["candidates"] = {name: _candidate(recipe) for name, recipe in plan.recipes.items()}
     for key, remark in REMARKS.items():
         if key in document:
             document.yaml_set_comment_before_after_key(key, before=f"\n{remark}")
@@ -126,16 +126,9 @@ def _candidate(recipe: Recipe) -> dict[str, Any]:
     kind = type(recipe.model)
     usual = kind().get_params()
     fixed = {name: value for name, value in recipe.model.get_params().items() if value != usual[name]}
-    space: dict[str, Any] = {}
-    for name, each in recipe.space.branches[0].items():
-        if isinstance(each, Choices):
-            space[name] = each.values
-        else:
-            space[name] = {key: each.describe()[key] for key in ("low", "high", "log")}
+    space = {name: each.values for name, each in recipe.space.branches[0].items()}
     section: dict[str, Any] = {"model": f"{kind.__module__.partition('._')[0]}.{kind.__name__}"}
     if fixed:
         section["params"] = fixed
     section |= {"space": space, "complexity": list(recipe.complexity)}
-    if not recipe.space.is_listed:
-        section["trials"] = recipe.trials
-    return section
+    return section | {"preprocess": recipe.preprocess_setting}

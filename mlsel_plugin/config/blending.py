@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mlsel_plugin.config.models import has_preset
 from mlsel_plugin.config.recipes import tags_of
 from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.errors import MlselError
@@ -15,7 +16,7 @@ def with_blend(settings: Settings, begun: Setup | None) -> Settings:
     if settings.blend is not None:
         return settings
     selects_by_test = getattr(settings.protocol, "select", None) == "outer"
-    blends = begun.settings["blend"] if begun else settings.candidates is None and not selects_by_test
+    blends = begun.settings["blend"] if begun else has_preset(settings) and not selects_by_test
     return settings.model_copy(update={"blend": blends})
 
 

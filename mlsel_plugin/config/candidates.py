@@ -30,7 +30,8 @@ class Candidate:
             one whose larger values give a simpler model. `rule="one_se"` and the report use this order.
         trials: The number of trials for this candidate, in place of the study's `trials`.
         preprocess: "auto" fills gaps, scales numbers, and encodes categories, dates and text. It learns from
-            the training rows of each fit. "none" passes the features as they are.
+            the training rows of each fit. "none" passes the features as they are. "targets" is "auto" with
+            target encoding, to which "splines" adds splines of the numbers, and "trend" a linear prediction.
         fit_params: Arguments for every call of `fit`. One with a value for each row is sliced with the rows.
         early_stopping: For boosters: True, or a dict such as `{"fraction": 0.1, "rounds": 20}`. That fraction
             of each fit's training rows decides when to stop. It is on for the built-in boosters, and for a
@@ -69,3 +70,5 @@ class Portfolio(Candidate):
 
     wider: Branch | None = None
     """The ranges in which TPE goes on, if there are more trials than the list has."""
+    pays_to_tune: bool = True
+    """Whether a time budget goes on past the list."""

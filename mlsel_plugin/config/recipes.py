@@ -18,12 +18,14 @@ from mlsel_plugin.config.feature_sets import feature_positions
 from mlsel_plugin.config.functions import check_call, for_task, is_training_function
 from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.dataset import Dataset
+from mlsel_plugin.data.text import quoted
 from mlsel_plugin.errors import MlselError, at, one_line, suggest, under
 from mlsel_plugin.models import categories
+from mlsel_plugin.models.enriching import EXTRAS
 from mlsel_plugin.models.families import BasisRegressor
 from mlsel_plugin.models.functions import FunctionModel, is_function
 from mlsel_plugin.models.preprocessing import encoded_width
-from mlsel_plugin.search.fitting.preprocessing import after_own_steps
+from mlsel_plugin.search.fitting.preprocessing import after_own_steps, check_extra
 from mlsel_plugin.search.plan.estimators import EarlyStopping, last_step, library
 from mlsel_plugin.search.plan.plan import Plan, Recipe
 from mlsel_plugin.search.plan.spaces import FORMS, Choices, Space
@@ -80,8 +82,11 @@ def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Reci
     """Fill in a candidate's defaults, and check it against the data."""
     model, given = estimator_of(candidate, data.task), candidate.space
     booster = _booster(candidate)
-    if candidate.preprocess not in ("auto", "none"):
-        raise MlselError(f'preprocess: {candidate.preprocess!r} cannot be used. Give "auto" or "none".')
+    if candidate.preprocess not in ("auto", "none", *EXTRAS):
+        raise MlselError(
+            f'preprocess: {candidate.preprocess!r} cannot be used. Give "auto" or "none", or one of '
+            f"{quoted(EXTRAS)}."
+        )
     if not isinstance(candidate.fit_params or {}, Mapping):
         raise MlselError("fit_params: Give a dict of arguments for fit.")
     fit_params = dict(candidate.fit_params or {})
@@ -109,6 +114,9 @@ def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Reci
         names = _searched_names(model, space)
         if isinstance(model, BasisRegressor):
             _check_design(model, space, len(data), features)
+    if candidate.preprocess in EXTRAS and not booster:
+        check_extra(model, space, data.frame, candidate.preprocess)
+        style = f"{_style(model)}+{candidate.preprocess}"
     wanted = _wanted_trials(candidate, settings)
     first: tuple[dict[str, Any], ...] = ()
     if isinstance(candidate, Portfolio) and settings.sampler == "auto":
@@ -129,7 +137,7 @@ def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Reci
         style,
         fit_params,
         stopping,
-        is_default=settings.candidates is None,
+        is_default=settings.candidates is None or isinstance(candidate, Portfolio),
         first=first,
         most_trials=trials if is_budgeted else None,
         features=columns,
@@ -235,6 +243,8 @@ def _wanted_trials(candidate: Candidate, settings: Settings) -> int | None:
         return int(own)
     if isinstance(settings.trials, int):
         return settings.trials
+    if isinstance(candidate, Portfolio) and not candidate.pays_to_tune:
+        return None
     return None if settings.time_budget is None or settings.sampler == "grid" else MOST_BUDGETED_TRIALS
 
 

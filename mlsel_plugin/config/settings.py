@@ -101,18 +101,21 @@ class Options(Checked):
 
     candidates: Annotated[Object, Mark.NOT_KEPT] = None
     """The models to choose from, as {name: Candidate}. By default a linear model, a forest and boosting."""
-    preset: Literal["quick", "thorough"] = "quick"
-    """The candidates of a study that names none: "quick" or "thorough"."""
+    preset: Literal["quick", "thorough"] | None = None
+    """The ready-made candidates "quick" or "thorough", to which `candidates` are added. By default "quick"
+    if the study names none."""
     blend: Recorded[bool | None] = None
     """Deliver a weighted mean of the candidates, with weights that each fold learns. By default on with a
     preset, and off with named candidates."""
     protocol: Object = None
-    """How the rows are split: NestedCV(), Holdout() or KFoldCV(). By default nested, with 5 outer folds."""
+    """How the rows are split: NestedCV(), Holdout() or KFoldCV(). By default nested, with 5 outer folds.
+    A preset takes a cheaper one where rows are plentiful."""
     trials: Count | dict[Text, Count] | None = None
     """Trials in each search, or {candidate: trials}. By default every point of a space of lists, and 30 for
     any other space."""
     time_budget: Recorded[Seconds | None] = None
-    """The time for the whole study: seconds, or a text such as "10m". It decides the number of trials."""
+    """The time for the whole study: seconds, or a text such as "10m". It decides the number of trials, and
+    how many of a preset's candidates run."""
     reuse: HowItRuns[Text | None] = None
     """The run id of an earlier study. Its fits are taken wherever they would come out the same."""
     sampler: Object = "auto"

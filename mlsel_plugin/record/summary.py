@@ -203,7 +203,9 @@ class Setup(Part):
     inner_repeats: int
     assumptions: list[str]
     versions: dict[str, str]
-    preset_version: int = 2
+    preset: str | None = None
+    """The preset that gave candidates, if that is known."""
+    preset_version: int = 3
     """The edition of the presets and of `preprocess: auto` that the study began with. Resuming keeps it."""
     shuffle_checks: list[ShuffleCheck] = Field(default_factory=list)
     """How much shuffled folds flatter, by the columns that looked like a group, a time or a row number."""

@@ -165,7 +165,7 @@ def _candidates(summary: Summary) -> Iterator[str]:
         sets = [f"{name} used {wording.feature_set(summary.setup, name)}" for name in own[:MOST_LISTED]]
         rest = f"; {len(own) - len(sets):,} more had columns of their own" if len(sets) < len(own) else ""
         yield f"Of the candidates, {'; '.join(sets)}{rest}."
-    prepared = [name for name, note in notes.items() if note.preprocess == "auto"]
+    prepared = [name for name, note in notes.items() if note.preprocess != "none"]
     if prepared:
         yield f"Preprocessing for {listed(prepared)} was learned from each fit's training rows alone."
     stopping = [name for name, note in notes.items() if note.early_stopping]

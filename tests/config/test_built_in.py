@@ -17,7 +17,7 @@ def test_the_default_logistic_regression_searches_c_and_warns_of_no_deprecation(
     with warnings.catch_warnings(action="error", category=FutureWarning):
         model = recipe.estimator({"C": 0.03}, seed=0, threads=1).fit(X, LABELS)
     with warnings.catch_warnings(action="ignore"):
-        due = LogisticRegression(C=0.03, max_iter=1000).fit(X, LABELS)
+        due = LogisticRegression(C=0.03, max_iter=1000, tol=3e-4).fit(X, LABELS)
     assert model.coef_ == pytest.approx(due.coef_, rel=1e-9)
 
 

@@ -17,7 +17,6 @@ from mlsel_plugin.config.describing import describe, differences, settings_in
 from mlsel_plugin.config.files.document import override
 from mlsel_plugin.config.files.studyfile import Origin
 from mlsel_plugin.config.planning import Study, study_of
-from mlsel_plugin.config.presets import PRESET_NAMES
 from mlsel_plugin.config.settings import Mark, Settings
 from mlsel_plugin.data.files.locations import without_login
 from mlsel_plugin.data.splitting.protocols import PROTOCOLS
@@ -123,8 +122,9 @@ def check_unchanged(record: Record, X: Any, y: Any, keywords: dict[str, Any]) ->
     known = settings_in(before) | {"task": record.conclusions.task}
     if given.keys() & {"trials", "sampler", "preset"} and "candidates" not in given:
         given["candidates"] = None  # these are compared through the candidates that they give
+    known["preset"] = before.preset
     if before.settings["time_budget"] is None and "trials" not in given and "candidates" in given:
-        named = given["candidates"] or PRESET_NAMES
+        named = study_of(X, y, begun=before, **known | given).plan.recipes
         known["trials"] = {name: note.trials for name, note in before.candidates.items() if name in named}
     now = describe(study_of(X, y, begun=before, **known | given))
     if before.settings["time_budget"] is not None:  # it has chosen the trials and the samplers

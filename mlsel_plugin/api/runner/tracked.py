@@ -240,7 +240,7 @@ class _Attempt:
         if summary.reuse:
             self.listener.note(str(summary.reuse))
         if self.budget:
-            self.listener.note(describe_budget(self.budget))
+            self.listener.note(describe_budget(self.budget, study.settings.preset))
         self.listener.concluded(record)
         stage_artifacts(journal, study, evidence, record, observer.tree.links, self.listener.note)
         model_uri, uploaded = self._publish()

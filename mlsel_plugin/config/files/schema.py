@@ -112,7 +112,7 @@ class CandidateSection(Checked):
     complexity: Names | None = None
     """Parameters that set complexity, the most important first. Put - before one if larger is simpler."""
     trials: Whole | None = Field(None, ge=1)
-    preprocess: Literal["auto", "none"] = "auto"
+    preprocess: Literal["auto", "targets", "splines", "trend", "none"] = "auto"
     fit_params: dict[str, Any] = {}
     early_stopping: Any = None
     """For boosters: true, or {fraction: 0.1, rounds: 20}."""
@@ -132,7 +132,7 @@ class BaselineSection(Checked):
     model: str | list[Any] | None = None
     """As a candidate's, and so are the keys that follow."""
     params: dict[str, Any] = {}
-    preprocess: Literal["auto", "none"] = "auto"
+    preprocess: Literal["auto", "targets", "splines", "trend", "none"] = "auto"
     features: Names | None = None
     drop: Names | None = None
 

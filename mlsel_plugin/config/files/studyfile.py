@@ -86,6 +86,8 @@ def _settings(file: StudyFile, builder: Builder) -> Settings:
     """Return the file's settings, with each object built from its description."""
     values = {name: getattr(file, name) for name in Options.model_fields | FeatureOptions.model_fields}
     values |= {name: getattr(file.data, name) for name in DataOptions.model_fields}
+    if "protocol" not in file.model_fields_set:
+        values["protocol"] = None
     for name in sorted(Settings.marked(Mark.OBJECT)):
         if values[name] is not None:
             values[name] = _build(name, values[name], builder)

@@ -18,6 +18,7 @@ from mlsel_plugin.data.dataset import Dataset, Rows, take
 from mlsel_plugin.data.splitting.divider import Divider
 from mlsel_plugin.data.splitting.splits import Fold, InnerSplitId
 from mlsel_plugin.models.categories import STYLE, CategoryPreprocessor, FlatLabels
+from mlsel_plugin.models.enriching import RichPreprocessor
 from mlsel_plugin.models.functions import is_function
 from mlsel_plugin.models.preprocessing import Features, Preprocessor
 from mlsel_plugin.models.wrappers import NumberedClasses
@@ -25,6 +26,7 @@ from mlsel_plugin.search.fitting.conditions import convergence_flag, of_function
 from mlsel_plugin.search.fitting.curves import fit_trial
 from mlsel_plugin.search.fitting.preprocessing import (
     PREPROCESS,
+    encoding_folds,
     holds_preprocessing,
     pass_on_encoded,
     preprocessor_for,
@@ -159,8 +161,11 @@ class Stager:
         """Return the last step, fitted on the stage's rows."""
         model, truth = self._copy_for(chain.last, stage), stage.truth["fit"]
         params = self._sliced(chain.params_of(chain.steps[-1][0]), stage.rows["fit"])
-        if truth.weights is not None or params:
-            params = for_last_step(model, params, truth.weights, [step for _, step in stage.steps])
+        weights = truth.weights
+        if weights is not None and chain.recipe.extra:  # so that their unit does not change the penalties
+            weights = weights / weights.mean()
+        if weights is not None or params:
+            params = for_last_step(model, params, weights, [step for _, step in stage.steps])
         stopping = chain.recipe.early_stopping
         if stopping:
             stop = stage.truth["stop"]
@@ -205,6 +210,9 @@ class Stager:
         if recipe.preprocess and not holds_preprocessing(model):
             if recipe.preprocess == STYLE:
                 preprocessor: Preprocessor = CategoryPreprocessor(STYLE)
+            elif recipe.extra:
+                style = recipe.preprocess.partition("+")[0]
+                preprocessor = RichPreprocessor(style, recipe.extra, self.plan.data.classes is not None)
             else:
                 preprocessor = preprocessor_for(model, recipe.preprocess)
             steps = [(PREPROCESS, preprocessor), *steps]
@@ -237,7 +245,13 @@ class Stager:
             step = self._copy_for(step, stage)
             y, weights = chain.target(stage.truth["fit"]), stage.truth["fit"].weights
             params = self._sliced(chain.params_of(name), stage.rows["fit"])
-            if weights is not None or chain.recipe.fit_params:
+            if isinstance(step, RichPreprocessor):
+                y = stage.truth["fit"].y
+                params = {
+                    "sample_weight": weights,
+                    "folds": encoding_folds(self.plan.data, stage.rows["fit"]),
+                }
+            elif weights is not None or chain.recipe.fit_params:
                 shared = self._sliced(chain.params_of(chain.steps[-1][0]), stage.rows["fit"])
                 params = requested_by(step, shared, weights) | params
             self._seed()

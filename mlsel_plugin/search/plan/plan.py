@@ -40,7 +40,7 @@ class Recipe:
     sampler: str | Callable[[int], BaseSampler] = "grid"  # "grid", "tpe", "random", or a function of a seed
     trials: int = 1
     complexity: tuple[str, ...] = ()
-    preprocess: str | None = None  # the Preprocessor's style
+    preprocess: str | None = None  # the Preprocessor's style, and after a "+" its extra
     fit_params: dict[str, Any] = field(default_factory=dict)
     early_stopping: EarlyStopping | None = None
     is_default: bool = False  # mlsel chose it, as the user named no candidates
@@ -49,6 +49,16 @@ class Recipe:
     features: tuple[int, ...] | None = None  # the positions of its own columns, if it does not use them all
     column: pd.Series | None = None  # a baseline's predictions, which it gets in place of the features
     version: str | None = None  # of the user's own code in it
+
+    @property
+    def extra(self) -> str:
+        """The kind of columns that preprocessing adds to the automatic ones, if it adds any."""
+        return (self.preprocess or "").partition("+")[2]
+
+    @property
+    def preprocess_setting(self) -> str:
+        """The candidate's `preprocess`."""
+        return self.extra or ("auto" if self.preprocess else "none")
 
     def data_independent_trials(self, batch: int) -> float:
         """Return up to which trial θ depends on no data."""
