@@ -1,9 +1,8 @@
 """Check that each fold's weights follow from its inner predictions, and its blend from its members."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-
-import numpy as np
 
 from mlsel_plugin.api.verify.problems import Problem
 from mlsel_plugin.data.splitting.splits import FINAL
@@ -33,9 +32,9 @@ def check_blends(record: Record, skip: Callable[[str], None]) -> Iterator[Proble
         return
 
     inner: dict[str, dict[str, list[HeldSplit]]] = defaultdict(lambda: defaultdict(list))
-    for (name, fold, _), split in read_splits(record, "inner_predictions").items():
+    for (name, fold, _), held in read_splits(record, "inner_predictions").items():
         if name != BLEND and (fold != FINAL or name in assessment.assessed):
-            inner[fold][str(name)].append(split)
+            inner[fold][str(name)].append(held)
     tested = read_splits(record, "predictions")
     decisions = read_decisions(record)
     metric = logged_metric(record, record.setup.metrics[0])
@@ -53,8 +52,8 @@ def check_blends(record: Record, skip: Callable[[str], None]) -> Iterator[Proble
         }
         weighing = Weighing(truth, responses, metric, has_decision=decision is not None)
         # Rounding may tip a step towards other weights that are just as good.
-        losses = [weighing.loss(weights) for weights in (note.weights, weighing.best_weights())]
-        if metric.needs and not np.allclose(*losses, rtol=TOLERANCE, atol=0):
+        logged_loss, least_loss = weighing.loss(note.weights), weighing.loss(weighing.best_weights())
+        if metric.needs and not math.isclose(logged_loss, least_loss, rel_tol=TOLERANCE):
             yield Problem(STUDY_KEY, f"The weights of fold {fold} do not follow from its inner predictions.")
 
         for (name, place, split), logged in tested.items():

@@ -141,7 +141,7 @@ def _check_blend(record: Record, plan: Plan, worker: Inline, thetas: dict[Any, A
     for name in plan.recipes:
         if logged[name, fold].chosen:
             number = logged[name, fold].chosen["trial"]
-            theta = Theta.of(thetas.get((name, fold, number), logged[name, fold].params))
+            theta = Theta.of(thetas.get((name, fold, number), logged[name, fold].params or {}))
             keep = plan.outputs_of("fit", fold)
             jobs = [
                 Job("fit", name, fold, k, number, theta, keep) for k in range(len(plan.folding.inner[fold]))
