@@ -11,6 +11,7 @@ from mlflow import log_metric, start_run
 from sklearn.linear_model import Ridge
 
 import mlsel_plugin as mlsel
+from mlsel_plugin.search.fitting.imports import once_imported
 from tests.servers import dask_cluster
 from tests.support import linear_data, record_of
 
@@ -38,6 +39,18 @@ class Chatty(Ridge):
     def fit(self, X, y):
         mlflow.log_metric("loss", 1.0)
         return super().fit(X, y)
+
+
+def test_all_that_wait_for_a_package_are_served_when_it_is_imported(monkeypatch):
+    Path("late_package.py").write_text("served = []")
+    monkeypatch.syspath_prepend(Path.cwd())
+    finders = list(sys.meta_path)
+    with (
+        once_imported("late_package", lambda package: package.served.append("outer")),
+        once_imported("late_package", lambda package: package.served.append("inner")),
+    ):
+        import late_package
+    assert late_package.served == ["outer", "inner"] and sys.meta_path == finders
 
 
 def strays(client):

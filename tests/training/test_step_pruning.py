@@ -15,11 +15,13 @@ from sklearn.linear_model import Ridge
 
 import mlsel_plugin as mlsel
 from mlsel_plugin import Candidate, KFoldCV, NestedCV, StudyFailed
+from mlsel_plugin.api.runner.core import run_study
+from mlsel_plugin.config.files.studyfile import Origin, load_study
 from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.search.fitting.curves import MOST_POINTS
 from mlsel_plugin.search.step_pruning import directions
 from mlsel_plugin.tracking.journal import Journal
-from tests.commands import call
+from tests.commands import ROOT, call
 from tests.servers import dask_cluster
 from tests.support import codes, evidence_of, linear_data, numbers_of, record_of
 from tests.training.functions import EPOCHS, descend, dot
@@ -234,3 +236,14 @@ def test_each_fit_has_its_curve_on_its_run_and_a_long_one_is_thinned(client):
     long = curves["/m/fold-final/trial-2/split-0"][0]
     assert (len(long), long[0], long[4999]) == (MOST_POINTS, 0, 4999)
     call("verify", result.run_id)
+
+
+@pytest.mark.slow
+def test_the_example_project_prunes_a_booster_and_a_network():
+    overrides = ["n_jobs=1", "trials=8", "protocol={outer: 2, inner: 2}"]
+    record = run_study(
+        load_study(Origin("study.yaml", str(ROOT / "projects/own_training"), None, overrides))
+    ).record
+    trials = record.trials
+    assert set(trials["candidate"][trials["status"] == "pruned"]) == {"booster", "network"}
+    assert "failed" not in statuses(record) and record.conclusions.estimates["roc_auc"].value > 0.98

@@ -44,6 +44,10 @@ class Conditions:
     def of_thread(self) -> Iterator[None]:
         """Limit OpenMP and joblib threads, apply the caller's scikit-learn settings, and mute MLflow."""
         with (
+            ExitStack() as outer,
+            once_imported(
+                "torch", partial(self._limit_torch, outer)
+            ),  # before OpenMP's limit hides its count
             self.pools.select(user_api="openmp").limit(limits=self.threads),
             sklearn.config_context(**self.sklearn_config),
             joblib.parallel_config("sequential" if self.threads == 1 else "threading"),
@@ -54,6 +58,10 @@ class Conditions:
                 stack.enter_context(once_imported(package, partial(self._limit_new, stack)))
             yield
 
+    def _limit_torch(self, stack: ExitStack, torch: Any) -> None:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(self.threads)
+
     def _limit_new(self, stack: ExitStack, package: ModuleType) -> None:
         """Limit the threads of a package that only a fit has imported."""
         if package.__name__ not in self.limited:
@@ -63,19 +71,17 @@ class Conditions:
 
 
 @contextmanager
-def of_function(seed: int, threads: int) -> Iterator[None]:
-    """Seed Python's and PyTorch's generators for a training function, and limit PyTorch's threads."""
+def seeded_generators(seed: int) -> Iterator[None]:
+    """Seed Python's and PyTorch's generators inside the block, and restore them afterwards."""
 
-    def set_torch(torch: Any) -> None:
+    def seed_torch(torch: Any) -> None:
         stack.enter_context(torch.random.fork_rng(devices=[]))
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.manual_seed(seed)
-        torch.set_num_threads(threads)
 
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         random.seed(seed)
-        with once_imported("torch", set_torch):
+        with once_imported("torch", seed_torch):
             yield
 
 

@@ -39,7 +39,8 @@ class _Finder(MetaPathFinder):
     ) -> ModuleSpec | None:
         if name != self.package:
             return None
-        others = [finder for finder in sys.meta_path if not isinstance(finder, _Finder)]
+        finders = list(sys.meta_path)  # another thread may remove this one meanwhile
+        others = finders[finders.index(self) + 1 :] if self in finders else []  # some may be waiting too
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec and spec.loader:
             execute = spec.loader.exec_module

@@ -78,7 +78,7 @@ class _ReadingClient:
         info = SimpleNamespace(
             run_id=NO_RUN, run_name="fit", experiment_id="0", lifecycle_stage="active", artifact_uri=None
         )
-        return entities.Run(info, entities.RunData())
+        return entities.Run(info, entities.RunData(), entities.RunInputs([]), entities.RunOutputs([]))
 
     def get_run(self, run_id: str) -> Any:
         return self.create_run() if run_id == NO_RUN else self.open().get_run(run_id)

@@ -22,7 +22,7 @@ from mlsel_plugin.models.enriching import RichPreprocessor
 from mlsel_plugin.models.functions import is_function
 from mlsel_plugin.models.preprocessing import Features, Preprocessor
 from mlsel_plugin.models.wrappers import NumberedClasses
-from mlsel_plugin.search.fitting.conditions import convergence_flag, of_function
+from mlsel_plugin.search.fitting.conditions import convergence_flag, seeded_generators
 from mlsel_plugin.search.fitting.curves import fit_trial
 from mlsel_plugin.search.fitting.preprocessing import (
     PREPROCESS,
@@ -180,7 +180,7 @@ class Stager:
         X, y = stage.copy_of("fit"), chain.target(truth)
         self._seed()
         if is_function(model):
-            with of_function(self.plan.seed, self.plan.threads), fit_trial() as trial:
+            with seeded_generators(self.plan.seed), fit_trial() as trial:
                 return model.fit(X, y, **params, **({"trial": trial} if model.takes("trial") else {}))
         model.fit(X, y, **params)
         if stopping:

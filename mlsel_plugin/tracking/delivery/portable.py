@@ -51,7 +51,7 @@ def dumps(value: Any) -> tuple[bytes, list[str]]:
             loose = {name for name in packages - carried if not (distribution_of(name) or _is_compiled(name))}
             if not loose:
                 names = set(filter(None, map(distribution_of, packages)))
-                return buffer.getvalue(), sorted(f"{name}=={metadata.version(name)}" for name in names)
+                return buffer.getvalue(), sorted(map(_pinned, names))
             carried |= loose
             for name in loose:
                 cloudpickle.register_pickle_by_value(sys.modules[name])
@@ -63,6 +63,11 @@ def dumps(value: Any) -> tuple[bytes, list[str]]:
 def to_bytes(value: Any) -> bytes:
     """Return the pickle alone."""
     return dumps(value)[0]
+
+
+def _pinned(distribution: str) -> str:
+    """PyPI has no version with a local label, such as PyTorch's "+cpu"."""
+    return f"{distribution}=={metadata.version(distribution).partition('+')[0]}"
 
 
 def _is_compiled(package: str) -> bool:
