@@ -1,5 +1,6 @@
 # Two periods: train on the houses sold in Ames, Iowa, in 2008, and evaluate on those sold in 2009.
 #   mlsel run study.yaml
+#   mlsel predict models:/prices/latest sales-2009.csv --range
 #   mlsel evaluate models:/prices/latest sales-2009.csv --promote prices@champion
 #
 # Data: ames in R's openintro package, from Dean De Cock (2011), Ames, Iowa: Alternative to the Boston housing
@@ -13,6 +14,7 @@ data:
   groups: false  # next year's sales are in the same neighborhoods
 metric: mae
 metrics: [r2]
+ranges: 0.9  # how sure is each price?
 effects: true  # what drives a price?
 learning_curve: true  # would more sales help?
 register: prices
