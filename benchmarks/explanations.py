@@ -1,7 +1,7 @@
 """Coverage of the intervals of subgroups and of importance, and how often a subgroup is called worse.
 
     python -m benchmarks.explanations [STUDIES] [CASE...]
-    python -m benchmarks.explanations STUDIES gain
+    python -m benchmarks.explanations STUDIES gain [CASE...]
 
 The subgroups are drawn apart from everything else, so the truth of each is the delivered model's score on new
 rows. A feature's truth is that model's importance on new rows. The last column takes the mean importance over
@@ -88,7 +88,7 @@ def measure(case: str, studies: int) -> dict[str, list[bool]]:
     return hits
 
 
-def show_gains(studies: int) -> None:
+def show_gains(studies: int, cases: Sequence[str]) -> None:
     """Print how often the gain's interval holds the mean gain, and how often it lies above 0."""
     print("| case | model | mean gain | covered | called a gain |")
     for case, model in (
@@ -97,8 +97,11 @@ def show_gains(studies: int) -> None:
         ("groups", KNeighborsRegressor()),
         ("time", KNeighborsRegressor()),
         ("holdout", KNeighborsRegressor()),
+        ("holdout", Ridge()),
         ("log_loss", LogisticRegression()),
     ):
+        if case not in cases:
+            continue
         protocol = Holdout(test=0.5) if case == "holdout" else NestedCV(5, 2)
         settings = {"candidates": {"model": model}, "protocol": protocol, "learning_curve": True, "n_jobs": 1}
         gains = []
@@ -124,7 +127,7 @@ def show_coverage(studies: int, cases: Sequence[str]) -> None:
 
 if __name__ == "__main__":
     studies = int(sys.argv[1]) if sys.argv[1:] else 200
-    if sys.argv[2:] == ["gain"]:
-        show_gains(studies)
+    if sys.argv[2:3] == ["gain"]:
+        show_gains(studies, sys.argv[3:] or CASES)
     else:
         show_coverage(studies, sys.argv[2:] or CASES)

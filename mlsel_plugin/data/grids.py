@@ -15,8 +15,7 @@ from mlsel_plugin.models.inputs import InputDescription
 
 MOST_STEPS = 16  # along a number or a date
 MOST_CATEGORIES = 30
-DAY = pd.Timedelta(days=1)
-EPOCH = pd.Timestamp(0, tz="UTC")
+TIME_UNITS = ("D", "h", "m", "s")
 
 Kind = Literal["number", "date", "category"]
 Floats = NDArray[np.float64]
@@ -41,19 +40,30 @@ def grid_of(data: Dataset, position: int, fewest_units: int) -> Grid | None:
     table = data.only((position,)).X
     kind = describe_column(values).kind
     if kind == "date":
-        days = (pd.to_datetime(values.dropna(), utc=True) - EPOCH) / DAY
-        steps, shares = _round_steps(days.to_numpy(dtype=float))
-        moments = pd.to_datetime(steps, unit="D", utc=True).round("s")
-        at: list[Label] = [str(each).removesuffix(" 00:00:00") for each in moments.tz_localize(None)]
-        return Grid("date", at, shares, _typed(table, pd.Series(moments, name=values.name)))
-    if kind == "number" and values.nunique() > MOST_STEPS:
+        return _dates(values, table)
+    if kind == "number" and values.nunique() > min(MOST_STEPS, values.count() / 2):
         steps, shares = _round_steps(values.dropna().to_numpy(dtype=float))
-        at = [int(each) if each.is_integer() else each for each in steps.tolist()]
+        at: list[Label] = [int(each) if each.is_integer() else each for each in steps.tolist()]
         return Grid("number", at, shares, _typed(table, pd.Series(at, name=values.name)))
     if kind in ("number", "category"):
         is_ordered = kind == "number" and values.nunique() > 2
         return _common_values(data, position, is_ordered, fewest_units)
     return None
+
+
+def _dates(values: pd.Series, table: Features) -> Grid:
+    """Return whole days or, within a short span, whole hours, minutes or seconds, on the column's clock."""
+    zone = getattr(values.dtype, "tz", "UTC")
+    moments = pd.DatetimeIndex(pd.to_datetime(values.dropna(), utc=True)).tz_convert(zone).tz_localize(None)
+    for unit in TIME_UNITS:
+        numbers = (moments.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, unit)
+        if (numbers % 1 == 0).all() or np.ptp(numbers) >= MOST_STEPS / 2:
+            break
+    steps, shares = _round_steps(numbers.round())
+    clock = pd.to_datetime(steps.astype(int), unit=unit)
+    at: list[Label] = [str(each).removesuffix(" 00:00:00") for each in clock]
+    zoned = clock.tz_localize(zone, ambiguous=False, nonexistent="shift_forward")
+    return Grid("date", at, shares, _typed(table, pd.Series(zoned, name=values.name)))
 
 
 def _common_values(data: Dataset, position: int, is_ordered: bool, fewest_units: int) -> Grid:

@@ -44,6 +44,7 @@ LEAST_SAMPLE = 200  # of one fold
 MOST_DRAWN = 6
 MOST_LEVELS_DRAWN = 8
 MOST_NAMED = 3
+LEAST_NAMED = 0.1  # of the largest effect
 STEADY = 0.8  # a curve rises or falls if this share of its movement is in one direction
 
 
@@ -131,7 +132,7 @@ class EffectsFeature(Feature[list[Effect]]):
     def describe(self, result: list[Effect], summary: Summary) -> Section:
         data = summary.setup.data
         columns = _leading_first(result, summary)
-        moving = [own for own in map(_most_moved, columns) if np.ptp([each.value for each in own]) > 0]
+        moving = [own for own in map(_most_moved, columns) if _reach(own) > 0]
         drawn = moving[:MOST_DRAWN]
         ends = [end for own in drawn for each in own for end in (each.low, each.high)]
         has_folds = len(summary.assessment.winners) > 1
@@ -254,7 +255,11 @@ def _leading_first(result: list[Effect], summary: Summary) -> list[list[Effect]]
 def _most_moved(effects: list[Effect]) -> list[Effect]:
     """Return a column's curve for the class that it moves most."""
     curves = [list(own) for _, own in groupby(effects, lambda each: each.label)]
-    return max(curves, key=lambda own: np.ptp([each.value for each in own]))
+    return max(curves, key=_reach)
+
+
+def _reach(effects: list[Effect]) -> float:
+    return float(np.ptp([each.value for each in effects]))
 
 
 def _response(label: Label, data: DataNote) -> str:
@@ -274,7 +279,8 @@ def _directions(curves: list[list[Effect]], data: DataNote) -> str:
         return "no column moves the prediction"
     has_one_response = len(_outputs(data)) == 1
     names: dict[str, list[str]] = {}
-    for own in curves:
+    least = LEAST_NAMED * max(map(_reach, curves))
+    for own in (own for own in curves if _reach(own) >= least):
         direction = _direction(own) if has_one_response else "varies with"
         names.setdefault(direction, []).append(shorten(_name(own[0].feature), 40))
     subject = _response(curves[0][0].label, data) if has_one_response and data.classes else "prediction"

@@ -66,6 +66,10 @@ class ScoreTable:
     def has_intervals(self) -> bool:
         return any(score.low is not None for score in self.scores)
 
+    @property
+    def has_flags(self) -> bool:
+        return any(score.flag for score in self.scores)
+
     def leading(self, most: int) -> list[Score]:
         """Return the scores that there is room for, in their order."""
         places = list(range(len(self.scores)))

@@ -29,6 +29,7 @@ from mlsel_plugin.search.stopping import raise_if_stopped
 from mlsel_plugin.stats.intervals import Interval, bounded
 from mlsel_plugin.stats.metrics.held_out import ModelOnRows
 from mlsel_plugin.stats.metrics.responses import Floats, Truth
+from mlsel_plugin.stats.rows import UNMEASURED_INFLATION
 
 SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2)  # together they cost less than one more refit
 FEWEST_ROWS = 10
@@ -128,6 +129,8 @@ class LearningCurveFeature(Feature[LearningCurve]):
             blocks = own["blocks"].iloc[0] - whole["blocks"].iloc[0]
             change = float(changes.mean())
             half = half_width(changes, blocks, record.summary.assessment.held_share)
+            if half and len(scores) == 1:  # one split cannot show the luck of the training rows
+                half *= math.sqrt(UNMEASURED_INFLATION)
             value = estimate + change
             ends = (low, high) if share == 1 else (None, None)
             if share < 1 and low is not None and high is not None and half is not None:

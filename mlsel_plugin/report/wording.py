@@ -388,8 +388,10 @@ def as_text(summary: Summary) -> str:
     if len(found.candidates) > 1:
         parts.append(_candidates_as_text(found))
     for section in sections(summary).values():
-        parts += map(_table_as_text, section.tables)
-        if section.tables:
+        # Where a line above gives the answer, only a worry needs the details.
+        tables = [table for table in section.tables if table.has_flags or not section.answer]
+        parts += map(_table_as_text, tables)
+        if tables:
             parts[-1] += f"\n{section.note}".rstrip()
     parts.append("\n".join(f"Warning ({warning.code}): {warning.message}" for warning in found.warnings))
     return printable("\n\n".join(filter(None, parts)))

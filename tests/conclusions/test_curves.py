@@ -18,6 +18,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 from mlsel_plugin import Candidate, Holdout, KFoldCV, MlselError, NestedCV
 from mlsel_plugin.config.planning import study_of
+from mlsel_plugin.data.dataset import Dataset
+from mlsel_plugin.data.grids import grid_of
 from mlsel_plugin.report.page import render
 from tests.conclusions.test_explanations import DAYS, LABELS, ROWS, SITE, TABLE, WEIGHTS, Y, result_of
 from tests.support import codes, messy_table
@@ -77,7 +79,7 @@ def test_effects_are_of_the_positive_class_even_without_probabilities():
     result = result_of(y=LABELS, model=LinearSVC(), effects=True, metric="accuracy", positive="no")
     strong = result.effects.query("feature == 'strong'")["value"]
     assert strong.iloc[0] > 0.95 and strong.iloc[-1] < 0.05
-    assert 'the probability of "no" falls with strong' in repr(result)
+    assert 'the probability of "no" falls with strong and weak\n' in repr(result)
 
 
 def test_both_curves_are_those_of_each_folds_blend():
@@ -102,6 +104,7 @@ def test_both_curves_are_those_of_each_folds_blend():
     assert half["value"] == pytest.approx(np.mean(scores))
 
 
+@pytest.mark.slow
 def test_each_kind_of_column_has_effects_in_its_own_units_in_every_container():
     table, y = messy_table()
     table = table.drop(columns="empty")
@@ -122,6 +125,19 @@ def test_each_kind_of_column_has_effects_in_its_own_units_in_every_container():
     towns = found[0].query("feature == 'town'").set_index("at")["value"]
     assert towns["Oslo"] - towns["Köln"] == pytest.approx(4, abs=0.5)
     assert "Köln" in render(result._record) and "| town | Oslo |" in result.table("markdown", of="effects")
+
+
+@pytest.mark.parametrize(
+    ("moments", "first"),
+    [
+        (pd.date_range("2024-03-01", periods=100, freq="min", tz="Asia/Tokyo"), "2024-03-01 00:10:00"),
+        (pd.date_range("2024-03-01", periods=100, tz="Europe/Oslo"), "2024-03-08"),  # day 19,790
+    ],
+)
+def test_dates_take_round_steps_on_their_own_clock(moments, first):
+    grid = grid_of(Dataset(pd.DataFrame({"when": moments}), np.zeros(100), "regression"), 0, 0)
+    assert grid.at[0] == first and grid.column["when"].dtype == moments.dtype
+    assert grid.column["when"][0] == pd.Timestamp(first, tz=moments.tz)
 
 
 def test_whole_numbers_in_an_array_stay_whole():
@@ -257,6 +273,12 @@ def test_the_curves_choose_nothing_and_test_targets_reach_no_fit(blend):
         before, after = (each._record.frame(table).query("fold == 0") for each in (explained, changed))
         pd.testing.assert_frame_equal(before.drop(columns=scored), after.drop(columns=scored))
     assert (before["value"] < after["value"]).all()
+
+
+@pytest.mark.slow
+def test_the_curves_do_not_depend_on_the_workers():
+    asked = {"candidates": PAIR, "blend": True, "effects": True, "learning_curve": True}
+    assert result_of(n_jobs=2, **asked).to_dict() == result_of(**asked).to_dict()
 
 
 @pytest.mark.parametrize(
