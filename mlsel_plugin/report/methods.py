@@ -69,7 +69,7 @@ def _protocol(record: Record) -> Iterator[str]:
         rest = data.rows
         for test in folding.outer:
             yield f"We set aside {_share(setup, test, data.rows)} as a test set."
-            rest = test.n_train
+            rest -= len(test.held)
         if protocol["kind"] == "holdout":
             opening = f"Of the {rest:,} rows that remained, we" if folding.outer else "We"
             share = _share(setup, splits[0], rest)

@@ -17,10 +17,14 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeRegressor
 
 from mlsel_plugin import Candidate, Holdout, KFoldCV, MlselError, NestedCV
+from mlsel_plugin.api.runner.core import run_study
+from mlsel_plugin.config.files.studyfile import Origin, load_study
 from mlsel_plugin.config.planning import study_of
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.data.grids import grid_of
+from mlsel_plugin.report import wording
 from mlsel_plugin.report.page import render
+from tests.commands import ROOT
 from tests.conclusions.test_explanations import DAYS, LABELS, ROWS, SITE, TABLE, WEIGHTS, Y, result_of
 from tests.support import codes, messy_table
 
@@ -293,3 +297,12 @@ def test_the_curves_do_not_depend_on_the_workers():
 def test_what_cannot_work_is_refused_before_any_fit(given, message):
     with pytest.raises(MlselError, match=message):
         study_of(**{"X": TABLE, "y": Y, "candidates": {"r": Ridge()}} | given)
+
+
+@pytest.mark.slow
+def test_the_project_of_house_prices_answers_the_three_next_questions():
+    study = load_study(Origin("study.yaml", str(ROOT / "projects" / "house_prices"), None, ["n_jobs=1"]))
+    lines = dict(wording.answer(run_study(study).record.summary))
+    assert lines["Ranges"].startswith("90% ranges hold")
+    assert lines["Effects"] == "the prediction rises with quality, area and built"
+    assert lines["More rows"].startswith("going from 249 to 498 rows")

@@ -61,6 +61,11 @@ DECIDING = {"y": LABELS, "candidates": BAYES, "positive": "yes"}
             ["the latest 30 rows (33.3%) as a test", "30 rows (50%) for validation, and trained on 30"],
             ["20%", "25%", "outer"],
         ),
+        (
+            {"protocol": Holdout(window=30), "time": np.arange(90)},
+            ["Of the 72 rows that remained, we held out the latest 18 rows (25%)", "and trained on 30"],
+            ["Of the 30"],
+        ),
         ({"candidates": {"line": LinearRegression()}}, ["not tuned"], ["search", "setting", "trial"]),
         (
             {"candidates": {"near": Candidate(KNeighborsRegressor(), {"n_neighbors": [3, 500]})}},
