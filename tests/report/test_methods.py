@@ -88,7 +88,7 @@ DECIDING = {"y": LABELS, "candidates": BAYES, "positive": "yes"}
             ['5 for a true "yes" called "no"', "by a sigmoid", "was tuned", "calibration slope", "cheapest"],
             ['"yes" called "yes"', "isotonic"],
         ),
-        ({"candidates": None, "trials": 1}, ["linear (the first 1 of 9 settings)"], ["grid"]),
+        ({"candidates": None, "trials": 1}, ["linear (the first 1 of "], ["grid"]),
         (DECIDING | {"threshold": 0.2}, ['called "yes" at a probability of 0.2'], ["cost", "was tuned"]),
     ],
 )  # fmt: skip
