@@ -32,8 +32,9 @@ class CategoryPreprocessor(Preprocessor, auto_wrap_output_keys=None):  # type: i
         """Return the number of codes of each Categorical, by its position in the result."""
         if not hasattr(self, "kinds_"):
             return {}
+        encoders: dict[Any, Any] = self.encoders_
         return {
-            position: self.encoders_[name].unseen + 1
+            position: encoders[name].unseen + 1
             for position, name in enumerate(self.sources().values())
             if self.kinds_[name] == "category"
         }

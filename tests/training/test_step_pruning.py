@@ -164,6 +164,7 @@ def test_optunas_own_callbacks_prune_by_a_loss_while_a_score_chooses(train):
     assert statuses(record) == [*["complete"] * 4, "pruned"]
 
 
+@pytest.mark.slow
 def test_reuse_changes_no_result_whichever_study_was_pruned(uri):
     settings = DESCENT | QUICK | {"detail": "fold"}
     whole, pruned = (mlsel.run(X, Y, **settings | {"pruner": each}) for each in (None, "median"))
@@ -173,6 +174,7 @@ def test_reuse_changes_no_result_whichever_study_was_pruned(uri):
         assert numbers_of(again._record)[1] == numbers_of(due._record)[1]
 
 
+@pytest.mark.slow
 def test_a_resumed_study_prunes_as_an_unbroken_one(client):
     def train(X, y, params, X_val, y_val, trial):
         Counter.fits += 1

@@ -173,9 +173,10 @@ class Stager:
             if "callbacks" in extra:
                 params["callbacks"] = [*extra["callbacks"], *params.get("callbacks", [])]
             params = extra | params
+        has_many_classes = truth.classes is not None and len(truth.classes) > 2
         if library(model) == "xgboost" and truth.classes is not None and not _is_numbered(truth.y):
             model = NumberedClasses(model)
-        elif is_catboost(model) and chain.recipe.preprocess == STYLE and np.size(truth.classes) > 2:
+        elif is_catboost(model) and chain.recipe.preprocess == STYLE and has_many_classes:
             model = FlatLabels(model)
         X, y = stage.copy_of("fit"), chain.target(truth)
         self._seed()
