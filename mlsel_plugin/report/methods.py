@@ -193,7 +193,7 @@ def _trials(record: Record) -> Iterator[str]:
     pruner = record.setup.settings["pruner"]
     if pruner:
         pruned = f"{(trials['status'] == 'pruned').sum():,} of {len(trials):,}"
-        yield f"{pruner} could stop unpromising trials between splits, and stopped {pruned}."
+        yield f"{pruner} could stop unpromising trials early, and stopped {pruned}."
     failed = Counter(trials.loc[trials["status"] == "failed", "candidate"])
     if failed:
         whose = listed([f"{times:,} of {name}" for name, times in failed.items()])
