@@ -15,7 +15,7 @@ from mlsel_plugin.models.inputs import InputDescription
 
 MOST_STEPS = 16  # along a number or a date
 MOST_CATEGORIES = 30
-TIME_UNITS = ("D", "h", "m", "s")
+TIME_UNITS: tuple[Literal["D", "h", "m", "s"], ...] = ("D", "h", "m", "s")
 
 Kind = Literal["number", "date", "category"]
 Floats = NDArray[np.float64]
