@@ -1,9 +1,9 @@
 """The manual's examples run, each page in a folder of its own."""
 
+import json
 import re
 import shlex
 import shutil
-from inspect import signature
 from pathlib import Path
 
 import pytest
@@ -11,10 +11,8 @@ from distributed.cli.dask_scheduler import main as scheduler
 from distributed.cli.dask_worker import main as worker
 from mlflow.cli import cli as mlflow_cli
 
-import mlsel_plugin as mlsel
+from docs import generate
 from mlsel_plugin.cli import main
-from mlsel_plugin.config.files.schema import CandidateSection, DataSection, StudyFile
-from mlsel_plugin.data.files.options import ReadOptions
 from tests.commands import ROOT, call, call_json
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -75,9 +73,17 @@ def test_the_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
-def test_the_reference_names_every_setting_and_command():
-    text = (ROOT / "docs/reference.md").read_text()
-    sections = StudyFile, DataSection, CandidateSection, ReadOptions
-    keys = {field.alias or name for each in sections for name, field in each.model_fields.items()}
-    assert [key for key in {*keys, *signature(mlsel.run).parameters} if f"`{key}`" not in text] == []
-    assert [name for name in main.commands if f"`mlsel {name}" not in text] == []
+def test_the_generated_files_are_current():
+    for file, text in generate.files().items():
+        assert file.read_text(encoding="utf-8") == text, "Run: python docs/generate.py"
+
+
+def test_every_generated_table_is_in_the_manual():
+    marked = [found[2] for page in PAGES for found in generate.MARKED.finditer(page.read_text())]
+    assert sorted(marked) == sorted(generate.TABLES)
+
+
+def test_every_key_of_a_study_file_is_described():
+    schema = json.loads((ROOT / "docs/study.schema.json").read_text())
+    keys = [key for part in (schema, *schema["$defs"].values()) for key in part["properties"].items()]
+    assert [name for name, key in keys if not key.get("description")] == []
