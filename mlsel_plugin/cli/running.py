@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from mlsel_plugin.tracking.journal import Journal
 
 set_option = click.option(
-    "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a key, such as protocol.outer=3."
+    "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a key of the study file."
 )
 
 

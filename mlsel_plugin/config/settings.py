@@ -91,7 +91,7 @@ class DataOptions(Checked):
     task: Task | None = None
     """Either "regression" or "classification". By default the models decide, or else the target."""
     positive: Object = None
-    """The positive one of two classes. By default 1, or the last in order."""
+    """The positive one of two classes. By default 1, true or yes. Otherwise mlsel asks where it matters."""
     subgroups: Object = None
     """Columns by which to break the score down: a list of names, or {name: one value for each row}."""
 
@@ -100,44 +100,44 @@ class Options(Checked):
     """The settings that a study file has at its top level."""
 
     candidates: Annotated[Object, Mark.NOT_KEPT] = None
-    """The models to choose from, as {name: Candidate}. By default a linear model, a forest and boosting."""
+    """The models to choose from, as {name: Candidate}. By default those of the preset."""
     preset: Literal["quick", "thorough"] | None = None
-    """The ready-made candidates "quick" or "thorough", to which `candidates` are added. By default "quick"
-    if the study names none."""
+    """Ready-made candidates, to which `candidates` are added: "quick" or "thorough". A study that names none
+    gets "quick"."""
     blend: Recorded[bool | None] = None
-    """Deliver a weighted mean of the candidates, with weights that each fold learns. By default on with a
-    preset, and off with named candidates."""
+    """Deliver a weighted mean of the candidates. By default on only with a preset."""
     protocol: Object = None
-    """How the rows are split: NestedCV(), Holdout() or KFoldCV(). By default nested, with 5 outer folds.
-    A preset takes a cheaper one where rows are plentiful."""
+    """How the rows are split: NestedCV(), Holdout() or KFoldCV(). By default nested, with 5 outer folds. A
+    preset takes a cheaper one for a large table."""
     trials: Count | dict[Text, Count] | None = None
-    """Trials in each search, or {candidate: trials}. By default every point of a space of lists, and 30 for
-    any other space."""
+    """Trials in each search, or {candidate: trials}. By default every point of a space of lists, or else
+    30."""
     time_budget: Recorded[Seconds | None] = None
-    """The time for the whole study: seconds, or a text such as "10m". It decides the number of trials, and
-    how many of a preset's candidates run."""
+    """The time for the whole study: seconds, or text such as "10m"."""
     reuse: HowItRuns[Text | None] = None
-    """The run id of an earlier study. Its fits are taken wherever they would come out the same."""
+    """The run id of an earlier study, whose fits need not be made again."""
     sampler: Object = "auto"
-    """What proposes θ: "auto", "tpe", "random", "grid", or a function from a seed to an Optuna sampler."""
+    """What proposes θ: "tpe", "random", "grid", or a function from a seed to an Optuna sampler. "auto" is a
+    grid if `trials` covers the space, or else TPE."""
     pruner: Object = None
-    """What stops poor trials early: "median", "wilcoxon" or an Optuna pruner. By default nothing does."""
+    """What stops poor trials early: "median", "wilcoxon" or an Optuna pruner."""
     batch: Recorded[Whole] = Field(4, ge=1)
-    """Trials proposed at once. It changes which θ are proposed. The number of workers never does."""
+    """How many trials a search proposes at once."""
     rule: Recorded[Literal["best", "one_se"]] = "best"
     """Choose the best trial ("best"), or the simplest within one standard error of it ("one_se")."""
     final: Recorded[Literal["refit", "best_fold", "average"]] = "refit"
-    """The model that is assessed and delivered: one fitted again on all training rows ("refit"), the
-    best inner fold's ("best_fold"), or the average of the inner folds' ("average")."""
+    """Which model is tested and delivered: a new fit on all training rows ("refit"), the best inner fold's
+    ("best_fold"), or the average of the inner folds' ("average")."""
     seed: Recorded[Whole] = Field(0, ge=0, lt=2**32)
     """The seed of the splits, the samplers, and every random_state that is left None."""
     metric: Object = None
-    """The metric that chooses: a name or a scorer. By default "rmse" or "log_loss"."""
+    """The metric that chooses: a name or a scorer. By default "rmse" or "log_loss", or "accuracy" if a
+    candidate gives no probabilities."""
     metrics: Object = None
     """More metrics to report: a list of names, or {name: scorer}."""
     costs: Object = None
-    """What each mistake costs: {"fp": 1, "fn": 5}, or {true class: {predicted class: cost}}. It gives the
-    metric "cost", which then chooses by default."""
+    """What each mistake costs: {"fp": 1, "fn": 5}, or {true class: {predicted class: cost}}. The metric
+    "cost" then chooses by default."""
     interval: Recorded[Literal["auto", "folds"]] = "auto"
     """How intervals and paired tests are computed: "auto", or "folds" for the folds' scores alone."""
     margin: Recorded[float | None] = Field(None, ge=0)
@@ -147,8 +147,8 @@ class Options(Checked):
     permutations: Recorded[Whole] = Field(0, ge=0)
     """Repeat the whole procedure this many times on shuffled targets, for a p-value."""
     baseline: Object = None
-    """The model to beat: {"column": name} for a column of predictions, or an estimator. By default one that
-    ignores the features."""
+    """The model to beat: {"column": name} for a column of predictions, or an estimator. By default the best
+    constant."""
     drop_missing_target: bool = False
     """Leave out the rows that have no target, and count them."""
     n_jobs: HowItRuns[Whole] = Field(-1, le=4096)
@@ -186,7 +186,7 @@ class Options(Checked):
     report: bool = True
     """Log the HTML report."""
     log_rows: Recorded[bool] = True
-    """With false, no row's values reach the server."""
+    """With false, no row's values are logged, except those that the model itself holds."""
 
     @field_validator("n_jobs")
     @classmethod

@@ -28,7 +28,7 @@ CURVES = {"sigmoid": "a sigmoid", "isotonic": "isotonic regression"}
 
 class CalibrationOptions(Options):
     calibrate: Literal["sigmoid", "isotonic"] | None = None
-    """Let each search learn a calibration of the probabilities: "sigmoid" or "isotonic"."""
+    """Calibrate the probabilities: "sigmoid" or "isotonic"."""
 
 
 class Calibration(Part):

@@ -131,8 +131,8 @@ def outcome(bounds: Sequence[Bound], failures: Sequence[str]) -> tuple[str, str]
 
 class GateOptions(Options):
     require: bool | Required | None = None
-    """What the model must meet to be registered: true to beat the baseline, or also a bound for each metric,
-    such as {"roc_auc": 0.8}, that its whole interval must reach."""
+    """Register the model only if it beats the baseline (true), or also if its whole interval meets a bound
+    such as {"roc_auc": 0.8}."""
 
     @model_validator(mode="before")
     @classmethod

@@ -64,8 +64,8 @@ Setting = Literal["tune"] | float | dict[Literal["precision", "recall", "specifi
 
 class ThresholdOptions(Options):
     threshold: Annotated[Setting, BeforeValidator(_checked_setting)] | None = None
-    """The probability from which a row is called positive. With "tune", each search learns it. With a
-    constraint such as {"precision": 0.9} or {"recall": 0.8}, it learns the best one that meets that."""
+    """The probability from which a row is called positive. "tune" learns it, and a constraint such as
+    {"precision": 0.9} learns the best one that meets it."""
 
 
 class ThresholdCurve(Part):

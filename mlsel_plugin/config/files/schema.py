@@ -30,62 +30,71 @@ class DataSection(DataOptions):
     """The table, and the role of each column."""
 
     path: Text = Field(min_length=1)
-    """A CSV, TSV, Parquet or xlsx file, relative to this one. Or a data set such as sklearn:diabetes."""
+    """A CSV, TSV, Parquet or xlsx file, relative to the study file. Or a URI, or a data set such as
+    sklearn:diabetes."""
     target: Text | None = None
     """The column to predict."""
     features: Names | None = None
-    """By default, every column that has no other role."""
+    """The columns that the models get. By default every column that has no other role."""
     drop: Names = []
     """Columns that are not features."""
     categorical: Names = []
-    """Columns whose numbers are codes."""
+    """Columns whose numbers are codes, such as postcodes."""
     groups: Literal[False] | Text | None = None
-    """Rows with one value here stay on one side of every split. With false, all rows are shuffled."""
+    """The column whose groups, such as patients, are never split. With false, rows are shuffled."""
     time: Literal[False] | Text | None = None
-    """Every split trains on the past by this column, or by row_order. With false, rows are shuffled."""
+    """The column of times, or row_order. Every split then trains on the past. With false, rows are
+    shuffled."""
     weight: Text | None = None
-    """Weighs each row, in fitting and in scoring."""
+    """The column that weighs each row, in fitting and in scoring."""
     id: Text | None = None
-    """Names each row in the predictions. It is never a feature."""
+    """The column that names each row in the predictions. It is never a feature."""
     positive: str | int | float | bool | None = None
-    """The positive one of two classes."""
+    """The positive one of two classes. By default 1, true or yes. Otherwise mlsel asks where it matters."""
     subgroups: Names | None = None
     """Columns by which to break the score down. Each stays a feature unless it is dropped."""
     read: ReadOptions = ReadOptions()
+    """How the file was saved, where mlsel cannot tell."""
 
 
 class ProtocolSection(Checked):
     """How the rows are split."""
 
     kind: Literal["nested", "holdout", "kfold"] = "nested"
+    """"nested" (the default), "holdout" or "kfold"."""
     outer: Folds = None
-    """nested: a number of folds, "loo", or a splitter as {class: ..., params: ...}."""
+    """For nested, the folds that test: a number, "loo" for leave-one-out, or a splitter."""
     inner: Folds = None
-    """nested: as outer, or "shared" for the other outer folds."""
+    """For nested, the folds that choose: the same forms, or "shared" for the other outer folds."""
     select: Literal["inner", "outer"] | None = None
-    """nested: the loop that chooses among candidates."""
+    """For nested, the loop that chooses the candidate: "inner" (the default) or "outer"."""
     folds: Folds = None
-    """kfold: as outer."""
+    """For kfold: a number, "loo" or a splitter."""
     repeats: Whole | None = None
+    """How many times the folds are drawn."""
     validation: float | None = None
-    """holdout: a fraction of all rows."""
+    """For holdout, the share of rows that choose. By default 0.2."""
     test: float | None = None
-    """holdout and kfold: a fraction of all rows."""
+    """The share of rows that test. By default 0.2 for holdout, and 0 for kfold."""
     gap: Whole | None = None
-    """With time, the number of distinct times left out before the held-out rows."""
+    """With time, how many distinct times are left out before the held-out rows."""
     window: Whole | None = None
-    """With time, every fit trains on only this many distinct times, the latest that it may see."""
+    """With time, how many of the latest distinct times each fit trains on."""
     horizon: Whole | None = None
-    """With time, the number of distinct times that each fold holds out."""
+    """With time, how many distinct times each fold holds out."""
 
 
 class RangeSection(Checked):
     """A range of numbers to search."""
 
     low: int | float
+    """The smallest value."""
     high: int | float
+    """The largest value."""
     log: bool = False
+    """Search on a logarithmic scale."""
     step: int | float | None = None
+    """The distance between two values."""
 
 
 class StepSection(Checked):
@@ -94,8 +103,11 @@ class StepSection(Checked):
     model: str
     """An importable class, such as sklearn.preprocessing.StandardScaler."""
     name: Text | None = None
+    """The step's name in the pipeline."""
     params: dict[str, Any] = {}
+    """Fixed parameters."""
     space: Any = None
+    """The parameters to search, as in a candidate."""
 
 
 class CandidateSection(Checked):
@@ -108,12 +120,18 @@ class CandidateSection(Checked):
     params: dict[str, Any] = {}
     """Fixed parameters."""
     space: Any = None
-    """For each parameter a list or {low, high, log, step}. Or a list of such spaces, or a function's name."""
+    """What to search: for each parameter, a list or {low, high, log, step}. Or a list of such spaces, or an
+    importable function of an Optuna trial."""
     complexity: Names | None = None
-    """Parameters that set complexity, the most important first. Put - before one if larger is simpler."""
+    """The parameters that make the model more complex, the most important first. Put - before one if larger
+    is simpler."""
     trials: Whole | None = Field(None, ge=1)
+    """This candidate's own number of trials."""
     preprocess: Literal["auto", "targets", "splines", "trend", "none"] = "auto"
+    """"auto" fills gaps, scales numbers and encodes the rest. "targets", "splines" and "trend" also add
+    columns, and "none" does nothing."""
     fit_params: dict[str, Any] = {}
+    """Arguments for every fit. One with a value for each row is sliced with the rows."""
     early_stopping: Any = None
     """For boosters: true, or {fraction: 0.1, rounds: 20}."""
     features: Names | None = None
@@ -121,20 +139,24 @@ class CandidateSection(Checked):
     drop: Names | None = None
     """Columns that this candidate does not use."""
     version: Text | None = None
-    """Change it with your own code in the model. `reuse` takes its fits only under the same version."""
+    """Any text that you change with your own code. Without it, `reuse` takes no fits of that code."""
 
 
 class BaselineSection(Checked):
     """The model to beat: a column of predictions, or a model with fixed parameters."""
 
     column: Text | None = None
-    """It holds numbers, labels, or the probability of the positive class."""
+    """A column of predictions: numbers, labels, or the probability of the positive class."""
     model: str | list[Any] | None = None
-    """As a candidate's, and so are the keys that follow."""
+    """An importable estimator class, or a list of pipeline steps."""
     params: dict[str, Any] = {}
+    """Fixed parameters."""
     preprocess: Literal["auto", "targets", "splines", "trend", "none"] = "auto"
+    """How the columns are prepared, as in a candidate."""
     features: Names | None = None
+    """The columns that the baseline uses. By default all of the study's features."""
     drop: Names | None = None
+    """Columns that the baseline does not use."""
 
     @model_validator(mode="before")
     @classmethod
@@ -149,21 +171,23 @@ class StudyFile(FeatureOptions, Options):
     """An mlsel study."""
 
     data: DataSection
+    """The table to learn from."""
     # A file writes the following settings in another form than Python does.
     candidates: dict[Text, CandidateSection] | None = None
-    """By default a linear model, a forest and gradient boosting."""
+    """The models to choose from, by name. By default those of the preset."""
     protocol: ProtocolSection = ProtocolSection()
+    """How the rows are split. By default nested, with 5 outer folds."""
     metric: str | None = None
-    """A metric's name, or an importable scorer."""
+    """The metric that chooses: a name, or an importable scorer."""
     metrics: Names | dict[Text, str] | None = None
     """More metrics to report."""
     baseline: BaselineSection | None = None
-    """By default a model that ignores the features."""
+    """The model to beat. By default the best constant."""
     costs: dict[Any, Any] | None = None
     """What each mistake costs: {fp: 1, fn: 5}, or {true class: {predicted class: cost}}."""
     sampler: str = "auto"
-    """auto, tpe, random, grid, or an importable sampler class or function of a seed."""
+    """What proposes θ: auto, tpe, random, grid, or an importable sampler class or function of a seed."""
     pruner: Any = None
-    """median, wilcoxon, or an Optuna pruner as {class: ..., params: ...}."""
+    """What stops poor trials early: median, wilcoxon, or an Optuna pruner as {class: ..., params: ...}."""
     scheduler: str | None = None
     """The address of a Dask scheduler."""

@@ -10,21 +10,21 @@ class ReadOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
     sep: str | None = Field(default=None, pattern=r"^(\t|\\t|[ !#-~])$")
-    """The character between cells. By default a comma, or a tab in a .tsv file."""
+    """The character between cells. A comma, semicolon, tab or | is found without it."""
     decimal: Literal[".", ","] = "."
-    """The decimal mark."""
+    """The decimal mark. By default a point, or in a file with semicolons the one that its numbers show."""
     thousands: str | None = Field(default=None, min_length=1, max_length=1)
-    """The character that groups digits."""
+    """The character that groups digits, as in 1,234."""
     encoding: str = "utf-8"
-    """Such as cp1252 or utf-16."""
+    """By default utf-8. Excel may write cp1252 or utf-16."""
     skip: int = Field(default=0, ge=0, le=1_000_000)
-    """The number of lines above the header."""
+    """The number of lines above the header, if mlsel does not find it."""
     sheet: str | int = 0
-    """The sheet of a workbook, by name or by position from 0."""
+    """The sheet of a workbook, by name or by position from 0. By default the first visible one."""
     missing: list[str | int | float] = []
-    """Words that mark a gap, in any column."""
+    """More words or numbers that mark a gap, such as ["?", -999]."""
     dates: str | None = None
-    """The format of dates that are not written as 2024-01-31, such as %d/%m/%Y."""
+    """The format of dates that have two readings, such as %d/%m/%Y."""
 
     @model_serializer(mode="wrap")
     def _leave_decimal_unset(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
