@@ -18,14 +18,16 @@ import mlsel_plugin.api.runner.tracked
 from benchmarks.common import header, new_store, row, scratch, seconds
 from tests.support import linear_data
 
-STUDIES = [(200, 334), (200, 3334), (100_000, 5), (1_000_000, 5)]  # rows and trials
+STUDIES = [(200, 334), (200, 3334), (100_000, 5), (1_000_000, 5), (1_000_000, 0)]  # rows and trials
 
 
 def study(rows: int, trials: int, results: Any) -> None:
+    """Search a ridge regression's penalty. With no trials, run the default study."""
     X, y = linear_data(rows, features=20)
     candidates = {"ridge": mlsel.Candidate(Ridge(), {"alpha": FloatDistribution(1e-3, 1e3, log=True)})}
-    settings = {"trials": trials, "sampler": "random", "n_jobs": 2, "tracking_uri": new_store("mlflow")}
-    took = seconds(lambda: mlsel.run(X, y, candidates=candidates, progress=False, **settings))
+    settings = {"candidates": candidates, "trials": trials, "sampler": "random"} if trials else {}
+    uri = new_store("mlflow")
+    took = seconds(lambda: mlsel.run(X, y, n_jobs=2, tracking_uri=uri, progress=False, **settings))
     results.put((took, next(Path().rglob("splits.parquet")).stat().st_size))
 
 
@@ -50,7 +52,8 @@ def main() -> None:
             peaks = [f"{peak / 1e9:.2f} GB" for peak in peak_memory(process)]
             assert process.exitcode == 0
             took, stored = results.get()
-        row(f"{rows:,}", f"{30 * trials + 6:,}", f"{took:.1f} s", *peaks, f"{stored / 1e6:.2f} MB")
+        fits = f"{30 * trials + 6:,}" if trials else "The default study"
+        row(f"{rows:,}", fits, f"{took:.1f} s", *peaks, f"{stored / 1e6:.2f} MB")
 
 
 if __name__ == "__main__":

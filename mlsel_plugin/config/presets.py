@@ -28,9 +28,9 @@ Objective = tuple[str, float]  # ("tweedie", power) or ("quantile", q)
 CHEAPER_PROTOCOLS = (
     (Holdout(validation=0.1, test=0.1), 300_000, 5000),
     (NestedCV(outer=3), 20_000, 100),
-    (NestedCV(outer=4), 5000, 50),
+    (NestedCV(outer=4), 2000, 50),
 )
-ROUNDS = {0: 200, 300: 350, 5000: 450, 20_000: 550}  # of boosting, from so many rows on
+ROUNDS = {0: 200, 300: 320, 2000: 380, 5000: 420, 20_000: 480}  # of boosting, from so many rows on
 MOST_ROWS_OF_A_TREE, MOST_VALUES_OF_A_TREE = 40_000, 100_000
 MOST_ROWS_FOR_QUANTILE_REGRESSION = 3000  # its linear programme is slow
 MOST_KERNEL_VALUES, FEWEST_CENTERS, MOST_CENTERS = 20_000_000, 100, 600
@@ -129,8 +129,9 @@ def _forest(data: Dataset) -> Portfolio:
     share = _share_of_rows(data)
     sampling = {"bootstrap": True, "max_samples": share} if share else {}
     if data.task == "regression":
-        return _with_leaves(ensemble.ExtraTreesRegressor(40, **sampling), [_least_leaf(data)], share=0.8)
-    return _with_leaves(ensemble.ExtraTreesClassifier(60, **sampling), [_least_leaf(data)], share=0.4)
+        return _with_leaves(ensemble.ExtraTreesRegressor(30, **sampling), [_least_leaf(data)], share=0.8)
+    trees = 40 if data.is_binary else 80
+    return _with_leaves(ensemble.ExtraTreesClassifier(trees, **sampling), [_least_leaf(data)], share=0.4)
 
 
 def _lone_forest(data: Dataset) -> Portfolio:
@@ -162,35 +163,26 @@ def _share_of_rows(data: Dataset) -> float | None:
 
 def _least_leaf(data: Dataset) -> int:
     """Bound a tree's memory. Each node holds about eight numbers, and one for each class."""
-    values = min(len(data), MOST_ROWS_OF_A_TREE) * (8 + _outputs(data))
+    values = min(len(data), MOST_ROWS_OF_A_TREE) * (8 + (1 if data.classes is None else len(data.classes)))
     return math.ceil(values / MOST_VALUES_OF_A_TREE)
-
-
-def _outputs(data: Dataset) -> int:
-    """Return the number of trees in a round of boosting."""
-    return len(data.classes) if data.classes is not None and len(data.classes) > 2 else 1
 
 
 def _boosting(data: Dataset, loss: dict[str, Any]) -> Portfolio:
     """All listed θ differ only in their rounds, so one fit for each split scores them all."""
-    usual = ROUNDS[max(rows for rows in ROUNDS if rows <= len(data))]
-    most = max(round(usual / _outputs(data) ** 0.6), 40)
-    rate = 0.09 if _outputs(data) == 1 else 0.12  # with many classes, larger steps overshoot
-    leaves = min(max(round(math.sqrt(len(data) / 25)), 10), 63)
-    rounds = [round(most * share) for share in (1 / 2, 1 / 4, 1, 1 / 8, 3 / 4, 3 / 8, 1 / 20)]
-    kind = ensemble.HistGradientBoostingClassifier
-    if data.task == "regression":
-        kind = ensemble.HistGradientBoostingRegressor
+    most = ROUNDS[max(rows for rows in ROUNDS if rows <= len(data))]
+    kind = ensemble.HistGradientBoostingRegressor
+    fixed = {"min_samples_leaf": [20 if loss else 3], "max_features": [0.5], "l2_regularization": [1.0]}
+    if data.classes is not None:
+        kind = ensemble.HistGradientBoostingClassifier
+        # Near certainty there is little curvature, and a larger penalty would stall the trees.
+        fixed = {"min_samples_leaf": [8], "max_features": [0.35], "l2_regularization": [0.1]}
+        # A label tells less than a number, and of several classes each takes a tree in every round.
+        most = max(round(most * 0.55 * min(1, (5 / len(data.classes)) ** 0.6)), 40)
+    leaves = min(max(round(math.sqrt(len(data) / 30)), 10), 40)
+    rounds = [round(most * share) for share in (1 / 2, 1 / 4, 1, 1 / 8, 3 / 4, 3 / 8, 1 / 16)]
     return Portfolio(
         kind(early_stopping=False, **loss),  # its own stopping rows would ignore groups and time
-        {
-            "max_iter": rounds,
-            "learning_rate": [rate],
-            "max_leaf_nodes": [leaves],
-            "min_samples_leaf": [20 if loss else 3],
-            "max_features": [0.5],
-            "l2_regularization": [1.0],
-        },
+        {"max_iter": rounds, "learning_rate": [0.09], "max_leaf_nodes": [leaves], **fixed},
         complexity=["max_iter", "max_leaf_nodes"],
         preprocess="targets",
         wider={
@@ -199,7 +191,7 @@ def _boosting(data: Dataset, loss: dict[str, Any]) -> Portfolio:
             "max_leaf_nodes": IntDistribution(4, 3 * leaves, log=True),
             "min_samples_leaf": IntDistribution(2, 40, log=True),
             "max_features": FloatDistribution(0.2, 1),
-            "l2_regularization": FloatDistribution(0.1, 20, log=True),
+            "l2_regularization": FloatDistribution(0.01, 20, log=True),
         },
     )
 

@@ -55,7 +55,9 @@ class Contributions:
         the variance of all values. The second is the variance between the models' scores on the same units,
         beyond what that instability explains.
         """
-        values = pd.DataFrame(self.by_model).to_numpy(dtype=float)  # a row for each model
+        if not self.by_model:
+            return None
+        values = pd.concat(self.by_model, axis=1, sort=False).to_numpy(dtype=float).T  # a row for each model
         values = values[:, np.isfinite(values).sum(axis=0) > 1]
         values = values[np.isfinite(values).any(axis=1)]
         if not values.size:

@@ -107,8 +107,8 @@ def test_candidates_beside_a_preset_are_added_or_take_the_place_of_a_namesake(tm
 @pytest.mark.parametrize(
     ("rows", "more", "due"),
     [
-        (4999, {}, NestedCV()),
-        (5000, {}, NestedCV(4)),
+        (1999, {}, NestedCV()),
+        (2000, {}, NestedCV(4)),
         (20_000, {}, NestedCV(3)),
         (300_000, {}, Holdout(0.1, 0.1)),
         (20_000, {"groups": np.arange(20_000) // 4}, NestedCV(4)),
@@ -125,11 +125,11 @@ def test_the_protocol_is_cheaper_only_where_independent_rows_are_plentiful(rows,
 
 
 def test_a_cheaper_protocol_is_said_and_never_takes_the_place_of_a_given_one(tmp_path):
-    X, y = linear_data(5000, 1)
+    X, y = linear_data(2000, 1)
     pd.DataFrame(X).assign(y=y).to_csv(tmp_path / "t.csv", index=False)
     for study in (study_of(X, y), load_study(Origin("t.csv", str(tmp_path), "y"))):
         assert study.plan.protocol == NestedCV(4, "shared")
-        assert "4 outer folds, which is enough for 5,000 rows" in study.assumptions
+        assert "4 outer folds, which is enough for 2,000 rows" in study.assumptions
     for given in ({"protocol": NestedCV()}, {"candidates": {"mean": DummyRegressor()}}):
         study = study_of(X, y, **given)
         assert settings_of(study.plan.protocol)["outer"] == 5 and "enough" not in str(study.assumptions)
