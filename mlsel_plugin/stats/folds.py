@@ -14,7 +14,7 @@ from scipy.special import ndtri
 from mlsel_plugin.data.dataset import Rows
 from mlsel_plugin.stats.bootstrap import bootstrap_scores
 from mlsel_plugin.stats.comparisons import StudentT
-from mlsel_plugin.stats.intervals import Interval, on_log_scale, t_quantile, wilson
+from mlsel_plugin.stats.intervals import Interval, clopper_pearson, on_log_scale, t_quantile, wilson
 from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.held_out import HeldOut
 from mlsel_plugin.stats.metrics.responses import METHODS, Floats
@@ -29,6 +29,8 @@ class FoldSums(BaseModel):
 
     count: int | None = None
     """The most independent trials that a proportion can rest on. None if the rows were not at hand."""
+    is_exact: bool = False
+    """Whether a proportion has Clopper and Pearson's interval, and not Wilson's."""
     se: float | None = None
     """Over several splits, the least standard error. For a pair on a single split, the bootstrap's."""
     single: Interval = (None, None)
@@ -43,7 +45,8 @@ class FoldSums(BaseModel):
         q = t_quantile(len(scores) - 1)
         if scale == "proportion":
             trials = mean * (1 - mean) / se**2 if se > 1e-15 else math.inf
-            return wilson(mean, min(self.count, trials), q)
+            shape = clopper_pearson if self.is_exact else wilson
+            return shape(mean, min(self.count, trials), q)
         if scale == "loss" and mean > 0:
             return on_log_scale(mean, q * max(se, self.se or 0))
         highest = 1.0 if scale == "r2" else math.inf
@@ -81,7 +84,8 @@ class FoldMethod:
             losses = held.row_values(metric)
             classes = truth.column_of(truth.y)
             se = class_share_se(losses, truth.row_weights, classes, len(np.unique(held.rows)))
-        return FoldSums(count=self._count(held) or None, se=se)
+        is_exact = self.has_floor and metric.among is not None
+        return FoldSums(count=self._count(held) or None, is_exact=is_exact, se=se)
 
     def of_pair(self, a: HeldOut, b: HeldOut) -> FoldSums:
         """Return what the paired test of two models needs."""

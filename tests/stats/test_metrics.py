@@ -133,6 +133,7 @@ def test_precision_rests_on_the_rows_that_are_called_positive(time):
     record = record_of(X, y, threshold=0.9999, **settings)
     few = record.conclusions.estimates["precision"]
     assert 0 < record.predictions["prediction"].sum() < 15 and few.low < 0.75
+    assert record.summary.sums.metrics["precision"].models["procedure"].is_exact
     assert conclusions_of(X, y, threshold=1, **settings).estimates["precision"].low is None
 
 
