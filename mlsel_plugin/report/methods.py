@@ -268,17 +268,16 @@ def _interval_method(summary: Summary) -> str:
     metric = summary.setup.metrics[0]
     estimate = summary.conclusions.estimate
     units = f"the {_held_out_units(summary)}"
+    sums = summary.sums and summary.sums.metrics[metric.name].models.get(PROCEDURE)
+    binomial = "a Clopper-Pearson interval" if sums and sums.is_exact else "a Wilson interval"
     if estimate.method == "rows":
-        shape = "a Wilson interval" if metric.scale == "proportion" else "a skewed t interval"
-        sums = summary.sums and summary.sums.metrics[metric.name].models.get(PROCEDURE)
-        if getattr(sums, "is_exact", False):
-            shape = "a Clopper-Pearson interval"
+        shape = binomial if metric.scale == "proportion" else "a skewed t interval"
         widened = ", widened for the learner's instability" if len(summary.assessment.winners) > 1 else ""
         return f"{shape} from the variance of the score over {units}{widened}"
     if len(summary.assessment.winners) > 1:
         error = "Nadeau and Bengio's corrected standard error"
         if metric.scale == "proportion":
-            return f"a Wilson interval with a t quantile, whose effective sample size follows from {error}"
+            return f"{binomial} with a t quantile, whose effective sample size follows from {error}"
         if metric.scale == "loss" and summary.setup.data.classes and metric.source:
             error += ", or the standard error due to the sample's class shares if that is larger"
         shape = "a t interval on the log scale" if metric.scale == "loss" else "a t interval"
