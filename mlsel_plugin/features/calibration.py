@@ -16,7 +16,7 @@ from mlsel_plugin.record.storage import RawRecord
 from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.search.plan.plan import Plan, Postprocessor
 from mlsel_plugin.stats.logistic import Coefficient, first_coefficient, platt_line
-from mlsel_plugin.stats.metrics.held_out import HeldSplit
+from mlsel_plugin.stats.metrics.held_out import HeldOut, HeldSplit
 from mlsel_plugin.stats.metrics.responses import Array, Responses, Truth, ranking
 
 LEAST_PROBABILITY = 1e-4  # a probability of 0 or 1 has no logit
@@ -40,6 +40,11 @@ class Calibration(Part):
 
     slope: Coefficient | None
     intercept: Coefficient | None
+
+    @property
+    def is_off(self) -> bool:
+        """Whether either is far from its ideal, and by more than chance explains."""
+        return _is_off(self.slope, 1, FAIR_SLOPES) or _is_off(self.intercept, 0, FAIR_INTERCEPTS)
 
 
 @dataclass(frozen=True)
@@ -102,14 +107,7 @@ class CalibrationFeature(Feature[Calibration | None]):
         has_probabilities = held.splits and all(split.responses.has("proba") for split in held.splits)
         if not has_probabilities or was_fitted_to_these_rows:
             return None
-        proba, came_true = map(np.concatenate, zip(*map(_forecasts, held.splits), strict=True))
-        logits = logit(proba.astype(float).clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY))
-        ones, weights = np.ones(len(logits)), held.truth.row_weights
-        observed = came_true.astype(float), weights / weights.max(), held.units
-        return Calibration(
-            slope=first_coefficient(np.column_stack([logits, ones]), *observed, offset=0),
-            intercept=first_coefficient(ones[:, None], *observed, offset=logits),
-        )
+        return measure_calibration(held)
 
     def describe(self, result: Calibration | None, summary: Summary) -> Section:
         section = Section("Calibration")
@@ -121,23 +119,15 @@ class CalibrationFeature(Feature[Calibration | None]):
             )
         if result is None:
             return section
-        parts = [
-            f"{name} {number(own.value)} ({number(own.low)} to {number(own.high)})"
-            for name, own in result
-            if own
-        ]
-        subject = " of the likeliest class" if summary.setup.data.positive is None else ""
-        line = "it cannot be measured"
+        settings, positive = summary.setup.settings, summary.setup.data.positive
+        line, parts = wording(result, positive), _parts(result)
         if parts:
-            line = f"{', '.join(parts)}{subject}; ideal is a slope of 1 and an intercept of 0"
             section.methods.append(
-                f"The held-out probabilities{subject} had a calibration {' and '.join(parts)}."
+                f"The held-out probabilities{_subject(positive)} had a calibration {' and '.join(parts)}."
             )
-        settings = summary.setup.settings
-        is_off = _is_off(result.slope, 1, FAIR_SLOPES) or _is_off(result.intercept, 0, FAIR_INTERCEPTS)
-        if is_off and not curve:
+        if result.is_off and not curve:
             line += ". Before you use the probabilities, set calibrate"
-        if is_off or any(settings[name] is not None for name in ("calibrate", "costs", "threshold")):
+        if result.is_off or any(settings[name] is not None for name in ("calibrate", "costs", "threshold")):
             section.answer.append(("Calibration", line))
         return section
 
@@ -145,6 +135,36 @@ class CalibrationFeature(Feature[Calibration | None]):
         if result is None:
             return {}
         return {f"calibration_{name}": own.value for name, own in result if own}
+
+
+def measure_calibration(held: HeldOut) -> Calibration:
+    """Return the slope and the intercept of a model's probabilities on these rows."""
+    proba, came_true = map(np.concatenate, zip(*map(_forecasts, held.splits), strict=True))
+    logits = logit(proba.astype(float).clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY))
+    ones, weights = np.ones(len(logits)), held.truth.row_weights
+    observed = came_true.astype(float), weights / weights.max(), held.units
+    return Calibration(
+        slope=first_coefficient(np.column_stack([logits, ones]), *observed, offset=0),
+        intercept=first_coefficient(ones[:, None], *observed, offset=logits),
+    )
+
+
+def wording(result: Calibration, positive: object) -> str:
+    """Give the slope and the intercept, beside their ideals."""
+    parts = _parts(result)
+    if not parts:
+        return "it cannot be measured"
+    return f"{', '.join(parts)}{_subject(positive)}; ideal is a slope of 1 and an intercept of 0"
+
+
+def _parts(result: Calibration) -> list[str]:
+    return [
+        f"{name} {number(own.value)} ({number(own.low)} to {number(own.high)})" for name, own in result if own
+    ]
+
+
+def _subject(positive: object) -> str:
+    return " of the likeliest class" if positive is None else ""
 
 
 def _forecasts(split: HeldSplit) -> tuple[Array, Array]:

@@ -14,6 +14,7 @@ from mlsel_plugin.data.subgroups import Label
 from mlsel_plugin.data.text import listed, shorten
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.features.analyses import check_columns, with_column
+from mlsel_plugin.features.calibration import CalibrationFeature
 from mlsel_plugin.features.feature import (
     Band,
     Curve,
@@ -130,7 +131,6 @@ class EffectsFeature(Feature[list[Effect]]):
         return [effect for _, effects in columns for effect in effects]
 
     def describe(self, result: list[Effect], summary: Summary) -> Section:
-        data = summary.setup.data
         columns = _leading_first(result, summary)
         moving = [own for own in map(_most_moved, columns) if _reach(own) > 0]
         drawn = moving[:MOST_DRAWN]
@@ -145,10 +145,10 @@ class EffectsFeature(Feature[list[Effect]]):
             note += f" The report draws the leading {len(drawn)} of {len(moving):,} columns."
         return Section(
             "Effects",
-            answer=[("Effects", _directions(moving[:MOST_NAMED], data))],
+            answer=[("Effects", _directions(moving[:MOST_NAMED], summary))],
             note=note,
-            charts=[_chart(own, data, (min(ends), max(ends)), has_folds) for own in drawn],
-            paper_tables=[_table(own, data) for own in columns],
+            charts=[_chart(own, summary, (min(ends), max(ends)), has_folds) for own in drawn],
+            paper_tables=[_table(own, summary) for own in columns],
             methods=[
                 "Each column's effect is the partial dependence of the outer splits' models on their test "
                 "rows. No choice used it."
@@ -218,6 +218,10 @@ def _effects_of(table: pd.DataFrame, data: DataNote) -> tuple[float, list[Effect
     aligned = curves - curves.mean(axis=1, keepdims=True) + mean.mean(axis=0)
     low = np.minimum(aligned.min(axis=0), mean)
     high = np.maximum(aligned.max(axis=0), mean)
+    if curves.min() >= 0:
+        low = low.clip(min=0)
+    if data.classes is not None:
+        high = high.clip(max=1)
 
     position = int(points["feature"].iloc[0])
     feature = data.columns[position]["name"] if data.columns else position
@@ -262,8 +266,16 @@ def _reach(effects: list[Effect]) -> float:
     return float(np.ptp([each.value for each in effects]))
 
 
-def _response(label: Label, data: DataNote) -> str:
-    return f"predicted {data.roles['y']}" if data.classes is None else f'probability of "{label}"'
+def _has_probabilities(summary: Summary) -> bool:
+    """The calibration is measured whenever every fold's model gives them."""
+    return CalibrationFeature().result(summary.conclusions) is not None
+
+
+def _response(label: Label, summary: Summary) -> str:
+    data = summary.setup.data
+    if data.classes is None:
+        return f"predicted {data.roles['y']}"
+    return f'probability of "{label}"' if _has_probabilities(summary) else f'share of rows called "{label}"'
 
 
 def _direction(effects: list[Effect]) -> str:
@@ -273,19 +285,22 @@ def _direction(effects: list[Effect]) -> str:
     return "rises with" if changes.sum() > 0 else "falls with"
 
 
-def _directions(curves: list[list[Effect]], data: DataNote) -> str:
+def _directions(curves: list[list[Effect]], summary: Summary) -> str:
     """Say which way the prediction goes with each of these columns."""
     if not curves:
         return "no column moves the prediction"
+    data = summary.setup.data
     has_one_response = len(_outputs(data)) == 1
     names: dict[str, list[str]] = {}
     least = LEAST_NAMED * max(map(_reach, curves))
     for own in (own for own in curves if _reach(own) >= least):
         direction = _direction(own) if has_one_response else "varies with"
         names.setdefault(direction, []).append(shorten(_name(own[0].feature), 40))
-    subject = _response(curves[0][0].label, data) if has_one_response and data.classes else "prediction"
+    subject = _response(curves[0][0].label, summary) if has_one_response and data.classes else "prediction"
     clauses = [f"{direction} {listed(own)}" for direction, own in names.items()]
-    return f"the {subject} {', and '.join(clauses)}"
+    if len(clauses) > 1:
+        clauses[-1] = f"and {clauses[-1]}"
+    return f"the {subject} {', '.join(clauses)}"
 
 
 def _name(feature: Label) -> str:
@@ -293,11 +308,11 @@ def _name(feature: Label) -> str:
 
 
 def _chart(
-    effects: list[Effect], data: DataNote, limits: tuple[float, float], has_folds: bool
+    effects: list[Effect], summary: Summary, limits: tuple[float, float], has_folds: bool
 ) -> Curve | Levels:
     first = effects[0]
     title = _name(first.feature)
-    response = _response(first.label, data)
+    response = _response(first.label, summary)
     band = "range of the folds" if has_folds else ""
     if first.kind == "category":
         scores = [Score(each.at, each.value, each.low, each.high) for each in effects]
@@ -321,11 +336,14 @@ def _chart(
     )
 
 
-def _table(effects: list[Effect], data: DataNote) -> ScoreTable:
+def _table(effects: list[Effect], summary: Summary) -> ScoreTable:
     """The folds' range is no 95% interval, so it is left out."""
-    has_one_response = len(_outputs(data)) == 1
+    has_one_response = len(_outputs(summary.setup.data)) == 1
     scores = [
         Score(each.at, each.value, flag="" if has_one_response else str(each.label)) for each in effects
     ]
-    heading = f"Mean {_response(effects[0].label, data)}" if has_one_response else "Mean probability (class)"
+    if has_one_response:
+        heading = f"Mean {_response(effects[0].label, summary)}"
+    else:
+        heading = "Mean probability (class)" if _has_probabilities(summary) else "Share of rows (class)"
     return ScoreTable("Set to", heading, scores, column=str(effects[0].feature))

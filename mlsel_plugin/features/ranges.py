@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from mlsel_plugin.data.dataset import Rows
 from mlsel_plugin.data.leaks import Finding
@@ -33,6 +33,13 @@ Members = Sequence[tuple[Label, Rows]]  # each subgroup's label and rows
 class RangesOptions(Options):
     ranges: float | None = Field(None, gt=0, lt=1)
     """For a regression, give each prediction a range that holds this share of the targets, such as 0.9."""
+
+    @field_validator("ranges", mode="before")
+    @classmethod
+    def _take_false_as_off(cls, level: object) -> object:
+        if level is True:
+            raise ValueError("Give the share of the targets that a range should hold, such as 0.9")
+        return None if level is False else level
 
 
 class Coverage(Part):
@@ -92,6 +99,7 @@ def measure_ranges(
         # Folds that learn from each other's rows land near the level, however far off those rows are.
         inflation = UNMEASURED_INFLATION if time is None else LEAST_INFLATION
     hits, widths = (SubgroupMethod(metric, held, inflation, 0) for metric in (COVERAGE, WIDTH))
+    is_held = np.bincount(held.rows, minlength=0 if time is None else len(time)) > 0
 
     def each_of(members: Members, groups: Rows | None) -> Iterator[SubgroupCoverage]:
         for label, rows in members:
@@ -100,7 +108,7 @@ def measure_ranges(
                 continue  # none of these rows was held out, or has any weight
             # Misses that crowd into some periods widen the interval, but they are drift and no chance.
             is_short = own.can_be_tested and own.high is not None and own.high < level
-            has_runs = time is not None and len(np.unique(time[rows])) >= FEWEST_TIMES
+            has_runs = time is not None and len(np.unique(time[rows[is_held[rows]]])) >= FEWEST_TIMES
             spread = hits.of_rows(label, rows, groups, time) if has_runs else None
             yield SubgroupCoverage(
                 **(spread or own).model_dump(include={"group", "rows", "low", "high"}),

@@ -57,12 +57,15 @@ class RangeRule:
     above: float
     least: float
     """0 for a target that was never negative."""
+    zero_up_to: float
+    """Up to this prediction a target of 0 is common, as with counts, and so the range begins there."""
 
     def around(self, X: Features, prediction: np.ndarray) -> pd.DataFrame:
         """Return `low` and `high` for each row."""
         centre = np.ravel(prediction).astype(float)
         numbers = self.encoding.apply(X, centre)
         scale = self.usual_error * sum(tree.predict(numbers) for tree in self.trees) / len(self.trees)
-        ends = {"low": centre + self.below * scale, "high": centre + self.above * scale}
+        low = np.where(centre <= self.zero_up_to, 0, centre + self.below * scale)
+        ends = {"low": low, "high": centre + self.above * scale}
         index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
         return pd.DataFrame(ends, index).clip(lower=self.least)

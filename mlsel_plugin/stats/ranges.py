@@ -8,6 +8,7 @@ import math
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
+from sklearn.isotonic import IsotonicRegression
 from sklearn.tree import ExtraTreeRegressor
 
 from mlsel_plugin.data.dataset import Dataset, Rows, take
@@ -45,7 +46,19 @@ def learn_rule(data: Dataset, rows: Rows, prediction: Array, level: float, seed:
     trees, scale = _scale_trees(numbers, abs(errors) + LEAST_SCALE, weights, units, random)
     below, above = _tails(errors / scale, weights, units, level)
     least = 0 if data.y[rows].min() >= 0 else -math.inf
-    return RangeRule(level, encoding, trees, usual_error, below, above, least)
+    zero_up_to = _zero_up_to(data.y[rows], prediction, weights, level)
+    return RangeRule(level, encoding, trees, usual_error, below, above, least, zero_up_to)
+
+
+def _zero_up_to(y: Array, prediction: Floats, weights: Floats, level: float) -> float:
+    """Return the greatest prediction at which more targets are 0 than the ranges may miss.
+
+    The quantile of the errors would put all its misses there, since a 0 is a larger error there than below.
+    """
+    if y.min() < 0 or np.count_nonzero(y == 0) < FEWEST_ROWS:
+        return -math.inf
+    shares = IsotonicRegression(increasing=False).fit_transform(prediction, y == 0, sample_weight=weights)
+    return float(prediction[shares > 1 - level].max(initial=-math.inf))
 
 
 def _encoding(data: Dataset, rows: Rows, prediction: Floats) -> Encoding:

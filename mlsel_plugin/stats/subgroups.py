@@ -59,7 +59,7 @@ class SubgroupMethod:
             self.metric = metric
             self.responses = held.pooled_responses(metric)
         else:  # each split's own model gave these, in its own precision
-            self.metric = replace(metric, by_row=lambda _, responses: responses[ROW_VALUES])
+            self.metric = replace(metric, by_row=lambda _, responses: responses[ROW_VALUES], domain=None)
             self.responses = Responses({ROW_VALUES: held.row_values(metric)})
 
     def of_rows(

@@ -75,6 +75,7 @@ def test_effects_are_scikit_learns_partial_dependence_on_the_test_rows(y, model,
         due = np.mean(curves, axis=0)
         aligned = [curve - curve.mean(axis=1, keepdims=True) + due.mean(axis=1)[:, None] for curve in curves]
         np.testing.assert_allclose(own["value"], due.ravel())
+        aligned = aligned if y is Y else np.clip(aligned, 0, 1)
         np.testing.assert_allclose(own["low"], np.min(aligned, axis=0).ravel())
         np.testing.assert_allclose(own["high"], np.max(aligned, axis=0).ravel())
 
@@ -83,7 +84,8 @@ def test_effects_are_of_the_positive_class_even_without_probabilities():
     result = result_of(y=LABELS, model=LinearSVC(), effects=True, metric="accuracy", positive="no")
     strong = result.effects.query("feature == 'strong'")["value"]
     assert strong.iloc[0] > 0.95 and strong.iloc[-1] < 0.05
-    assert 'the probability of "no" falls with strong and weak\n' in repr(result)
+    assert 'the share of rows called "no" falls with strong and weak\n' in repr(result)
+    assert result.effects["low"].min() == 0 and result.effects["high"].max() == 1
 
 
 def test_both_curves_are_those_of_each_folds_blend():

@@ -173,7 +173,7 @@ def test_drift_shows_in_the_coverage_and_by_period():
         (Y, {"protocol": mlsel.KFoldCV(3)}, "test rows"),
         (Y, {"ranges": 0.995}, "99.5% ranges need 400 validation rows"),
         (Y, {"ranges": 90}, "less than 1"),
-        (Y, {"ranges": True}, "ranges"),
+        (Y, {"ranges": True}, "such as 0.9"),
     ],
 )
 def test_what_cannot_have_ranges_is_refused_before_any_fit(y, settings, message):
@@ -286,3 +286,28 @@ def test_a_few_periods_still_give_an_interval():
     found = studied(X, Y + 9 * (years == 4), time=years).record.conclusions
     assert "narrow_ranges" in codes(found)
     assert [each.too_narrow for each in RangesFeature().result(found).subgroups["time"]] == [False, True]
+
+
+def test_the_range_of_a_count_begins_at_0_wherever_0_is_common():
+    random = np.random.default_rng(0)
+    means = np.exp(random.normal(-0.5, 0.7, 4000))
+    means[:200] = 30
+    y, rows = random.poisson(means), means[:, None]
+    rule = learn_rule(Dataset(rows, y, "regression"), np.arange(len(y)), means, 0.9, 0)
+    ends = rule.around(rows, means)
+    chance_of_0 = np.exp(-means)
+    assert (ends["low"][chance_of_0 > 0.2] == 0).all() and (ends["low"][:200] > 10).all()
+    fifths = np.array_split(is_inside(random.poisson(means), ends)[np.argsort(means)], 5)
+    assert min(map(np.mean, fifths)) > 0.88
+
+
+def test_a_subgroup_that_is_tested_at_few_times_has_the_interval_of_its_rows():
+    days, protocol = np.arange(300) // 5, mlsel.NestedCV(2, 2, horizon=5)
+    found = studied(X, Y, time=days, subgroups={"all": np.zeros(300, int)}, protocol=protocol)
+    ranges = RangesFeature().result(found.record.conclusions)
+    (own,) = ranges.subgroups["all"]
+    assert (own.rows, own.low, own.high) == (50, ranges.low, ranges.high)
+
+
+def test_false_turns_ranges_off():
+    assert study_of(X, Y, candidates={"m": RIDGE}, ranges=False).settings.ranges is None

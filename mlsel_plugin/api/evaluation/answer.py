@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from mlsel_plugin.data.leaks import Finding
+from mlsel_plugin.features.calibration import Calibration
 from mlsel_plugin.features.gate import Bound
 from mlsel_plugin.features.ranges import Ranges
 from mlsel_plugin.features.subgroups import Subgroups
@@ -39,6 +40,7 @@ class ModelScore(Score):
     unmet: list[str] = Field(default_factory=list)  # of `require`
     subgroups: Subgroups = Field(default_factory=dict)
     ranges: Ranges | None = None  # how its ranges do on the new rows, if it gives any
+    calibration: Calibration | None = None  # the same of its probabilities
 
     @property
     def beats_baseline(self) -> bool:

@@ -21,6 +21,7 @@ from mlsel_plugin.data.text import count, listed, metric_name, number, shorten
 from mlsel_plugin.errors import MlselError
 from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.constraints import Constraint
 from mlsel_plugin.stats.metrics.responses import Responses
 from mlsel_plugin.tracking.delivery.profile import group_hashes
 
@@ -287,6 +288,25 @@ def about_scores(model: Model, score: ModelScore, metrics: Sequence[Metric]) -> 
         )
     if score.value is not None and not score.beats_baseline:
         yield Finding("no_better_than_baseline", f"{score.model} is not shown to beat the best constant.")
+
+
+def shortfall(score: ModelScore, constraint: Constraint | None) -> str | None:
+    """Return a text such as "precision 0.5 where 0.8 was asked", if chance cannot explain the miss."""
+    own = score.metrics.get(constraint.metric) if constraint else None
+    if constraint is None or own is None or own.high is None or not constraint.shortfall(own.high):
+        return None
+    span = f"{number(own.low)} to {number(own.high)}"
+    return f"{constraint.metric} {number(own.value)} ({span}) where {constraint.bound:g} was asked"
+
+
+def about_constraint(score: ModelScore, constraint: Constraint | None) -> Iterator[Finding]:
+    """Yield a warning if the rows clearly miss what the model's threshold was to reach."""
+    missed = shortfall(score, constraint)
+    if missed:
+        yield Finding(
+            "unmet_constraint",
+            f"The threshold of {score.model} gives {missed}. Learn it again on rows like these.",
+        )
 
 
 def about_subgroups(score: ModelScore) -> Iterator[Finding]:

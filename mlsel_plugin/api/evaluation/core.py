@@ -18,6 +18,7 @@ from mlsel_plugin.api.evaluation.scoring import (
     CONSTANT,
     Scores,
     assess,
+    calibration_on,
     far_better_than_study,
     ranges_on,
     responses_of,
@@ -31,12 +32,13 @@ from mlsel_plugin.features.subgroups import Subgroups
 from mlsel_plugin.record.conclusions import Estimate
 from mlsel_plugin.report.wording import verdict
 from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.constraints import Constraint
 from mlsel_plugin.stats.metrics.responses import Responses
 from mlsel_plugin.stats.subgroups import FEWEST_ROWS
 
 UNSOUND = ("missing_role", "one_class")  # after these, no interval or test is to be trusted
 FLATTERED = ("training_rows", "earlier_rows", "better_than_study")
-UNMET = (*UNSOUND, "unknown_overlap", "earlier_rows", "target_leak")
+UNMET = (*UNSOUND, "unknown_overlap", "earlier_rows", "target_leak", "unmet_constraint")
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,8 @@ def judge(models: Sequence[Model], holder: str | None, given: GivenRows, request
     judged = {}
     for model in models:
         own = _judge_one(model, responses[model.name], scores, given, may_quote, request)
-        concluded = _with_verdict(own.score, metrics, baseline, [*findings, *own.warnings], require)
+        warnings, constraint = [*findings, *own.warnings], model.constraint_for(rows.truth.positive)
+        concluded = _with_verdict(own.score, metrics, baseline, warnings, require, constraint)
         judged[model.name] = Judged(model, concluded, own.overlap, own.warnings)
     estimates = [own.score for own in judged.values()]
     answer = Answer(
@@ -152,6 +155,7 @@ def _judge_one(
         against_baseline=next(iter(main.compare([model.name, CONSTANT], model)), None),
         subgroups=subgroups if may_quote else _without_private(subgroups, model),
         ranges=coverage,
+        calibration=calibration_on(responses, rows),
     )
     warnings = list(checks.about_leaks(model))
     if overlap or not request.assume_new:
@@ -160,6 +164,7 @@ def _judge_one(
         times = given.columns["time"].iloc[rows.numbers - 1, 0] if "time" in given.columns else None
         warnings += checks.about_time(model, times, is_gate=request.require is not None)
     warnings += checks.about_scores(model, score, [each.metric for each in scores])
+    warnings += checks.about_constraint(score, model.constraint_for(rows.truth.positive))
     warnings += checks.about_subgroups(score)
     if coverage:
         warnings += ranges.warnings_of(coverage, f"{model.name}: Its")
@@ -190,6 +195,7 @@ def _with_verdict(
     baseline: Estimate,
     warnings: Sequence[Finding],
     bounds: list[gate.Bound] | None,
+    constraint: Constraint | None,
 ) -> ModelScore:
     codes = {warning.code for warning in warnings}
     optimistic = {"optimistic": not codes.isdisjoint(FLATTERED)}
@@ -198,13 +204,17 @@ def _with_verdict(
     if bounds is not None:
         unmet = gate.unmet(bounds, metrics[0].name, by_metric, baseline, score.beats_baseline)
         unmet += [warning.message for warning in warnings if warning.code in UNMET]
-    standing, evidence = _standing(score, metrics, baseline, "training_rows" in codes)
+    standing, evidence = _standing(score, metrics, baseline, "training_rows" in codes, constraint)
     words = {"standing": standing, "verdict": f"{score.model} is {standing}: {evidence}."}
     return score.model_copy(update=optimistic | words | {"metrics": by_metric, "unmet": unmet})
 
 
 def _standing(
-    score: ModelScore, metrics: Sequence[Metric], baseline: Estimate, has_seen_rows: bool
+    score: ModelScore,
+    metrics: Sequence[Metric],
+    baseline: Estimate,
+    has_seen_rows: bool,
+    constraint: Constraint | None,
 ) -> tuple[str, str]:
     """Say in a few words whether the model is still good, and give the numbers that show it."""
     own = f"{metric_name(metrics[0].name)} {number(score.value)}"
@@ -218,6 +228,9 @@ def _standing(
         if is_beaten:
             return "worse than a constant", beside_constant
         return "no better than a constant", f"{beside_constant}, which these rows cannot tell apart"
+    shortfall = checks.shortfall(score, constraint)
+    if shortfall:
+        return "short of its constraint", shortfall
     worse = worse_than_study(score.metrics, metrics)
     if worse:
         return "worse than its study said", checks.beside_study(score, worse[0])

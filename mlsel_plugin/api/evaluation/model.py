@@ -15,6 +15,7 @@ from mlsel_plugin.errors import MlselError
 from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.models.preprocessing import as_label
 from mlsel_plugin.models.ranges import RangeRule
+from mlsel_plugin.stats.metrics.constraints import Constraint
 from mlsel_plugin.stats.metrics.responses import Array
 from mlsel_plugin.tracking.delivery.profile import StudyNote, TrainingProfile
 
@@ -63,6 +64,15 @@ class Model:
     def roles(self) -> dict[str, str]:
         """The study's column for each role, such as "y" or "groups"."""
         return self.study.roles if self.study else {}
+
+    def has_positive(self, positive: object) -> bool:
+        """Return whether this is the positive class of its study."""
+        own = self.study.positive if self.study else None
+        return positive == own or (own is not None and positions([str(positive)], [own])[0] == 0)
+
+    def constraint_for(self, positive: object) -> Constraint | None:
+        """Return what its threshold was to reach, if that was said of this positive class."""
+        return self.study.constraint if self.study and self.has_positive(positive) else None
 
     @property
     def may_quote_rows(self) -> bool:

@@ -22,6 +22,7 @@ from mlsel_plugin.api.evaluation import wording
 from mlsel_plugin.api.evaluation.answer import Answer, ModelScore
 from mlsel_plugin.data.text import count, metric_name, number
 from mlsel_plugin.errors import MlselError, without_secrets
+from mlsel_plugin.features.calibration import CalibrationFeature
 from mlsel_plugin.features.ranges import RangesFeature
 from mlsel_plugin.report.wording import interval
 from mlsel_plugin.tracking import registry
@@ -210,8 +211,10 @@ class EvaluationLog:
         if own:
             metrics = estimate_metrics("new", own.metrics)
             metrics[f"baseline_{answer.metric}"] = answer.baseline.value if answer.baseline else None
-        if own and own.ranges:
-            metrics |= {f"new_{key}": value for key, value in RangesFeature().run_metrics(own.ranges).items()}
+            more = CalibrationFeature().run_metrics(own.calibration)
+            if own.ranges:
+                more |= RangesFeature().run_metrics(own.ranges)
+            metrics |= {f"new_{key}": value for key, value in more.items()}
         span = self.started, time.time()
         return layout.make_run(
             "", "", "FINISHED", span, layout.clean_tags(tags), layout.clean_params(params, "mlsel."), metrics

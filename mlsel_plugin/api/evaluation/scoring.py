@@ -11,13 +11,14 @@ from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from mlsel_plugin.api.evaluation.answer import Score
-from mlsel_plugin.api.evaluation.model import Model, positions
+from mlsel_plugin.api.evaluation.model import Model
 from mlsel_plugin.api.evaluation.rows import GivenRows, LabelledRows
 from mlsel_plugin.conclusions.estimates import Assessor
 from mlsel_plugin.conclusions.measuring import measure_metric, method_for
 from mlsel_plugin.data.dataset import Features, Rows, take
 from mlsel_plugin.data.subgroups import Partition
 from mlsel_plugin.errors import MlselError, at
+from mlsel_plugin.features.calibration import Calibration, measure_calibration
 from mlsel_plugin.features.ranges import Members, Ranges, measure_ranges
 from mlsel_plugin.features.subgroups import Subgroups, judged, measure_subgroup
 from mlsel_plugin.record.conclusions import Estimate
@@ -26,6 +27,7 @@ from mlsel_plugin.stats.bootstrap import FEW_RESAMPLES, bootstrap_samples
 from mlsel_plugin.stats.comparisons import Comparison
 from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.constants import MOST_CLASSES_TRIED, best_constant, best_number
+from mlsel_plugin.stats.metrics.constraints import Constraint
 from mlsel_plugin.stats.metrics.held_out import HeldOut, HeldSplit
 from mlsel_plugin.stats.metrics.responses import Array, Responses, Truth
 from mlsel_plugin.stats.metrics.scorers import identity_of
@@ -107,6 +109,13 @@ def ranges_on(
     return measure_ranges(model.ranges.level, held, columns, _time_order(given, rows), groups_column)
 
 
+def calibration_on(responses: Responses, rows: LabelledRows) -> Calibration | None:
+    """Return how well a model's probabilities hold on the new rows, if it gives any."""
+    if not responses.has("proba"):
+        return None
+    return measure_calibration(HeldOut([HeldSplit(np.arange(len(rows)), rows.truth, responses)], rows.groups))
+
+
 def _time_order(given: GivenRows, rows: LabelledRows) -> Rows | None:
     """Misses come in runs. Without a column of times, a study's time is taken to follow the rows."""
     if "time" in given.columns:
@@ -139,8 +148,9 @@ def assess(
                 own[model.name] = _by_scorer(metric, model.estimator, *_as_model_has_them(model, rows), rows)
             else:
                 own[model.name] = _by_responses(metric, responses[model.name], rows)
+    constraint = next(filter(None, (model.constraint_for(rows.truth.positive) for model in models)), None)
     for metric, own in zip(metrics, held, strict=True):
-        own[CONSTANT] = _of_constant(metric, rows.features[models[0].name], rows)
+        own[CONSTANT] = _of_constant(metric, rows.features[models[0].name], rows, constraint)
     return [Scores(metric, own, rows) for metric, own in zip(metrics, held, strict=True)]
 
 
@@ -197,9 +207,7 @@ def _expected(model: Model, metric: Metric, truth: Truth) -> Estimate | None:
     """Return the study's estimate of this metric, unless its weights or positive class make it another."""
     if model.study is None or ("sample_weight" in model.roles) != (truth.weights is not None):
         return None
-    ours, theirs = truth.positive, model.study.positive
-    has_same_positive = ours == theirs or (theirs is not None and positions([str(ours)], [theirs])[0] == 0)
-    if metric.needs_positive and not has_same_positive:
+    if metric.needs_positive and not model.has_positive(truth.positive):
         return None
     for note in model.study.metrics:
         identity = identity_of(note.source) if note.source else note.identity
@@ -225,14 +233,11 @@ def _responses(model: Model, rows: LabelledRows, metrics: Sequence[Metric]) -> R
         return Responses({"prediction": prediction})
     known = {"prediction": rows.classes.spell(prediction)}
     own, size = rows.classes.spell(model.classes), len(rows.classes.sorted)
-    needed = {kind for metric in metrics for kind in metric.needs}
-    if model.is_foreign:
-        needed.add("proba")  # they show best whether it is misread
-    proba = _ask(model, rows, "proba") if "proba" in needed else None
+    proba = _ask(model, rows, "proba")
     if proba is not None:
         known["proba"] = np.zeros((len(rows), size), proba.dtype)
         known["proba"][:, truth.column_of(own)] = proba
-    score = _ask(model, rows, "score") if "score" in needed else None
+    score = _ask(model, rows, "score") if any("score" in metric.needs for metric in metrics) else None
     if score is not None and len(own) == 2 and truth.positive in own.tolist():
         known["score"] = score.ravel() if own[1] == truth.positive else -score.ravel()
     elif score is not None and len(own) == size > 2 and truth.positive is None:
@@ -248,11 +253,11 @@ def _ask(model: Model, rows: LabelledRows, kind: str) -> Array | None:
     return values
 
 
-def _of_constant(metric: Metric, X: Features, rows: LabelledRows) -> HeldOut:
+def _of_constant(metric: Metric, X: Features, rows: LabelledRows, constraint: Constraint | None) -> HeldOut:
     """Score the constant that is best for these very rows, which no model of constants can beat."""
     truth = rows.truth
     if not metric.scorer:
-        responses = best_constant(metric, truth)
+        responses = best_constant(metric, truth, constraint)
         if metric.needs == ("score",):
             responses.known["score"] = np.zeros(len(rows))
         return _by_responses(metric, responses, rows)

@@ -9,6 +9,7 @@ from mlsel_plugin.api.evaluation.answer import Answer, Promotion, Score
 from mlsel_plugin.api.evaluation.scoring import CONSTANT
 from mlsel_plugin.data.text import count, metric_name, number, quoted
 from mlsel_plugin.errors import printable
+from mlsel_plugin.features import calibration
 from mlsel_plugin.features.gate import outcome as gate_outcome
 from mlsel_plugin.features.ranges import SubgroupCoverage
 from mlsel_plugin.features.subgroups import Subgroup
@@ -64,6 +65,11 @@ def remarks(answer: Answer) -> list[str]:
     reason = answer.promotion.reason if answer.promotion else ""
     lines = [verdict(pair) for pair in answer.comparisons if verdict(pair) not in reason]
     lines += [f"{own.model}: Its {own.ranges}." for own in answer.estimates if own.ranges]
+    lines += [
+        f"{own.model}: Calibration {calibration.wording(own.calibration, answer.positive)}."
+        for own in answer.estimates
+        if own.calibration and own.calibration.is_off
+    ]
     if any(own.approximate for own in answer.estimates):
         lines.append("The rows are in time order, so the intervals and tests are approximate.")
     lines += [

@@ -15,12 +15,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from mlflow.exceptions import MlflowException
 from pyarrow import csv as arrow_csv
 from sklearn.base import BaseEstimator
 
 SEPARATORS = ",;\t|"
 MOST_LINES_ABOVE_HEADER = 100
 PICKLE_SWITCH = "MLFLOW_ALLOW_PICKLE_DESERIALIZATION"
+
+
+class RefusedError(MlflowException, ValueError):
+    """MLflow's server tells its client the message of no other kind of error."""
 
 
 class Served:
@@ -33,7 +38,12 @@ class Served:
         return self.model
 
     def predict(self, data: Any, params: dict[str, Any] | None = None) -> np.ndarray | pd.DataFrame:
-        output = (params or {}).get("output", "prediction")
+        try:
+            return self._respond(data, (params or {}).get("output", "prediction"))
+        except ValueError as error:
+            raise RefusedError.invalid_parameter_value(str(error)) from error
+
+    def _respond(self, data: Any, output: str) -> np.ndarray | pd.DataFrame:
         if output == "prediction":
             return self.model.predict(data)
         if output == "range":
@@ -78,7 +88,6 @@ def _let_server_take_csv() -> None:
 
     No other type will do: MLflow's "long" refuses gaps, its "double" whole numbers, and its "string" numbers.
     """
-    from mlflow.exceptions import MlflowException
     from mlflow.pyfunc import scoring_server
     from mlflow.types.schema import AnyType
 

@@ -19,6 +19,7 @@ from mlsel_plugin.models.inputs import InputDescription
 from mlsel_plugin.models.preprocessing import Features, as_label
 from mlsel_plugin.record.conclusions import Estimate, Part
 from mlsel_plugin.record.summary import MetricNote, Summary
+from mlsel_plugin.stats.metrics.constraints import Constraint
 
 PROFILE_FILE, HASHES_FILE, COARSE_FILE = "profile.json", "row_hashes.npy", "coarse_hashes.npy"
 FEATURES_FILE, GROUPS_FILE = "feature_hashes.npy", "group_hashes.npy"
@@ -47,6 +48,7 @@ class StudyNote(Part):
     margin: float | None
     log_rows: bool
     leaks: tuple[str, ...] = ()  # the messages of its warnings "target_leak"
+    constraint: Constraint | None = None  # that its threshold was learned under
 
     @classmethod
     def of(cls, summary: Summary) -> Self:
@@ -68,6 +70,7 @@ class StudyNote(Part):
             margin=setup.settings["margin"],
             log_rows=setup.settings["log_rows"],
             leaks=tuple(each.message for each in summary.findings if each.code == "target_leak"),
+            constraint=Constraint.of(setup.settings.get("threshold")),
         )
 
 
