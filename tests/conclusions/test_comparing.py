@@ -65,7 +65,8 @@ def test_two_studies_compare_as_their_candidates_would_in_one(protocol):
         assert (between.method, unpaired) == ("rows", [])
 
     private = study("ab", log_rows=False).shared()
-    assert private.predictions is None and conclude(private, {"subgroups": {}}) == both.conclusions
+    of_rows = {"subgroups": {}, "calibration": private.conclusions.calibration}
+    assert private.predictions is None and conclude(private, of_rows) == both.conclusions
     assert compare_candidates(private, "roc_auc") == compare_candidates(both, "roc_auc")
 
     (without_rows,), _ = compare_studies(apart | {"b": study("b", log_rows=False).shared()})

@@ -1,6 +1,7 @@
 """Each row's influence, against the change in scikit-learn's own metric when the row's weight grows."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import metrics as sk
 
@@ -58,11 +59,9 @@ def test_classification(name, classes):
 def test_instability_is_the_share_of_the_variance_that_lies_between_models():
     random = np.random.default_rng(0)
     of_row, zeros = random.normal(0, 3, 5000), np.zeros(5000)
-    by_model = [
-        np.where(np.arange(5000) % 5 == k, np.nan, of_row + random.normal(size=5000)) for k in range(5)
-    ]
+    by_model = [pd.Series(of_row + random.normal(size=5000))[np.arange(5000) % 5 != k] for k in range(5)]
     assert Contributions(zeros, zeros, by_model).between_models() == pytest.approx((0.1, 0), abs=0.01)
     assert Contributions(zeros, zeros, by_model[:1]).between_models() is None
     levels = np.arange(5) / 2
-    shifted = Contributions(zeros, zeros, list(by_model + levels[:, None]))
+    shifted = Contributions(zeros, zeros, [own + level for own, level in zip(by_model, levels, strict=True)])
     assert shifted.between_models()[1] == pytest.approx(np.var(levels, ddof=1), rel=0.15)
