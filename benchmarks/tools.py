@@ -31,7 +31,8 @@ def mlsel(cores: int, **settings: Any) -> Train:
     MlflowClient(uri).search_experiments()  # creates the store
 
     def train(X: pd.DataFrame, y: pd.Series) -> Trained:
-        result = run(X, y, n_jobs=cores, tracking_uri=uri, progress=False, **settings)
+        task = "classification" if _has_classes(y) else "regression"
+        result = run(X, y, task=task, n_jobs=cores, tracking_uri=uri, progress=False, **settings)
         members = getattr(result.selected, "weights", result.selected.candidate)
         return _predicting(result.model, y), result.estimate.value, str(members)
 
