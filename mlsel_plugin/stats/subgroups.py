@@ -1,6 +1,6 @@
 """The score of one subgroup of the held-out rows, and the test of whether it is worse than the others.
 
-docs/statistics.md gives the formulas and their measured coverage.
+docs/statistics.md gives the method, and docs/benchmarks.md its coverage.
 """
 
 import math

@@ -63,6 +63,17 @@ log_model: false
 candidates:
   {LOGISTIC}
 """
+EXPLAINED = f"""\
+data: {{{VISITS}, target: y}}
+protocol: {{outer: 2, inner: 2}}
+blend: true
+ranges: 0.8
+effects: true
+learning_curve: true
+candidates:
+  ridge: {{model: sklearn.linear_model.Ridge, space: {{alpha: [0.1, 10]}}, preprocess: splines}}
+  tree: {{model: sklearn.tree.DecisionTreeRegressor, space: {{max_depth: [2, 3]}}, preprocess: trend}}
+"""
 FINISHED = {
     "model": f"""\
 data: {{path: table.csv, target: label, drop: [y, site, w]}}
@@ -106,6 +117,7 @@ data: {{{VISITS}, target: visits, time: day}}
 protocol: {{kind: holdout, test: 0.3}}
 {COUNTS}""",
     "quick-model": f"data: {{{VISITS}, target: label}}\n",
+    "explained": EXPLAINED,
 }
 # Each is stopped after so many steps were fitted.
 INTERRUPTED_FILES = {
@@ -142,6 +154,7 @@ log_model: false
     ),
     "file-decisions": (30, DECISIONS),
     "file-months": (28, MONTHS),
+    "file-explained": (24, EXPLAINED),
     "file-own-class": (
         24,
         """\
@@ -279,6 +292,11 @@ def store_runs(client, runs, folder):
     (folder / "runs.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
 
 
+def more_of(answer):
+    """The flag for all that the study's model can predict."""
+    return "--range" if answer.get("ranges") else "--proba"
+
+
 def store_finished(name, folder):
     Path("study.yaml").write_text(f"name: {name}\n{QUICK}{FINISHED[name]}")
     answer, client = call_json("run", "study.yaml"), MlflowClient()
@@ -287,7 +305,9 @@ def store_finished(name, folder):
     if answer["model_uri"]:
         model = client.get_logged_model(answer["model_uri"].removeprefix("models:/"))
         shutil.copytree(model.artifact_location, folder / "model", ignore=shutil.ignore_patterns("__py*"))
-        call("predict", answer["run_id"], "table.csv", "--proba", "--output", folder / "predictions.csv")
+        call(
+            "predict", answer["run_id"], "table.csv", more_of(answer), "--output", folder / "predictions.csv"
+        )
     columns = {"decisions": ["town"], "scorer": ["town", "x", "site"], "scorer-in-time": ["day"]}
     write_json(folder / "readings.json", readings_of(mlsel.load(answer["run_id"]), columns.get(name, [])))
     if name == "quick-model":

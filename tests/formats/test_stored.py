@@ -22,7 +22,7 @@ from sklearn.linear_model import Ridge
 
 import mlsel_plugin as mlsel
 from tests.commands import ROOT, call, call_json
-from tests.formats.examples import INTERRUPTED_CALLS, findings_of, python_data, readings_of
+from tests.formats.examples import INTERRUPTED_CALLS, findings_of, more_of, python_data, readings_of
 from tests.trees import tree_of
 
 STORED = ROOT / "tests/stored"
@@ -180,7 +180,7 @@ def test_a_new_study_can_reuse_a_stored_one_and_be_compared_with_it(name, client
 def test_a_stored_model_predicts_as_it_did(stored, client):
     study, table = restore_study(stored, client), pd.read_csv(stored / "table.csv")
     due, result = pd.read_csv(stored / "predictions.csv"), mlsel.load(study)
-    call("predict", study, stored / "table.csv", "--proba", "--output", "now.csv")
+    call("predict", study, stored / "table.csv", more_of(answer_in(stored)), "--output", "now.csv")
     pd.testing.assert_frame_equal(pd.read_csv("now.csv"), due)
     assert list(result.model.predict(table)) == list(due["prediction"])
     assert list(mlflow.pyfunc.load_model(result.model_uri).predict(table)) == list(due["prediction"])

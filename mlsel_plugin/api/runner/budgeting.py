@@ -37,7 +37,7 @@ GRID_SHARE = 0.7  # a grid is walked to its end, so it is begun only with time t
 PORTFOLIO_SHARE = 0.9
 TOLERANCE_SECONDS = 3
 WORKER_START_SECONDS = 5
-# What follows the last fit, measured on the machine that docs/scaling.md describes.
+# What follows the last fit, measured on the machine that docs/benchmarks.md describes.
 RECORD_SECONDS = 0.5
 REPORT_SECONDS = 2
 MODEL_SECONDS = 2.5
