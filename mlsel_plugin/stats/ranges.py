@@ -1,6 +1,6 @@
 """Learn ranges from a model's errors on held-out rows.
 
-The rule is normalised conformal prediction, with each tail apart. docs/benchmarks.md has its measured coverage.
+The rule is normalised conformal prediction, with each tail apart. docs/benchmarks.md has its coverage.
 """
 
 import math

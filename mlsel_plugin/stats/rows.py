@@ -1,7 +1,7 @@
 """The method "rows": intervals and paired tests from the spread of the held-out rows.
 
-docs/statistics.md gives the formulas and their measured coverage. Stored studies rest on these constants, so
-other constants make another method.
+docs/statistics.md gives the formulas. Stored studies rest on these constants, so other constants make
+another method.
 """
 
 import math

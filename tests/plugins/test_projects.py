@@ -69,11 +69,16 @@ def only_study(client):
 def test_the_root_project_runs_a_real_study_with_no_parameter(default_store):
     out = run(*MLFLOW_RUN, ROOT, "--backend", "mlsel").stdout
     study = only_study(default_store)
-    shown = (ROOT / "README.md").read_text().partition("```text\n")[2].partition("\nRun ")[0]
-    assert out.partition("\nRun ")[0] == shown and study.info.run_name == "breast-cancer"
-    assert "logistic beats tree" in shown
+    assert study.info.run_name == "breast-cancer" and "logistic beats tree" in out
     assert 0.93 < study.data.metrics["test_accuracy_low"] < study.data.metrics["test_accuracy"] < 0.99
     assert len(tree_of(default_store, study.info.run_id)) > 1000
+
+
+def test_the_readme_shows_the_real_answer_of_its_command(default_store):
+    shown = (ROOT / "README.md").read_text().partition("```text\n")[2].partition("```")[0]
+    out = call("run", ROOT / "projects/credit/applicants.csv", "--target", "Status").stdout
+    assert shown.startswith("Selected")
+    assert [line for line in shown.splitlines() if line.removesuffix("...") not in out] == []
 
 
 @pytest.mark.parametrize("how", ["--backend=mlsel", "--env-manager=local"])
