@@ -226,7 +226,7 @@ def write_visits(file, rows, seed):
     random = np.random.default_rng(seed)
     x, town = random.normal(size=rows).round(3), random.choice(["Köln", "Oslo", "Rome"], rows)
     day = pd.date_range(f"{2020 + seed}-01-01", periods=rows, freq="3D")
-    y = (x + (town == "Oslo") + (day.weekday > 4) + random.normal(0, 0.6, rows)).round(3)
+    y = (x + (town == "Oslo") + (day.day_of_week > 4) + random.normal(0, 0.6, rows)).round(3)
     columns = {
         "x": x,
         "town": town,

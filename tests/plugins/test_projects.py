@@ -18,7 +18,7 @@ import mlsel_plugin as mlsel
 from mlsel_plugin import MlselError
 from mlsel_plugin.api.runner.core import run_study
 from mlsel_plugin.config.files.studyfile import Origin, load_study
-from tests.commands import ROOT, call_json, environment_without_mlsel, write_study
+from tests.commands import ROOT, call, call_json, environment_without_mlsel, write_study
 from tests.trees import tree_of
 
 pytestmark = pytest.mark.slow

@@ -1,0 +1,5 @@
+name: quick-model
+n_jobs: 1
+report: false
+detail: trial
+data: {path: table.csv, features: [x, town, day], target: label}
