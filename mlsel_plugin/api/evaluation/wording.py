@@ -64,7 +64,7 @@ def remarks(answer: Answer) -> list[str]:
     """Compare each pair of models, unless the promotion's reason does, and say what the numbers assume."""
     reason = answer.promotion.reason if answer.promotion else ""
     lines = [verdict(pair) for pair in answer.comparisons if verdict(pair) not in reason]
-    lines += [f"{own.model}: Its {own.ranges}." for own in answer.estimates if own.ranges]
+    lines += [f"{own.model}: its {own.ranges}." for own in answer.estimates if own.ranges]
     lines += [
         f"{own.model}: Calibration {calibration.wording(own.calibration, answer.positive)}."
         for own in answer.estimates
