@@ -11,11 +11,12 @@ from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils import get_tags
 
-from mlsel_plugin.config.boosters import BOOSTERS, booster_model, booster_space
+from mlsel_plugin.config.boosters import BOOSTERS, booster_loss, booster_model, booster_space, without_aliases
 from mlsel_plugin.config.built_in import COMPLEXITY, FAMILIES, Family
 from mlsel_plugin.config.candidates import Candidate, Portfolio
 from mlsel_plugin.config.feature_sets import feature_positions
 from mlsel_plugin.config.functions import check_call, for_task, is_training_function
+from mlsel_plugin.config.metrics import asked_metric
 from mlsel_plugin.config.settings import Settings
 from mlsel_plugin.data.dataset import Dataset
 from mlsel_plugin.data.text import quoted
@@ -103,6 +104,8 @@ def make_recipe(candidate: Candidate, data: Dataset, settings: Settings) -> Reci
     if booster:
         if data.y.ndim > 1:
             raise MlselError(f'model: "{booster.name}" predicts one target. Give an estimator for several.')
+        metric = asked_metric(settings)
+        model.set_params(**booster_loss(booster.name, metric.objective if metric else None, booster.params))
         style = categories.STYLE
         given = booster_space(booster.name, booster.params) if given is None else given
     if isinstance(model, BasisRegressor):
@@ -197,7 +200,9 @@ def _family(model: str | Family) -> Family:
 def _booster(candidate: Candidate) -> Family | None:
     """Return the built-in booster that a candidate names, if it names one."""
     family = _family(candidate.model) if isinstance(candidate.model, str | Family) else None
-    return family if family and family.name in BOOSTERS else None
+    if family is None or family.name not in BOOSTERS:
+        return None
+    return replace(family, params=without_aliases(family.name, family.params))
 
 
 def _searched_names(model: Any, space: Space) -> set[str]:

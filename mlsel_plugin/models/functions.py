@@ -7,12 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
+from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import _safe_indexing
 
 from mlsel_plugin.models.preprocessing import Features
 
 SUM_TOLERANCE = 1e-2  # half-precision probabilities are off by about 1e-3
-CHANCE_GAIN = 0.02
+CLEAR_GAIN = 4  # in standard errors, for each class that changes its column
 PROBABILITIES = (
     "Give the candidate a predict(model, X) that returns probabilities: a column for each class in sorted "
     "order, or one column for two classes."
@@ -61,9 +63,21 @@ class FunctionModel(BaseEstimator):
     def _method(self) -> Callable[[Features], Any] | None:
         return getattr(self.model_, "predict", None)
 
-    def _output(self, X: Features) -> np.ndarray:
+    def _by_method(self, X: Features) -> Any:
         method: Any = self._method()
-        values = np.asarray(self.respond(self.model_, X) if self.respond else method(X))
+        try:
+            return method(X)
+        except TypeError as error:  # as from XGBoost's Booster, which takes only its own kind of table
+            raise TypeError(
+                f"The {type(self.model_).__name__} could not predict ({error}). Give the candidate a "
+                "predict(model, X) that converts the rows."
+            ) from error
+
+    def _output(self, X: Features) -> np.ndarray:
+        values = np.asarray(self.respond(self.model_, X) if self.respond else self._by_method(X))
+        rows = X.shape[0] if hasattr(X, "shape") else len(X)
+        if values.shape[:1] != (rows,):
+            raise ValueError(f"For {rows} rows, the model gave the shape {values.shape}. Give one for each.")
         return values[:, 0] if values.shape[1:] == (1,) else values
 
     def __getstate__(self) -> dict[str, Any]:
@@ -108,16 +122,15 @@ class FunctionClassifier(ClassifierMixin, FunctionModel):
         super().fit(copy.copy(X), np.array(y), **arguments)  # the function may write into them
         self.seen_ = np.unique(y)
         self.classes_ = self.seen_ if self.classes is None else np.array(self.classes)
+        self.gives_labels_ = self._are_labels(self._output(_safe_indexing(X, np.arange(min(len(y), 10)))))
         self.column_order_ = self._column_order(X, np.asarray(y))
         return self
 
     def _column_order(self, X: Features, y: np.ndarray) -> np.ndarray | slice:
         """Return the model's column for each class. A function may have coded the labels in any order."""
-        if self.classes_.tolist() == list(range(len(self.classes_))):
+        if self.gives_labels_ or self.classes_.tolist() == list(range(len(self.classes_))):
             return slice(None)
         output = self._output(X)
-        if self._are_labels(output):
-            return slice(None)
         proba = _as_columns(output)
         own = np.asarray(getattr(self.model_, "classes_", [])).tolist()
         if output.shape[1:] == (len(own),) and set(own) == set(self.seen_.tolist()):
@@ -130,11 +143,15 @@ class FunctionClassifier(ClassifierMixin, FunctionModel):
             return output.astype(self.classes_.dtype)
         return np.asarray(self.classes_[self._as_proba(output).argmax(axis=1)])
 
-    def predict_proba(self, X: Features) -> np.ndarray:
-        output = self._output(X)
-        if self._are_labels(output):
-            raise ValueError(f"The model gives labels. {PROBABILITIES}")
-        return self._as_proba(output)
+    @property
+    def predict_proba(self) -> Callable[[Features], np.ndarray]:
+        """A fitted model that gives labels lacks this method, as such an estimator would."""
+        if getattr(self, "gives_labels_", False):
+            raise AttributeError(f'The model gives labels, as for the metric "accuracy". {PROBABILITIES}')
+        return self._probabilities
+
+    def _probabilities(self, X: Features) -> np.ndarray:
+        return self._as_proba(self._output(X))
 
     def _method(self) -> Callable[[Features], Any] | None:
         return getattr(self.model_, "predict_proba", None) or super()._method()
@@ -172,13 +189,21 @@ def _as_columns(output: np.ndarray) -> np.ndarray:
 
 
 def _best_order(proba: np.ndarray, is_class: np.ndarray) -> np.ndarray | slice:
-    """Return the order of the columns that fits the training rows best.
+    """Return the sorted order of the columns, unless another clearly ranks the training rows better.
 
-    Among several classes two rare ones may swap by chance, so there the sorted order need only come close.
+    Only ranks can tell: a model that weighs a rare class up gives it high probabilities in every row.
     """
-    _, order = linear_sum_assignment(is_class.T @ np.nan_to_num(proba), maximize=True)
-    gain = 1 - np.square(proba[:, order] - is_class).sum() / (np.square(proba - is_class).sum() or 1)
-    return np.asarray(order) if len(order) == 2 or gain > CHANCE_GAIN else slice(None)
+    ranks = _standardized(rankdata(np.nan_to_num(proba), axis=0))
+    z_scores = _standardized(is_class).T @ ranks / np.sqrt(len(ranks))
+    _, order = linear_sum_assignment(z_scores, maximize=True)
+    moved = np.flatnonzero(order != np.arange(len(order)))
+    gain = (z_scores[moved, order[moved]] - z_scores[moved, moved]).sum()
+    return np.asarray(order) if gain > CLEAR_GAIN * len(moved) else slice(None)
+
+
+def _standardized(columns: np.ndarray) -> np.ndarray:
+    spread = columns.std(axis=0)
+    return np.asarray((columns - columns.mean(axis=0)) / np.where(spread > 0, spread, 1))
 
 
 def is_function(model: object) -> bool:

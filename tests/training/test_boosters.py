@@ -86,7 +86,8 @@ candidates:
   m: {{model: {name}, params: {{learning_rate: 0.5, n_estimators: 7}}}}
 """)
     recipe = load_study(Origin("study.yaml", str(Path.cwd()))).plan.recipes["m"]
-    assert recipe.model.get_params().items() >= {"learning_rate": 0.5, "n_estimators": 7}.items()
+    rounds = "iterations" if name == "catboost" else "n_estimators"
+    assert recipe.model.get_params().items() >= {"learning_rate": 0.5, rounds: 7}.items()
     assert len(recipe.space.branches[0]) > 2 and "learning_rate" not in recipe.space.branches[0]
     assert recipe.early_stopping and recipe.complexity
     recipe.estimator(next(recipe.space.examples()), 0, 1).fit(*linear_data())
@@ -111,3 +112,27 @@ def test_they_are_blended_with_a_function_and_the_study_is_verified(uri):
     assert mlsel.load(result.run_id).model.predict(table) == pytest.approx(result.model.predict(table))
     pd.concat([table, SIZE.rename("y")], axis=1).to_parquet("table.parquet")
     call("verify", result.run_id, "--data", "table.parquet", "--target", "y")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_fits_the_loss_of_the_metric(name):
+    X, y = linear_data(400, noise=2)
+    counts = np.random.default_rng(0).poisson(np.exp(X[:, 0]))
+    settings = {"candidates": {"m": Candidate(name, {"learning_rate": [0.2]}, early_stopping={"rounds": 3})}}
+    high = evidence_of(study_of(X, y, metric="pinball@0.9", **settings, **ONE_SPLIT)).model.predict(X)
+    rates = evidence_of(study_of(X, counts, metric="poisson", **settings, **ONE_SPLIT)).model.predict(X)
+    assert np.mean(y < high) > 0.8
+    assert rates.min() > 0 and rates.mean() == pytest.approx(counts.mean(), rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("name", "alias", "own"),
+    [("lightgbm", "min_data_in_leaf", "min_child_samples"), ("xgboost", "eta", "learning_rate"),
+     ("catboost", "max_depth", "depth")],
+)  # fmt: skip
+def test_a_parameter_that_is_fixed_by_its_alias_is_not_searched(name, alias, own):
+    write_study(
+        f"data: {{path: table.csv, target: y}}\ncandidates: {{m: {{model: {name}, params: {{{alias}: 1}}}}}}"
+    )
+    recipe = load_study(Origin("study.yaml", str(Path.cwd()))).plan.recipes["m"]
+    assert recipe.model.get_params()[own] == 1 and own not in recipe.space.branches[0]

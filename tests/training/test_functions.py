@@ -230,3 +230,37 @@ print(json.dumps([mlflow.pyfunc.load_model(uri).predict(rows).tolist() for uri i
     labels, numbers = json.loads(subprocess.check_output([sys.executable, "-c", script], input=asked))
     assert labels == list(results[0].model.predict(X)) and np.mean(labels == LABELS) > 0.7
     assert numbers == pytest.approx(X @ results[1].model.model_)
+
+
+@pytest.mark.parametrize("y", [np.where(Y > 3, "yes", "no"), THREE], ids=["two", "three"])
+def test_a_class_that_is_weighed_up_keeps_its_column(y):
+    def train(X, y, params):
+        codes = np.unique(y, return_inverse=True)[1]
+        return logistic(X, codes, {"C": 0.001, "class_weight": {1: 50}})
+
+    assert_same(train, LogisticRegression(C=0.001, class_weight={np.unique(y)[1]: 50}), y)
+
+
+def test_a_model_that_gives_only_labels_votes_in_a_blend():
+    settings = {"blend": True, "protocol": SMALL, "n_jobs": 1}
+    candidates = {
+        "m": lambda X, y, params: RidgeClassifier().fit(X, y),
+        "other": Candidate(logistic, features=[0]),
+    }
+    model = evidence_of(study_of(X, LABELS, candidates=candidates, metric="accuracy", **settings)).model
+    assert len(model.members) == 2 and np.mean(model.predict(X) == LABELS) > 0.9
+
+
+def test_predictions_of_another_shape_are_refused():
+    function = Candidate(ridge, predict=lambda model, X: model.predict(X)[None, :])
+    with pytest.raises(StudyFailed, match=r"the shape \(1, "):
+        record_of(X, Y, candidates={"m": function}, protocol=SMALL)
+
+
+def test_training_rows_of_one_time_still_give_stopping_rows():
+    def train(X, y, params, X_val, y_val):
+        assert len(X_val) and not set(y) & set(y_val)
+        return Ridge().fit(X, y)
+
+    record = record_of(X, Y, candidates={"m": train}, time=np.arange(60) // 12, protocol=SMALL)
+    assert set(record.fits["status"]) == {"complete"}

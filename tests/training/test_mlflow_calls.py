@@ -23,6 +23,7 @@ def chatty(X, y, params):
     mlflow.log_metric("loss", 1.0, step=3)
     log_metric("loss", 2.0)
     mlflow.log_params({"rows": len(X)})
+    mlflow.set_experiment("inside")
     mlflow.set_tag("mood", "good")
     mlflow.log_dict({"a": 1}, "a.json")
     model = Ridge().fit(X, y)
@@ -66,6 +67,7 @@ def test_no_run_is_left_and_the_callers_own_is_untouched(client, caplog, capsys)
     assert set(result.fits["status"]) == {"complete"}
     (run,) = strays(client)
     assert (run.data.metrics, run.data.params) == ({"after": 1}, {}) and "mood" not in run.data.tags
+    assert client.get_experiment_by_name("inside") is None
     assert not client.list_artifacts(run.info.run_id) and not client.search_logged_models(["0"])
     assert (caplog.text + capsys.readouterr().err).count("trial.report(value, step)") == 1
 

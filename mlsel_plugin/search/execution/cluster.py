@@ -38,6 +38,7 @@ class Cluster:
         self.running: dict[Future[list[bytes]], list[Job]] = {}
         self.done: SimpleQueue[Future[list[bytes]]] = SimpleQueue()
         self.chunks_sent = 0
+        self.is_closed = False
         self.slots = 1
         self.slots_counted_at = 0.0
         try:
@@ -76,7 +77,10 @@ class Cluster:
 
     def close(self) -> None:
         """Cancel the waiting jobs, and remove the study from the workers."""
-        with suppress(Exception):  # the cluster may be gone, or this may be a second call
+        if self.is_closed:
+            return
+        self.is_closed = True
+        with suppress(Exception):  # the cluster may be gone
             self.client.cancel(list(self.running))
             self.client.unregister_worker_plugin(self.name)
         if self.owns_client:

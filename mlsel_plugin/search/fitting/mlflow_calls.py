@@ -110,6 +110,7 @@ def _install(_: object) -> None:
         _switch(fluent, "_get_experiment_id", lambda: "0")
         _switch(fluent, "_get_store", _ReadingClient)
         _switch(importlib.import_module("mlflow.models").Model, "log", _drop)
+        _switch(sys.modules["mlflow"], "set_experiment", _drop)
         _switch(autologging, "get_autologging_config", _disabled(autologging.get_autologging_config))
 
 

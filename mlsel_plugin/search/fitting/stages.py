@@ -232,12 +232,19 @@ class Stager:
             rows["twin"] = self.plan.folding.at(*twin).held
         stopping = chain.recipe.early_stopping
         if stopping:
-            fit, stop = Divider(data, self.plan.seed, self.plan.protocol.gap).cut(train, stopping.fraction)
+            fit, stop = self._stopping_divider(train).cut(train, stopping.fraction)
             rows |= {"fit": train[fit], "stop": train[stop]}
         truth = {part: Truth.of(data, positions) for part, positions in rows.items()}
         features = {part: self.raw(chain, positions, rows["fit"]) for part, positions in rows.items()}
         rows["train"], truth["train"], features["train"] = rows["fit"], truth["fit"], features["fit"]
         return Stage(key, rows, truth, features)
+
+    def _stopping_divider(self, train: Rows) -> Divider:
+        """Rows with too few times to hold the last ones out are shuffled. All of them are training rows."""
+        data, gap = self.plan.data, self.plan.protocol.gap
+        if data.time is not None and len(np.unique(data.time[train])) < gap + 2:
+            return Divider(replace(data, time=None), self.plan.seed)
+        return Divider(data, self.plan.seed, gap)
 
     def _advance(self, chain: Chain, stage: Stage, position: int, key: Hashable) -> Stage:
         name, step = chain.steps[position]
