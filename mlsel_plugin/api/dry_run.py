@@ -58,7 +58,9 @@ class DryRun:
             lines.append((f"{loop.title()} splits", f"{sizes['count']:,}, of {rows}"))
         if self.copies:
             lines.append(("Copies", f"{self.copies:,}, each in one fold with the row that it repeats"))
-        lines += [("Checked", finding(check)) for check in self.shuffle_checks]
+        for check in self.shuffle_checks:
+            verdict = "" if check.flatters else " That is not enough of a gap for mlsel to ask."
+            lines.append(("Checked", finding(check) + verdict))
         lines += [("Candidate", f"{name}: {count(n, 'trial')} a search") for name, n in self.trials.items()]
         lines.append(("Fits", f"{self.fits:,}, or fewer where a θ is proposed twice"))
         lines.append(("Time", self._time()))

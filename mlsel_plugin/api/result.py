@@ -81,7 +81,7 @@ class Result:
     calibration
         Wherever there are probabilities, their held-out `slope` and `intercept`.
     threshold_curve
-        With `costs`, `threshold` or `calibrate`, the held-out cost at each threshold.
+        With `costs`, `threshold` or `calibrate`, the held-out cost or score at each threshold.
     constraint
         With a threshold such as `{"precision": 0.9}`, whether the test rows `met` it.
     importance

@@ -57,7 +57,7 @@ require_option = click.option(
     multiple=True,
     metavar="METRIC=BOUND",
     callback=_as_bounds,
-    help='Exit with 4 unless the model beats the baseline and this bound. "true" asks for the first alone.',
+    help='Exit with 4 unless the model beats the baseline and this bound. For no bound, give "true".',
 )
 
 

@@ -105,7 +105,7 @@ def _data_section(study: Study, given: dict[str, Any]) -> CommentedMap:
     data = study.plan.data
     section = CommentedMap(given | {"task": data.task})
     section.fa.set_block_style()
-    if data.positive is not None:
+    if data.positive is not None and not data.positive_is_assumed:  # a guess would silence the question
         section["positive"] = data.positive
     asked = _asked(study)
     times = [check.column for check in asked if check.kind == "time"]

@@ -74,11 +74,13 @@ def _shared_metric(a: Record, b: Record, wanted: str | None) -> MetricNote | Non
 
 def _compare(studies: dict[str, Record], held: dict[str, HeldOut], note: MetricNote) -> list[Comparison]:
     (a, first), (b, second) = studies.items()
+    held = _on_equal_terms(studies, held, note.name)
     scores = {name: own.scores[note.name] for name, own in held.items()}
     if not np.isfinite(list(scores.values())).all():
         return []
     metric = logged_metric(first, note)
     assessment = first.summary.assessment
+    units = assessment.runs or second.summary.assessment.runs or assessment.units
     seed = first.setup.settings["seed"]
     are_both_auto = first.setup.settings["interval"] == second.setup.settings["interval"] == "auto"
     setting = "auto" if are_both_auto else "folds"
@@ -88,13 +90,24 @@ def _compare(studies: dict[str, Record], held: dict[str, HeldOut], note: MetricN
     method = method_for(metric, ours, setting, has_time, seed)
     if isinstance(method, FoldMethod) and len(assessment.winners) == 1:
         draws = _draws(studies, held, metric, seed)
-        difference = paired_draws(draws[0], draws[1], assessment.units)
+        difference = paired_draws(draws[0], draws[1], units)
         sums = MetricSums(method=method.name, pairs={a: {b: difference}})
     else:
         sums = MetricSums(method=method.name, pairs={a: {b: method.of_pair(ours, held[b])}})
-    assessor = Assessor(note, scores, sums, assessment.held_share, assessment.units)
+    assessor = Assessor(note, scores, sums, assessment.held_share, units)
     margin = first.setup.settings["margin"] if note.name == first.conclusions.metric else None
     return assessor.compare({a: a, b: b}, assessor.margin(a, margin))
+
+
+def _on_equal_terms(studies: dict[str, Record], held: dict[str, HeldOut], metric: str) -> dict[str, HeldOut]:
+    """Return the rows on the splits that count in both studies, and in runs of time if either has them."""
+    for name, record in studies.items():
+        if record.summary.assessment.runs and held[name].splits:
+            held = {key: replace(own, groups=held[name].groups) for key, own in held.items()}
+    counted = [each.summary.sums.metrics[metric].splits for each in studies.values() if each.summary.sums]
+    sets = [set(own) for own in counted if own is not None]
+    shared = sorted(set.intersection(*sets)) if sets else []
+    return {name: own.only(shared) for name, own in held.items()} if len(shared) > 1 else held
 
 
 def _draws(studies: dict[str, Record], held: dict[str, HeldOut], metric: Metric, seed: int) -> list[Floats]:
@@ -111,6 +124,9 @@ def _draws(studies: dict[str, Record], held: dict[str, HeldOut], metric: Metric,
         stored[name] = np.array(draws, dtype=float)
         if settings["interval"] != "auto" and draws:
             exact.append(name)
+    can_score_rows = metric.needs and not metric.scorer and all(own.splits for own in held.values())
+    if can_score_rows and not metric.has_row_values:  # a study that knew its row values stored none
+        return [bootstrap_scores(metric, own, seed) for own in held.values()]
     if not metric.has_row_values or len(exact) == len(studies):
         return list(stored.values())
     draw = bootstrap_scores if any(not held[name].splits for name in exact) else quick_bootstrap_scores

@@ -96,7 +96,7 @@ class _Concluder:
                 {model: scores[note.name] for model, scores in self.searches.scores.items()},
                 self.sums.metrics[note.name],
                 self.assessment.held_share,
-                self.assessment.units,
+                self.assessment.runs or self.assessment.units,
                 approximate="time" in self.setup.data.roles,
             )
             for note in notes
@@ -259,8 +259,7 @@ class _Concluder:
     def _permutation(self) -> Permutation:
         """Count a shuffle that failed as one that did as well, which can only raise the p-value."""
         scores = self.assessment.permutations
-        tolerance = 1e-12 * abs(self.value)
-        as_good = sum(
-            score is None or self.searches.loss(score - self.value) <= tolerance for score in scores
-        )
+        value = float(np.mean(self.assessor.scores[PROCEDURE]))  # over all splits, like theirs
+        tolerance = 1e-12 * abs(value)
+        as_good = sum(score is None or self.searches.loss(score - value) <= tolerance for score in scores)
         return Permutation(p_value=(1 + as_good) / (1 + len(scores)), scores=scores)

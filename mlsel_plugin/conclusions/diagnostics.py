@@ -160,14 +160,20 @@ def _uneven_folds(case: Case) -> Iterator[str]:
 
 def _undefined_metrics(case: Case) -> Iterator[str]:
     for metric, scores in case.searches.scores[PROCEDURE].items():
-        gaps = [index for index, score in enumerate(scores) if not math.isfinite(score)]
+        sums = case.record.summary.sums
+        counted = sums.metrics[metric].splits if sums else None
+        gaps = [
+            index
+            for index, score in enumerate(scores)
+            if not math.isfinite(score) or (counted is not None and index not in counted)
+        ]
         if not gaps:
             continue
         places = [_split_name(case.record, index) for index in gaps]
         message = f"{metric} has no value in {listed(places, 4)}"
         estimate = case.found.estimates[metric]
         if estimate.value is not None:
-            yield f"{message}, so it is the mean over the other {len(scores) - len(gaps):,} folds."
+            yield f"{message}, so it is the mean over the other {count(len(scores) - len(gaps), 'fold')}."
         elif estimate.pooled is not None:
             yield (
                 f"{message}, so it has no mean and no interval. Over all rows at once it is "

@@ -65,14 +65,19 @@ def method_of(record: RawRecord, metric: Metric, held: HeldOut) -> Method:
 
 
 def counted_splits(record: RawRecord, metric: Metric, held: HeldOut) -> list[int] | None:
-    """Return the splits in which a metric has a value, if there are several and it has none in the others."""
+    """Return the splits in which a metric has a value, if it has none in the others."""
     sums = record.summary.sums
     if sums and sums.metrics[metric.name].splits is None:
         return None
     if metric.by_row and metric.domain:  # the model is at fault there, so the other splits would flatter it
         return None
-    splits = np.flatnonzero(np.isfinite(held.scores[metric.name])).tolist()
-    return splits if 1 < len(splits) < len(held.scores[metric.name]) else None
+    has_value = np.isfinite(held.scores[metric.name])
+    fewest = 1 if has_value.all() else 2
+    for index, split in enumerate(held.splits):
+        # A fit scores 0/0 as 0, like scikit-learn. In the estimate, that would count against a perfect model.
+        has_value[index] = has_value[index] and not metric.counts_no_row(split.truth, split.responses)
+    splits = np.flatnonzero(has_value).tolist()
+    return splits if fewest <= len(splits) < len(has_value) else None
 
 
 def measure_metric(

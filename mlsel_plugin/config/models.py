@@ -26,7 +26,7 @@ from mlsel_plugin.record.summary import Setup
 from mlsel_plugin.search.fitting.baseline import CopiedLabel, CopiedNumber, CopiedProbability
 from mlsel_plugin.search.plan.plan import Recipe
 from mlsel_plugin.search.plan.spaces import Space
-from mlsel_plugin.stats.metrics.responses import Floats
+from mlsel_plugin.stats.metrics.responses import Array, Floats
 
 
 def named_candidates(given: Any) -> dict[str, Candidate]:
@@ -186,25 +186,14 @@ def column_recipe(given: Column, inputs: Inputs, data: Dataset, folding: Folding
     name = str(given) if pd.api.types.is_scalar(given) else str(column.name or "baseline")
     if data.y.ndim > 1:
         raise MlselError("One column cannot predict several targets. Give an estimator.")
-    numbers = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-    if data.classes is None:
-        model = CopiedNumber()
-        values = numbers
-        due = "a finite number"
-    else:
-        model = CopiedLabel(data.classes)
-        values = _class_positions(column, numbers, data)
-        due = "a class"
-        if data.is_binary:
-            due += f', or the probability of "{data.positive}",'
-            chances = np.where((numbers >= 0) & (numbers <= 1), numbers, np.nan)
-            if np.isfinite(chances).sum() > np.isfinite(values).sum():
-                model = CopiedProbability(data.classes)
-                values = chances if data.positive == data.classes[1] else 1 - chances
+    model, values = copy_of_column(column, data.classes, data.positive)
     held = np.unique(np.concatenate([split.held for split in folding.assessed_splits]))
     wrong = held[~np.isfinite(values[held])]
     if len(wrong):
         row = given_positions(len(data), data.dropped)[wrong[0]] + 1
+        due = "a finite number" if data.classes is None else "a class"
+        if data.is_binary:
+            due += f', or the probability of "{data.positive}",'
         found = "a gap" if pd.isna(column[wrong[0]]) else f'"{column[wrong[0]]}"'
         raise MlselError(
             f'The column "{name}" must hold {due} in each row that is held out, and data row {row} has '
@@ -213,11 +202,22 @@ def column_recipe(given: Column, inputs: Inputs, data: Dataset, folding: Folding
     return Recipe(model, Space.of(None), column=pd.Series(values, name=name))
 
 
-def _class_positions(column: pd.Series, numbers: Floats, data: Dataset) -> Floats:
+def copy_of_column(column: pd.Series, classes: Array | None, positive: Any) -> tuple[Any, Floats]:
+    """Return the model that predicts a column, and the column as that model takes it, NaN where unusable."""
+    numbers = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    if classes is None:
+        return CopiedNumber(), numbers
+    positions = _class_positions(column, numbers, classes)
+    chances = np.where((numbers >= 0) & (numbers <= 1), numbers, np.nan)
+    if len(classes) == 2 and np.isfinite(chances).sum() > np.isfinite(positions).sum():
+        return CopiedProbability(classes), chances if positive == classes[1] else 1 - chances
+    return CopiedLabel(classes), positions
+
+
+def _class_positions(column: pd.Series, numbers: Floats, classes: Array) -> Floats:
     """Return the position of each value among the classes, or NaN where it is none of them."""
-    assert data.classes is not None
-    if data.classes.dtype.kind == "U":
-        found = pd.Index(data.classes).get_indexer(column.astype(object).map(as_label))
+    if classes.dtype.kind == "U":
+        found = pd.Index(classes).get_indexer(column.astype(object).map(as_label))
     else:
-        found = pd.Index(data.classes.astype(float)).get_indexer(numbers)
+        found = pd.Index(classes.astype(float)).get_indexer(numbers)
     return np.where((found < 0) | column.isna(), np.nan, found)

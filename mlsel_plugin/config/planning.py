@@ -37,7 +37,7 @@ from mlsel_plugin.data.copies import find_copies
 from mlsel_plugin.data.dataset import ROW_ORDER, Dataset, Inputs, as_columns, check_index, make_dataset
 from mlsel_plugin.data.files.typed_columns import check_spellings
 from mlsel_plugin.data.leaks import Finding, target_leaks
-from mlsel_plugin.data.question import question
+from mlsel_plugin.data.question import assumption, question
 from mlsel_plugin.data.shuffling import ShuffleCheck, check_shuffling
 from mlsel_plugin.data.side_columns import with_subgroups
 from mlsel_plugin.data.splitting.protocols import Holdout, NestedCV, Protocol, count_inner_splits, draw
@@ -154,6 +154,8 @@ def prepare(inputs: Inputs, settings: Settings, begun: Setup | None = None) -> S
         *frozen_parts(plan, is_resumed=not terms.is_new),
     ]
     shuffle_checks = _shuffle_checks(inputs, plan, may_ask=terms.is_new)
+    if inputs.groups is not False and inputs.time is not False:
+        assumptions += filter(None, map(assumption, shuffle_checks))
     return Study(settings.name or name, plan, settings, assumptions, findings, shuffle_checks)
 
 

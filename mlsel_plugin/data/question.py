@@ -1,5 +1,6 @@
 """Put the checks of shuffled folds into words, and ask what the model is for where they flatter."""
 
+import math
 import re
 import shlex
 
@@ -18,6 +19,7 @@ FINDINGS = {
     "row_number": "The feature {column} numbers the rows. A quick check gives {shuffled} with it, and "
     "{strict} without.",
 }
+NOTABLE_RATIO = 1.15
 Answer = tuple[str, dict[str, ShuffleCheck | None]]  # what the model is for, and the settings; None is False
 
 
@@ -29,6 +31,15 @@ def finding(check: ShuffleCheck) -> str:
         shuffled=f"{check.metric} {number(check.shuffled)}",
         strict=number(check.strict),
     )
+
+
+def assumption(check: ShuffleCheck) -> str | None:
+    """Say what shuffling ignores, where the gap is too small for a question but too large for silence."""
+    if check.flatters or check.kind == "row_number" or not NOTABLE_RATIO <= check.ratio < math.inf:
+        return None
+    rows = "new groups of" if check.kind == "groups" else "later rows by"
+    excess = f"{check.ratio - 1:.0%} higher {check.metric}"
+    return f"independent rows, though a quick check gives a {excess} for {rows} {quoted(check.column)}"
 
 
 def question(checks: list[ShuffleCheck], style: str, has_copies: bool) -> str:

@@ -127,6 +127,8 @@ class CalibrationFeature(Feature[Calibration | None]):
             )
         if result.is_off and not curve:
             line += ". Before you use the probabilities, set calibrate"
+        elif result.is_off:
+            line += ". They are still off: try the other curve, or none"
         if result.is_off or any(settings[name] is not None for name in ("calibrate", "costs", "threshold")):
             section.answer.append(("Calibration", line))
         return section

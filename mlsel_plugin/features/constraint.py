@@ -18,7 +18,7 @@ UNMET = "unmet_constraint"
 
 
 class ConstraintResult(Part):
-    """The `metric` that had to reach `bound`, and its held-out `value` with the 95% interval."""
+    """The `metric` that had to reach `bound`, and its `value` on all held-out rows with the 95% interval."""
 
     metric: str
     bound: float
@@ -42,14 +42,18 @@ class ConstraintFeature(Feature[ConstraintResult]):
     def summarize(self, record: RawRecord, rows: HeldRows) -> ConstraintResult:
         constraint = Constraint.of(record.setup.settings["threshold"])
         assert constraint and record.summary.sums
-        scores = rows.procedure.scores[constraint.metric]
+        scores, held_share = rows.procedure.scores[constraint.metric], record.summary.assessment.held_share
         sums = record.summary.sums.metrics[constraint.metric]
         if sums.splits is not None:
             scores = [scores[split] for split in sums.splits]
-        value = float(np.mean(scores))
-        low, high = sums.models[PROCEDURE].interval(
-            scores, "proportion", record.summary.assessment.held_share
-        )
+        # The threshold met the bound on its validation rows together, so that is how the test rows judge it.
+        pooled = sums.pooled.get(PROCEDURE)
+        value = float(np.mean(scores)) if pooled is None else pooled
+        low = high = None
+        if PROCEDURE in sums.models:
+            low, high = sums.models[PROCEDURE].interval(scores, "proportion", held_share)
+        if low is not None and high is not None:
+            low, high = min(low, value), max(high, value)
         searches = Searches(record)
         delivered = searches[BLEND if searches.weights else searches.delivered, record.folding.delivering]
         shortfall = delivered.chosen["shortfall"]
@@ -98,7 +102,7 @@ def _verdict(result: ConstraintResult) -> str:
     if result.met is None:
         return "there were no test rows to check it"
     if not result.met:
-        return f"the test rows fell short, with {_tested(result)}"
+        return f"all test rows together fell short, with {_tested(result)}"
     if result.low is not None and result.low >= result.bound:
-        return f"the test rows met it, with {_tested(result)}"
-    return f"the test rows met it, with {_tested(result)}, though new rows may not"
+        return f"all test rows together met it, with {_tested(result)}"
+    return f"all test rows together met it, with {_tested(result)}, though new rows may not"

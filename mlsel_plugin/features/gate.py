@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -23,9 +22,8 @@ from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.stats.comparisons import paired_test
 from mlsel_plugin.stats.folds import FoldMethod
 from mlsel_plugin.stats.metrics.built_in import NAMES, Metric
-from mlsel_plugin.stats.metrics.constants import best_constant
+from mlsel_plugin.stats.metrics.constants import held_constant
 from mlsel_plugin.stats.metrics.constraints import Constraint
-from mlsel_plugin.stats.metrics.held_out import HeldOut
 from mlsel_plugin.stats.metrics.scorers import make_metric
 from mlsel_plugin.stats.rows import RowMethod
 
@@ -99,6 +97,7 @@ def unmet(
     estimates: Mapping[str, Estimate],
     baseline: Estimate | None,
     beats_baseline: bool,
+    rival: str = "the baseline",
 ) -> list[str]:
     """Return a sentence for each requirement that a model fails. `baseline` is by the main `metric`."""
     sentences = []
@@ -113,19 +112,19 @@ def unmet(
             )
     if not beats_baseline:
         scores = f"{number(estimates[metric].value)} against {number(baseline.value if baseline else None)}"
-        sentences.append(f"It is not shown to beat the baseline: {metric_name(metric)} {scores}.")
+        sentences.append(f"It is not shown to beat {rival}: {metric_name(metric)} {scores}.")
     return sentences
 
 
-def outcome(bounds: Sequence[Bound], failures: Sequence[str]) -> tuple[str, str]:
+def outcome(bounds: Sequence[Bound], failures: Sequence[str], rival: str = "the baseline") -> tuple[str, str]:
     """Return "Passed" or "Failed", and why."""
     if failures:
         return "Failed", " ".join(failures)
     if not bounds:
-        return "Passed", "It beats the baseline."
+        return "Passed", f"It beats {rival}."
     return (
         "Passed",
-        f"It beats the baseline, and has {listed(list(map(str, bounds)))} over the whole 95% interval.",
+        f"It beats {rival}, and has {listed(list(map(str, bounds)))} over the whole 95% interval.",
     )
 
 
@@ -193,7 +192,7 @@ def _unbeaten_constant(record: RawRecord, rows: HeldRows) -> float | None:
     if PROCEDURE not in own.models:
         return None  # without a score, it beats no baseline either
     held = held if own.splits is None else held.only(own.splits)
-    constant = _held_constant(metric, held, Constraint.of(settings["threshold"]))
+    constant = held_constant(metric, held, Constraint.of(settings["threshold"]))
     method: RowMethod | FoldMethod = RowMethod(metric)
     if own.method != RowMethod.name:
         method = FoldMethod(metric, settings["seed"], has_floor=settings["interval"] == "auto")
@@ -215,15 +214,6 @@ def _unbeaten_constant(record: RawRecord, rows: HeldRows) -> float | None:
         if test.winner == PROCEDURE:
             return None
     return float(np.mean(scores))
-
-
-def _held_constant(metric: Metric, held: HeldOut, constraint: Constraint | None) -> HeldOut:
-    responses = best_constant(metric, held.truth, constraint)
-    if metric.needs == ("score",):
-        responses.known["score"] = np.zeros(len(held.rows))
-    splits = [replace(split, responses=responses.at(np.arange(len(split.rows)))) for split in held.splits]
-    scores = [metric.or_nan(split.truth, split.responses) for split in splits]
-    return HeldOut(splits, held.groups, {metric.name: scores}, has_copies=held.has_copies)
 
 
 def unmet_by_study(found: Conclusions) -> list[str]:

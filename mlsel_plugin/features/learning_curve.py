@@ -97,7 +97,7 @@ class Shrinking(Analysis):
             test[k, 1:] = [model.score_or_nan(plan.metric, sample) for sample in samples[1:]]
         return {
             "share": np.array([*SHARES, 1]),
-            "rows": np.array([len(rows) for rows in subsets]),
+            "rows": np.array([np.count_nonzero(Truth.of(plan.data, rows).row_weights) for rows in subsets]),
             "train": train,
             "value": test[:, 0],
             "blocks": test[:, 1:],
@@ -114,9 +114,14 @@ class LearningCurveFeature(Feature[LearningCurve]):
 
     def summarize(self, record: RawRecord, rows: HeldRows) -> LearningCurve:
         metric = record.setup.metrics[0]
-        by_share = dict(list(record.frame(self.name).groupby("share")))
-        whole = by_share[1]
+        table = record.frame(self.name)
         scores = np.array(record.summary.assessment.scores[metric.name], dtype=float)
+        assert record.summary.sums is not None
+        counted = record.summary.sums.metrics[metric.name].splits
+        if counted is not None:
+            table, scores = table[table["fold"].astype(int).isin(counted)], scores[counted]
+        by_share = dict(list(table.groupby("share")))
+        whole = by_share[1]
         estimate = float(scores.mean())
         low, high = _interval_of_estimate(record, scores)
 
@@ -160,7 +165,7 @@ class LearningCurveFeature(Feature[LearningCurve]):
             answer=[("More rows", _last_doubling(result, found.metric))],
             note=(
                 f"Each fold's choice, fitted again on {which} of its training rows, and scored on the same "
-                "test rows. Nothing was tuned again, so fewer rows can look worse than they need be. The "
+                "test rows. θ was not tuned again, so fewer rows can look worse than they need be. The "
                 "curve ends at the estimate, and promises nothing beyond."
             ),
             charts=[_chart(result.points, summary)] if len(result.points) > 1 else [],

@@ -23,10 +23,10 @@ from mlsel_plugin.stats.metrics.responses import Array, Responses, Truth
 from mlsel_plugin.stats.ranges import fewest_rows
 from mlsel_plugin.stats.rows import LEAST_INFLATION, UNMEASURED_INFLATION
 from mlsel_plugin.stats.subgroups import FEWEST_ROWS, SubgroupMethod
+from mlsel_plugin.stats.units import runs_of_time
 
 FIFTHS = ("lowest fifth", "second fifth", "middle fifth", "fourth fifth", "highest fifth")
 TOO_MANY_MISSES = 1.25  # times the promised share: with enough rows, any shortfall at all is significant
-FEWEST_TIMES = 25  # fewer give too few runs of time for an interval, which then rests on the rows
 Members = Sequence[tuple[Label, Rows]]  # each subgroup's label and rows
 
 
@@ -108,7 +108,7 @@ def measure_ranges(
                 continue  # none of these rows was held out, or has any weight
             # Misses that crowd into some periods widen the interval, but they are drift and no chance.
             is_short = own.can_be_tested and own.high is not None and own.high < level
-            has_runs = time is not None and len(np.unique(time[rows[is_held[rows]]])) >= FEWEST_TIMES
+            has_runs = runs_of_time(rows[is_held[rows]], time) is not None
             spread = hits.of_rows(label, rows, groups, time) if has_runs else None
             yield SubgroupCoverage(
                 **(spread or own).model_dump(include={"group", "rows", "low", "high"}),

@@ -21,6 +21,8 @@ from mlsel_plugin.record.summary import BASELINE, PROCEDURE, Summary
 from mlsel_plugin.search.plan.plan import Plan
 from mlsel_plugin.stats.comparisons import SIGNIFICANT, StudentT, holm
 from mlsel_plugin.stats.metrics.built_in import Metric
+from mlsel_plugin.stats.metrics.constants import held_constant
+from mlsel_plugin.stats.metrics.constraints import Constraint
 from mlsel_plugin.stats.rows import LEAST_INFLATION, RowSums
 from mlsel_plugin.stats.subgroups import FEWEST_ROWS, SubgroupMethod, SubgroupSums, against_others
 
@@ -142,7 +144,11 @@ def breakdown(
     scorer = scorer or logged_metric(record, note)
     if has_rows and scorer.needs:
         models = held_out_models(record, Searches(record))
-        rows = HeldRows(models[PROCEDURE], models.get(BASELINE), [scorer])
+        baseline = models.get(BASELINE)
+        is_other_metric = note is not setup.metrics[0] and not scorer.scorer
+        if is_other_metric and setup.baseline is None:  # the study's constant suits its first metric
+            baseline = held_constant(scorer, models[PROCEDURE], Constraint.of(setup.settings["threshold"]))
+        rows = HeldRows(models[PROCEDURE], baseline, [scorer])
         return judged({column: _measure(record, column, scorer, rows)}, scorer)[column]
     if stored:
         return stored

@@ -66,6 +66,6 @@ class RangeRule:
         numbers = self.encoding.apply(X, centre)
         scale = self.usual_error * sum(tree.predict(numbers) for tree in self.trees) / len(self.trees)
         low = np.where(centre <= self.zero_up_to, 0, centre + self.below * scale)
-        ends = {"low": low, "high": centre + self.above * scale}
+        ends = {"low": low, "high": np.maximum(centre, self.least) + self.above * scale}
         index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
         return pd.DataFrame(ends, index).clip(lower=self.least)

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from optuna.distributions import BaseDistribution, distribution_to_json
 
-from mlsel_plugin.data.dataset import take
+from mlsel_plugin.data.dataset import Rows, take
 from mlsel_plugin.data.fingerprints import label
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.data.libraries import text_dtype
@@ -73,6 +73,7 @@ def _assessment(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> Assessm
         draws={},
         held_share=len(rows) / sum(split.n_train for split in splits),
         units=len(np.unique(rows if data.clusters is None else data.clusters[rows])),
+        runs=None if plan.held_runs is None else int(plan.held_runs.max()) + 1,
         assessed=list(evidence.assessed),
         baseline=None if error else scores(evidence.baseline),
         baseline_error=redact_error(error, may_quote_rows) if error and plan.baseline else None,
@@ -119,7 +120,7 @@ def _tables(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> dict[str, p
     tables["trials"] = _table_of(trials, may_quote_rows)
     tables["fits"] = _table_of(fits, may_quote_rows)
 
-    roles = {"group": plan.data.clusters, "time": plan.data.time}
+    roles = {"group": plan.data.clusters, "time": plan.data.time, "run": _runs(plan)}
     declared = {name: values for name, values in roles.items() if values is not None}
     if declared:
         tables["rows"] = pa.table(declared)
@@ -128,6 +129,16 @@ def _tables(plan: Plan, evidence: Evidence, may_quote_rows: bool) -> dict[str, p
         if curve is not None:
             tables["curve"] = curve
     return tables
+
+
+def _runs(plan: Plan) -> Rows | None:
+    """Number the runs of time among the held-out rows, where they are the units of the interval."""
+    runs = plan.held_runs
+    if runs is None:
+        return None
+    of_all_rows = np.zeros(len(plan.data), dtype=int)
+    of_all_rows[plan.folding.assessed_splits[0].held] = runs
+    return of_all_rows
 
 
 def _table_of(rows: Iterable[dict[str, Any]], may_quote_rows: bool) -> pa.Table:

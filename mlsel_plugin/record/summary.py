@@ -262,6 +262,8 @@ class Assessment(Part):
     constant_class: str | None = None
     """The class that the usual baseline gives every row."""
     blends: list[BlendNote] = Field(default_factory=list)
+    runs: int | None = None
+    """The number of runs of time, if they are the units of the interval."""
 
 
 class RawSummary(Part):

@@ -260,6 +260,8 @@ def _estimate(summary: Summary) -> Iterator[str]:
 
 
 def _held_out_units(summary: Summary) -> str:
+    if summary.assessment.runs:
+        return f"{summary.assessment.runs} held-out runs of time"
     return "held-out groups" if summary.setup.data.groups else "held-out rows"
 
 

@@ -286,7 +286,7 @@ def _stability(summary: Summary) -> str:
     # In a range, θ never recurs.
     recurs = stability.params and is_tuned(summary.setup.candidates[found.selected.candidate])
     if stability.candidate < 1:
-        same = f", {stability.params:.0%} this same θ" if recurs else ""
+        same = f", and {stability.params:.0%} also its θ" if recurs else ""
         return f"{stability.candidate:.0%} of outer folds chose this candidate{same}"
     return f"{stability.params:.0%} of outer folds chose this θ" if recurs and stability.params < 1 else ""
 
@@ -369,6 +369,9 @@ def _candidates_as_text(found: Conclusions) -> str:
         if rows[room:]:
             notes.append(f"The blend does not use {listed([row[0] for row in rows[room:]], 4)}.")
         rows = rows[:room]
+        single = found.blend.single
+        if number(single.value) not in [row[1] for row in rows]:
+            notes.append(f"The {UNBLENDED}, as each fold chose it, scored {number(single.value)}.")
     if not any(row[-1] for row in rows):
         header[-1] = ""
     return "\n".join([columns([header, *rows]), *notes])

@@ -16,7 +16,8 @@ from mlsel_plugin.data.suspects import is_hashable
 from mlsel_plugin.models.preprocessing import kind_of
 from mlsel_plugin.models.ranges import Encoding, RangeRule, labels_of
 from mlsel_plugin.stats.metrics.responses import Array, Floats, Truth
-from mlsel_plugin.stats.subgroups import FEWEST_ROWS, units_of
+from mlsel_plugin.stats.subgroups import FEWEST_ROWS
+from mlsel_plugin.stats.units import units_of
 
 HALVINGS = 25
 MOST_ROWS, MOST_COLUMNS_TRIED = 20_000, 100

@@ -20,6 +20,7 @@ from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.held_out import HeldOut, HeldSplit
 from mlsel_plugin.stats.metrics.responses import Responses
 from mlsel_plugin.stats.rows import RowMethod
+from mlsel_plugin.stats.units import units_of
 
 FEWEST_ROWS = 10
 ROW_VALUES = "row values"
@@ -169,15 +170,3 @@ def against_others(subgroups: Sequence[SubgroupSums]) -> dict[int, StudentT]:
             float(values[index] - shares @ values), math.sqrt(parts.sum()), float(freedom)
         )
     return found
-
-
-def units_of(rows: Rows, groups: Rows | None, time: Rows | None) -> Rows | None:
-    """Number each row's unit. Neighbours in time are alike, so n times are cut into about √n runs."""
-    labels = time if groups is None else groups
-    if labels is None:
-        return None
-    units: Rows = np.unique(labels[rows], return_inverse=True)[1]
-    size = int(units.max()) + 1
-    if groups is not None:
-        return units
-    return units * math.ceil(math.sqrt(size)) // size if size > 1 else None

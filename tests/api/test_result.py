@@ -24,6 +24,7 @@ for result, X, due in pickle.load(open("results.pkl", "rb")):
 """
 
 
+@pytest.mark.slow
 def test_results_are_pickled_whole_and_compared(uri):
     doubled = make_pipeline(FunctionTransformer(lambda X: 2 * X), Ridge())
     live = mlsel.run(X, Y, candidates={"doubled": doubled, "dull": Ridge(300)}, **QUICK)

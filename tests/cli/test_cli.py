@@ -76,9 +76,9 @@ def test_a_study_that_fails_exits_1(uri):
 @pytest.mark.slow
 def test_a_dry_run_shows_the_plan_and_logs_nothing():
     plan = call_json("run", "table.csv", "--target", "y", "--dry-run")
-    assert (plan["task"], plan["metric"], plan["fits"]) == ("regression", "rmse", (9 + 2 + 8) * 15 + 3)
+    assert (plan["task"], plan["metric"], plan["fits"]) == ("regression", "rmse", (5 + 1 + 7) * 15 + 3)
     thorough = call_json("run", "table.csv", "--target", "y", "--set", "preset=thorough", "--dry-run")
-    assert thorough["fits"] == (13 + 6) * 15 + 12 * 15 + 3
+    assert thorough["fits"] == (5 + 1 + 7 + 4 + 7 + 1) * 15 + 6
     assert plan["splits"]["outer"] == {"count": 5, "train": [48, 48], "held": [12, 12]}
     assert re.search(r"y +target\na +feature \(number\)", call("run", "study.yaml", "--dry-run").stdout)
     assert not Path("mlflow.db").exists()

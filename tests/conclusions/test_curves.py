@@ -308,3 +308,20 @@ def test_the_project_of_house_prices_answers_the_three_next_questions():
     assert lines["Ranges"].startswith("90% ranges hold")
     assert lines["Effects"] == "the prediction rises with quality, area and built"
     assert lines["More rows"].startswith("going from 249 to 498 rows")
+
+
+@pytest.mark.parametrize("blend", [False, True])
+def test_each_share_learns_its_own_threshold(blend):
+    """A strong penalty flattens the probabilities of few rows, though their ranking is as good."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(900, 2))
+    y = (X[:, 0] + random.normal(0, 0.5, 900) > 0.9).astype(int)
+    candidates = {
+        "m": LogisticRegression(C=0.01),
+        "other": Candidate(LogisticRegression(C=0.01), features=[0]),
+    }
+    settings = {"metric": "recall", "threshold": {"precision": 0.7}, "learning_curve": True, "blend": blend}
+    study = study_of(X, y, candidates=candidates, protocol=NestedCV(3, 2), n_jobs=1, **settings)
+    *_, quarter, half, whole = run_study(study).record.conclusions.learning_curve.points
+    assert whole.value > 0.6
+    assert [quarter.value, half.value] == pytest.approx([whole.value] * 2, abs=0.07)

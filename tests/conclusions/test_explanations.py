@@ -239,3 +239,10 @@ def test_what_cannot_work_is_refused_before_any_fit(settings, message):
 def test_labels_are_no_baseline_for_probabilities():
     with pytest.raises(MlselError, match='holds labels, and "log_loss" needs probabilities'):
         study_of(TABLE, LABELS, candidates={"l": LogisticRegression()}, baseline={"column": LABELS})
+
+
+def test_a_second_metric_has_its_own_best_constant():
+    settings = {"metrics": ["pinball@0.9"], "subgroups": {"site": SITE}}
+    high = DummyRegressor(strategy="quantile", quantile=0.9)
+    result = result_of(TABLE, Y, candidates={"m": high}, **settings)
+    assert abs(result.by("site", "pinball@0.9")["skill"].median()) < 0.05

@@ -51,6 +51,7 @@ ELSEWHERE = [
     "fitted_candidate",
     "one_class",
     "narrow_ranges",
+    "unmet_constraint",
     "unknown_overlap",
     "training_rows",
     "earlier_rows",

@@ -20,6 +20,7 @@ QUICK = ["linear", "forest", "boosting"]
 ALL = [*QUICK, "kernel", "trend_boosting", "network"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("features", "target", "more", "names"),
     [

@@ -202,6 +202,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.sampled_from(list(places(DOCUMENT))[1:]), st.none() | st.sampled_from(KEYS), VALUES)
 def test_any_study_file_gives_a_plan_or_a_refusal(path, new_key, value):

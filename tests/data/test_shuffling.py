@@ -209,6 +209,23 @@ def test_init_writes_the_question_into_the_study_file(tmp_path):
     assert load_study(study).plan.data.groups is None
 
 
+def test_a_gap_that_is_too_small_for_a_question_is_named_as_an_assumption():
+    random = np.random.default_rng(1)
+    X, y = FARMS.rename(columns={"farm": "farm_id"}), random.normal(size=40)[FARM]
+    y += 1.3 * random.normal(size=400)
+    study = study_of(X, y, **RIDGE)
+    assert 1.15 < study.shuffle_checks[0].ratio < 1.25
+    assert 'for new groups of "farm_id"' in study.assumptions[-1]
+    assert not any("farm" in each for each in study_of(X, y, groups=False, **RIDGE).assumptions)
+
+
+def test_init_guesses_no_positive_class(tmp_path):
+    for labels, is_written in ((["died", "survived"], False), (["no", "yes"], True)):
+        pd.DataFrame({"x": NOISE, "y": labels * 200}).to_csv(tmp_path / "t.csv", index=False)
+        text = project_files(Origin("t.csv", str(tmp_path), "y"))["study.yaml"]
+        assert ("positive:" in text) is is_written
+
+
 @pytest.mark.parametrize("answer", [{"groups": False}, {"time": False}])
 def test_shuffled_rows_keep_both_figures_in_the_dry_run_and_the_record(answer):
     plan = mlsel.run(FARMS, YIELD, dry_run=True, **answer, **RIDGE)

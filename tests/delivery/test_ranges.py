@@ -301,6 +301,13 @@ def test_the_range_of_a_count_begins_at_0_wherever_0_is_common():
     assert min(map(np.mean, fifths)) > 0.88
 
 
+def test_a_prediction_far_below_0_gets_a_range_that_can_hold_a_positive_target():
+    y = np.random.default_rng(0).uniform(1, 2, 200)
+    rows = np.zeros((200, 1))
+    rule = learn_rule(Dataset(rows, y, "regression"), np.arange(200), np.ones(200), 0.9, 0)
+    assert rule.around(rows[:1], np.array([-50]))["high"][0] > 0.5
+
+
 def test_a_subgroup_that_is_tested_at_few_times_has_the_interval_of_its_rows():
     days, protocol = np.arange(300) // 5, mlsel.NestedCV(2, 2, horizon=5)
     found = studied(X, Y, time=days, subgroups={"all": np.zeros(300, int)}, protocol=protocol)

@@ -228,6 +228,6 @@ def test_a_requirement_holds_for_the_whole_interval_of_an_honest_score(regressor
     between = answer({"mae": (own.value + own.high) / 2, "r2": own.metrics["r2"].value})
     assert between.passed is False and len(between.unmet) == 2
     assert answer({"mae": 9}, OLD).passed is False
-    assert "beat the baseline" in answer({}, NEW.assign(y=-NEW["y"])).unmet[0]
+    assert "beat the best constant" in answer({}, NEW.assign(y=-NEW["y"])).unmet[0]
     with pytest.raises(MlselError, match="never above 1"):
         answer({"r2": 80})

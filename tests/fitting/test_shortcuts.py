@@ -38,6 +38,7 @@ def assert_exact(X, y, candidate, **more):
         assert list(quick[column]) == pytest.approx(list(plain[column]), rel=1e-9, abs=1e-9, nan_ok=True)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     st.sampled_from(CANDIDATES),

@@ -147,6 +147,7 @@ def test_nothing_stored_names_a_folder_of_the_machine_that_made_it():
     assert [file for file in files if re.search(rb"/(tmp|home|root|work|usr|opt)/", file.read_bytes())] == []
 
 
+@pytest.mark.slow
 @having("artifacts")
 def test_a_stored_study_opens_whole(stored, client):
     study = restore_study(stored, client)
@@ -157,7 +158,7 @@ def test_a_stored_study_opens_whole(stored, client):
     for file in (stored / "artifacts/mlsel").glob("*.parquet"):
         if file.stem in ("trials", "fits", "predictions", "splits"):
             assert len(getattr(result, file.stem)) == len(pd.read_parquet(file))
-    can_refit = IS_THEIR_PYTHON or stored.name != "format-2-quick-model"  # its candidates hold pickled code
+    can_refit = IS_THEIR_PYTHON or not stored.name.endswith("quick-model")  # its candidates hold pickled code
     data = ["--data", stored / "table.csv"] if can_refit else []
     assert call_json("verify", study, *data)["ok"]
 
@@ -175,6 +176,7 @@ def test_a_new_study_can_reuse_a_stored_one_and_be_compared_with_it(name, client
     assert pair.difference == pytest.approx(0, abs=1e-9)
 
 
+@pytest.mark.slow
 @having("model")
 @needs_their_python
 def test_a_stored_model_predicts_as_it_did(stored, client):
@@ -211,8 +213,8 @@ def test_a_stored_evaluation_is_left_as_it_is_and_can_be_repeated(stored, client
     assert [each["run_id"] for each in call_json("list")] == [study]
     assert call_json("verify", study)["ok"]
 
-    due = read_json(folder / "artifacts/evaluation.json")
-    due["estimates"][0] |= {"model": study, "study": study}
+    text = (folder / "artifacts/evaluation.json").read_text()
+    due = json.loads(text.replace(json.loads(text)["estimates"][0]["study"], study))
     again = call_json("evaluate", study, folder / "new.csv")
     assert_holds(again, due)
     assert_holds(client.get_run(again["run_id"]).data.metrics, logged.metrics)
@@ -265,6 +267,8 @@ def test_a_stored_journal_resumes_with_its_fits(stored, client):
     # These guesses have since become measurements, which the record holds.
     guesses = [each for each in due["warnings"] if each["code"] in ("undeclared_group", "undeclared_time")]
     due["warnings"] = [each for each in due["warnings"] if each not in guesses]
+    if due.get("calibration") is None:  # it is now measured unasked
+        due.pop("calibration", None)
     assert_holds(answer, due)
     seconds = set(mlsel.load(study).fits.query("kind == 'inner'")["seconds"])
     assert len(kept) > 4 and kept <= seconds

@@ -18,7 +18,7 @@ import mlsel_plugin as mlsel
 from mlsel_plugin import MlselError
 from mlsel_plugin.api.runner.core import run_study
 from mlsel_plugin.config.files.studyfile import Origin, load_study
-from tests.commands import ROOT, call, call_json, environment_without_mlsel, write_study
+from tests.commands import MLSEL, ROOT, call_json, environment_without_mlsel, write_study
 from tests.trees import tree_of
 
 pytestmark = pytest.mark.slow
@@ -76,7 +76,7 @@ def test_the_root_project_runs_a_real_study_with_no_parameter(default_store):
 
 def test_the_readme_shows_the_real_answer_of_its_command(default_store):
     shown = (ROOT / "README.md").read_text().partition("```text\n")[2].partition("```")[0]
-    out = call("run", ROOT / "projects/credit/applicants.csv", "--target", "Status").stdout
+    out = run(*MLSEL, "run", ROOT / "projects/credit/applicants.csv", "--target", "Status").stdout
     assert shown.startswith("Selected")
     assert [line for line in shown.splitlines() if line.removesuffix("...") not in out] == []
 

@@ -222,6 +222,7 @@ def test_importance_is_that_of_the_whole_blend():
     assert found.estimate == study(Y, OWN_COLUMNS).record.conclusions.estimate
 
 
+@pytest.mark.slow
 def test_workers_and_reuse_change_no_number():
     settings = {"candidates": REGRESSORS, "blend": True, "protocol": NestedCV(3, "shared"), "permutations": 1}
     record = record_of(X, Y, **settings)
@@ -270,6 +271,7 @@ candidates:
 """
 
 
+@pytest.mark.slow
 def test_a_blend_outlives_a_stop_and_is_served_and_audited(client, monkeypatch):
     X.assign(unused=1.5, y=LABELS).to_csv("table.csv", index=False)
     Path("study.yaml").write_text(STUDY)

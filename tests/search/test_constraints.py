@@ -8,7 +8,14 @@ import pytest
 from scipy.special import logit
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import f1_score, fbeta_score, make_scorer, precision_recall_curve, precision_score
+from sklearn.metrics import (
+    f1_score,
+    fbeta_score,
+    make_scorer,
+    precision_recall_curve,
+    precision_score,
+    recall_score,
+)
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import LinearSVC
@@ -42,7 +49,7 @@ def problems(record):
 @pytest.mark.parametrize(("name", "bound"), [("precision", 0.9), ("recall", 0.8)])
 def test_each_fold_takes_the_best_threshold_that_meets_it_on_its_inner_rows(name, bound):
     found = conclusions_of(X, Y, sample_weight=WEIGHTS, threshold={name: bound}, **SMALL)
-    tested = []
+    tested, all_called = [], np.zeros(len(Y), dtype=bool)
     for fold, (train, test) in zip(found.candidates["m"].folds, FOLDS.split(X), strict=True):
         model, weights = LogisticRegression(), {"sample_weight": WEIGHTS[train]}
         inner = cross_val_predict(model, X[train], Y[train], cv=FOLDS, method="predict_proba", params=weights)
@@ -53,11 +60,14 @@ def test_each_fold_takes_the_best_threshold_that_meets_it_on_its_inner_rows(name
             gained[:-1][held[:-1] >= bound].max()
         )
         called = model.fit(X[train], Y[train], **weights).predict_proba(X[test])[:, 1] >= fold.threshold
+        all_called[test] = called
         tested.append(precision_score(Y[test], called, sample_weight=WEIGHTS[test]))
     assert found.estimates["precision"].value == pytest.approx(np.mean(tested))
     own, result = found.estimates[name], found.constraint
-    assert (result.value, result.low, result.high) == (own.value, own.low, own.high)
-    assert result.met == (own.value >= bound) and result.best_reached is None
+    score = precision_score if name == "precision" else recall_score
+    assert result.value == pytest.approx(score(Y, all_called, sample_weight=WEIGHTS))
+    assert (result.low, result.high) == (own.low, own.high)
+    assert result.met == (result.value >= bound) and result.best_reached is None
 
 
 @pytest.mark.parametrize("blend", [False, True])

@@ -29,6 +29,7 @@ candidates:
 """
 
 
+@pytest.mark.slow
 def test_every_part_outlives_a_stop_and_is_audited(client, monkeypatch):
     write_study(STUDY)
     table = pd.read_csv("table.csv")

@@ -23,6 +23,14 @@ class Score(Estimate):
     greater_is_better: bool = False
 
 
+class OwnBaseline(Part):
+    """The column of predictions that a model's study had to beat, on the new rows."""
+
+    name: str
+    estimate: Estimate
+    comparison: Comparison
+
+
 class ModelScore(Score):
     """One model's score by the main metric. `metrics` has its score by every metric."""
 
@@ -35,6 +43,7 @@ class ModelScore(Score):
     moved: dict[str, float]  # the columns that are farthest from training, from 0 to 1
     by_position: list[str] = Field(default_factory=list)  # the columns that it got, if it names none
     against_baseline: Comparison | None = None  # the paired test against the best constant
+    own_baseline: OwnBaseline | None = None
     standing: str = ""  # such as "worse than its study said"
     verdict: str = ""  # the same in a sentence, with its numbers
     unmet: list[str] = Field(default_factory=list)  # of `require`

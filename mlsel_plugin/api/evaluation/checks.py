@@ -251,8 +251,8 @@ def about_moves(model: Model, distances: dict[str, float], rows: LabelledRows) -
     if moved:
         yield Finding(
             "moved_columns",
-            f"These columns have moved since {model.name} was trained: {listed(moved)}. That share of the "
-            "rows would have to change for the column to look as it did.",
+            f"These columns have moved since {model.name} was trained: {listed(moved)}. 0% would be the "
+            "same distribution, and 100% one with nothing in common.",
         )
 
 

@@ -7,6 +7,7 @@ from itertools import islice
 
 import numpy as np
 
+from mlsel_plugin.api.evaluation import baseline as own_baseline
 from mlsel_plugin.api.evaluation import checks
 from mlsel_plugin.api.evaluation.answer import Answer, ModelScore
 from mlsel_plugin.api.evaluation.checks import Marks, Overlap, find_overlap
@@ -136,6 +137,7 @@ def _judge_one(
         distances = model.profile.distances(model.inputs, rows.features[model.name])
     groups = given.columns["groups"].iloc[:, 0] if "groups" in given.columns else None
     overlap = find_overlap(model, rows, distances, groups)
+    distances.pop(model.roles.get("time", ""), None)  # it moves by its nature
     by_metric = {each.metric.name: each.of_model(model) for each in scores}
     groups_column = None if groups is None else groups.name
     subgroups = main.subgroups(model, given.subgroups, groups_column)
@@ -153,6 +155,7 @@ def _judge_one(
         moved=dict(islice(distances.items(), checks.MOST_NAMED)),
         by_position=_by_position(model, rows),
         against_baseline=next(iter(main.compare([model.name, CONSTANT], model)), None),
+        own_baseline=own_baseline.against_column(model, given.baselines, main),
         subgroups=subgroups if may_quote else _without_private(subgroups, model),
         ranges=coverage,
         calibration=calibration_on(responses, rows),
@@ -164,6 +167,7 @@ def _judge_one(
         times = given.columns["time"].iloc[rows.numbers - 1, 0] if "time" in given.columns else None
         warnings += checks.about_time(model, times, is_gate=request.require is not None)
     warnings += checks.about_scores(model, score, [each.metric for each in scores])
+    warnings += own_baseline.warnings_of(model, score, main.metric.name)
     warnings += checks.about_constraint(score, model.constraint_for(rows.truth.positive))
     warnings += checks.about_subgroups(score)
     if coverage:
@@ -202,7 +206,8 @@ def _with_verdict(
     by_metric = {name: each.model_copy(update=optimistic) for name, each in score.metrics.items()}
     unmet = []
     if bounds is not None:
-        unmet = gate.unmet(bounds, metrics[0].name, by_metric, baseline, score.beats_baseline)
+        unmet = gate.unmet(bounds, metrics[0].name, by_metric, baseline, score.beats_baseline, CONSTANT)
+        unmet += own_baseline.unbeaten(score, metrics[0].name)
         unmet += [warning.message for warning in warnings if warning.code in UNMET]
     standing, evidence = _standing(score, metrics, baseline, "training_rows" in codes, constraint)
     words = {"standing": standing, "verdict": f"{score.model} is {standing}: {evidence}."}

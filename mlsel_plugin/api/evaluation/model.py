@@ -65,6 +65,11 @@ class Model:
         """The study's column for each role, such as "y" or "groups"."""
         return self.study.roles if self.study else {}
 
+    @property
+    def baseline_column(self) -> str | None:
+        """The column of predictions that its study had to beat."""
+        return self.study.baseline_column if self.study else None
+
     def has_positive(self, positive: object) -> bool:
         """Return whether this is the positive class of its study."""
         own = self.study.positive if self.study else None

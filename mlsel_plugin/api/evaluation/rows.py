@@ -29,6 +29,7 @@ from mlsel_plugin.data.text import count
 from mlsel_plugin.errors import MlselError, at, suggest
 from mlsel_plugin.models.preprocessing import as_frame
 from mlsel_plugin.stats.metrics.responses import Array, Truth
+from mlsel_plugin.stats.units import runs_of_time
 from mlsel_plugin.tracking.delivery.new_rows import check_order, listed_features
 
 MOST_NEW_CLASSES = 100
@@ -42,6 +43,7 @@ class GivenRows:
     features: Mapping[str, Features]  # by model
     columns: Mapping[str, pd.DataFrame]  # by role
     subgroups: Mapping[str, pd.Series]  # by column
+    baselines: Mapping[str, pd.Series]  # by column
     findings: list[Finding]
 
 
@@ -54,7 +56,7 @@ class LabelledRows:
     classes: Classes | None
     groups: Rows | None  # numbered from 0
     numbers: Rows  # of the rows as they were given, from 1
-    is_in_time_order: bool
+    time: Rows | None  # numbered in their order, if the rows follow a time
     has_copies: bool  # whether `groups` only ties rows to their copies
 
     def __len__(self) -> int:
@@ -65,6 +67,19 @@ class LabelledRows:
         """The number of groups, or else of rows."""
         return len(self) if self.groups is None else len(np.unique(self.groups))
 
+    @property
+    def is_in_time_order(self) -> bool:
+        """Whether the rows follow a time."""
+        return self.time is not None
+
+    @property
+    def clusters(self) -> Rows | None:
+        """A number for each set of rows that are not independent: a group, a run of time, or copies."""
+        if self.groups is not None and not self.has_copies:
+            return self.groups
+        runs = runs_of_time(np.arange(len(self)), self.time)
+        return self.groups if runs is None else runs
+
     def at(self, rows: Rows) -> Self:
         """Return some of the rows, by position."""
         return replace(
@@ -73,6 +88,7 @@ class LabelledRows:
             truth=self.truth.at(rows),
             groups=None if self.groups is None else self.groups[rows],
             numbers=self.numbers[rows],
+            time=None if self.time is None else self.time[rows],
         )
 
     def own_classes(self, model: Model) -> Rows:
@@ -117,7 +133,7 @@ def check_rows(given: GivenRows, models: Sequence[Model], request: Request) -> L
         classes,
         copies if groups is None else groups,
         kept + 1,
-        _is_in_time_order(given, models, request),
+        _time_order(single.get("time"), len(kept), models, request),
         has_copies=copies is not None,
     )
 
@@ -133,10 +149,12 @@ def check_sizes(given: GivenRows) -> None:
                 )
 
 
-def _is_in_time_order(given: GivenRows, models: Sequence[Model], request: Request) -> bool:
-    if request.roles.get("time") is False:
-        return False
-    return "time" in given.columns or any("time" in model.roles for model in models)
+def _time_order(times: pd.Series | None, size: int, models: Sequence[Model], request: Request) -> Rows | None:
+    """Without a column of times, a study's time is taken to follow the rows."""
+    if times is not None:
+        return np.asarray(pd.factorize(times, sort=True)[0])
+    has_time = request.roles.get("time") is not False and any("time" in model.roles for model in models)
+    return np.arange(size) if has_time else None
 
 
 def _plain_target(target: pd.DataFrame, lead: Model, request: Request) -> Array:
@@ -212,12 +230,14 @@ class Source(ABC):
         if orphans and wanted["groups"] is None:
             cause = f"The study of {orphans[0]} is gone, with its metric and any groups it had"
             findings.append(_missing("groups", cause))
-        return GivenRows(name or self.name, features, columns, self._subgroups([*models]), findings)
+        subgroups = [name for model in models if model.study for name in model.study.subgroups]
+        baselines = [model.baseline_column for model in models if model.baseline_column]
+        optional = self._present(subgroups, "subgroups"), self._present(baselines, "baseline")
+        return GivenRows(name or self.name, features, columns, *optional, findings)
 
-    def _subgroups(self, models: Sequence[Model]) -> dict[str, pd.Series]:
-        """Return those of the studies' columns of subgroups that the rows have."""
-        names = [name for model in models if model.study for name in model.study.subgroups]
-        found = {name: self.column(name, "subgroups") for name in names}
+    def _present(self, names: Sequence[str], role: str) -> dict[str, pd.Series]:
+        """Return those of these columns that the rows have."""
+        found = {name: self.column(name, role) for name in names}
         return {name: as_columns(name, own).iloc[:, 0] for name, own in found.items() if own is not None}
 
     @abstractmethod

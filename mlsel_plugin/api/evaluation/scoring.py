@@ -49,7 +49,8 @@ class Scores:
         method = method_for(metric, held[CONSTANT], "auto", rows.is_in_time_order, SEED, of_fitted=True)
         sums = measure_metric(metric, method, self.scored, combinations(self.scored, 2))
         note = MetricNote.of(metric, rows.truth.classes)
-        self.assessor = Assessor(note, scores, sums, 0, rows.units, approximate=rows.is_in_time_order)
+        units = len(held[CONSTANT].held_units)
+        self.assessor = Assessor(note, scores, sums, 0, units, approximate=rows.is_in_time_order)
 
     def of_model(self, model: Model) -> Score:
         """Return the model's score beside its study's estimate."""
@@ -106,22 +107,16 @@ def ranges_on(
     known = responses.known | {end: values.to_numpy() for end, values in ends.items()}
     held = HeldOut([HeldSplit(np.arange(len(rows)), rows.truth, Responses(known))], rows.groups)
     columns = {column: _members(column, values, rows) for column, values in given.subgroups.items()}
-    return measure_ranges(model.ranges.level, held, columns, _time_order(given, rows), groups_column)
+    return measure_ranges(model.ranges.level, held, columns, rows.time, groups_column)
 
 
 def calibration_on(responses: Responses, rows: LabelledRows) -> Calibration | None:
     """Return how well a model's probabilities hold on the new rows, if it gives any."""
     if not responses.has("proba"):
         return None
-    return measure_calibration(HeldOut([HeldSplit(np.arange(len(rows)), rows.truth, responses)], rows.groups))
-
-
-def _time_order(given: GivenRows, rows: LabelledRows) -> Rows | None:
-    """Misses come in runs. Without a column of times, a study's time is taken to follow the rows."""
-    if "time" in given.columns:
-        times = given.columns["time"].iloc[rows.numbers - 1, 0]
-        return np.asarray(pd.factorize(times, sort=True)[0])
-    return np.arange(len(rows)) if rows.is_in_time_order else None
+    return measure_calibration(
+        HeldOut([HeldSplit(np.arange(len(rows)), rows.truth, responses)], rows.clusters)
+    )
 
 
 def responses_of(
@@ -147,7 +142,7 @@ def assess(
             if metric.scorer:
                 own[model.name] = _by_scorer(metric, model.estimator, *_as_model_has_them(model, rows), rows)
             else:
-                own[model.name] = _by_responses(metric, responses[model.name], rows)
+                own[model.name] = by_responses(metric, responses[model.name], rows)
     constraint = next(filter(None, (model.constraint_for(rows.truth.positive) for model in models)), None)
     for metric, own in zip(metrics, held, strict=True):
         own[CONSTANT] = _of_constant(metric, rows.features[models[0].name], rows, constraint)
@@ -216,9 +211,10 @@ def _expected(model: Model, metric: Metric, truth: Truth) -> Estimate | None:
     return None
 
 
-def _by_responses(metric: Metric, responses: Responses, rows: LabelledRows) -> HeldOut:
+def by_responses(metric: Metric, responses: Responses, rows: LabelledRows) -> HeldOut:
+    """Return these responses with their score."""
     split = HeldSplit(np.arange(len(rows)), rows.truth, responses)
-    return HeldOut([split], rows.groups, {metric.name: [metric.or_nan(rows.truth, responses)]})
+    return HeldOut([split], rows.clusters, {metric.name: [metric.or_nan(rows.truth, responses)]})
 
 
 def _responses(model: Model, rows: LabelledRows, metrics: Sequence[Metric]) -> Responses:
@@ -260,7 +256,7 @@ def _of_constant(metric: Metric, X: Features, rows: LabelledRows, constraint: Co
         responses = best_constant(metric, truth, constraint)
         if metric.needs == ("score",):
             responses.known["score"] = np.zeros(len(rows))
-        return _by_responses(metric, responses, rows)
+        return by_responses(metric, responses, rows)
 
     def score(constant: BaseEstimator) -> float:
         return _score_or_nan(metric, constant.fit(np.zeros(len(rows)), truth.y), X, truth)
@@ -303,9 +299,10 @@ def _by_scorer(
         return _score_or_nan(metric, estimator, take(X, sample), truth.at(sample)) if truth else math.nan
 
     everything = np.arange(len(rows))
-    samples = bootstrap_samples(everything if rows.groups is None else rows.groups, SEED, FEW_RESAMPLES)
+    clusters = rows.clusters
+    samples = bootstrap_samples(everything if clusters is None else clusters, SEED, FEW_RESAMPLES)
     split, draws = HeldSplit(everything, rows.truth, Responses({})), np.array(list(map(score, samples)))
-    return HeldOut([split], rows.groups, {metric.name: [score(everything)]}, draws={metric.name: draws})
+    return HeldOut([split], clusters, {metric.name: [score(everything)]}, draws={metric.name: draws})
 
 
 def _score_or_nan(metric: Metric, estimator: BaseEstimator, X: Features, truth: Truth) -> float:

@@ -64,6 +64,7 @@ def remarks(answer: Answer) -> list[str]:
     """Compare each pair of models, unless the promotion's reason does, and say what the numbers assume."""
     reason = answer.promotion.reason if answer.promotion else ""
     lines = [verdict(pair) for pair in answer.comparisons if verdict(pair) not in reason]
+    lines += [verdict(own.own_baseline.comparison) for own in answer.estimates if own.own_baseline]
     lines += [f"{own.model}: its {own.ranges}." for own in answer.estimates if own.ranges]
     lines += [
         f"{own.model}: Calibration {calibration.wording(own.calibration, answer.positive)}."
@@ -93,7 +94,9 @@ def decisions(answer: Answer) -> list[tuple[str, str]]:
     """Return what became of the requirements and of the alias, each with its reason."""
     lines = []
     if answer.require is not None:
-        heading, reason = gate_outcome(answer.require, answer.unmet)
+        own = answer.estimates[0].own_baseline
+        rival = f"{CONSTANT} and {own.name}" if own else CONSTANT
+        heading, reason = gate_outcome(answer.require, answer.unmet, rival)
         lines.append((f"{heading}: {answer.estimates[0].model}.", reason))
     if answer.promotion:
         reason = answer.promotion.reason

@@ -14,7 +14,7 @@ from mlsel_plugin.data.dataset import Rows
 from mlsel_plugin.errors import one_line
 from mlsel_plugin.models.decisions import DecidingClassifier, Decision
 from mlsel_plugin.models.wrappers import AverageClassifier, AverageRegressor
-from mlsel_plugin.search.blending import blend_model
+from mlsel_plugin.search.blending import blend_model, pooled
 from mlsel_plugin.search.fitting.baseline import baseline_of
 from mlsel_plugin.search.fitting.conditions import convergence_flag
 from mlsel_plugin.search.fitting.shortcuts import Shortcuts
@@ -22,6 +22,7 @@ from mlsel_plugin.search.fitting.stages import Chain, SplitId, Stager
 from mlsel_plugin.search.plan.jobs import DRAWS, MODEL, PREDICTIONS, SAMPLE, Arrays, Blend, Job, Outcome
 from mlsel_plugin.search.plan.plan import Plan, Recipe
 from mlsel_plugin.search.plan.spaces import Space
+from mlsel_plugin.search.postprocessing import RAW_KINDS, decision_for
 from mlsel_plugin.search.stopping import raise_if_stopped
 from mlsel_plugin.stats.bootstrap import FEW_RESAMPLES, bootstrap_samples
 from mlsel_plugin.stats.metrics.built_in import Metric
@@ -75,9 +76,22 @@ class Fitter:
         fitter.stager.seeds_numpy = self.stager.seeds_numpy
         unconverged = convergence_flag.unconverged
         try:
+            if job.decision:  # a model of fewer rows has probabilities on another scale
+                job = replace(job, decision=fitter._decision(job))
             return fitter.tested(job)["held"]
         finally:
             convergence_flag.unconverged = unconverged  # the flag is about the job's own fit
+
+    def _decision(self, job: Job) -> Decision:
+        """Learn a job's decision anew, from those of its fold's inner splits that can be fitted."""
+        rows, samples = [], []
+        for number, split in enumerate(self.plan.folding.inner[job.fold]):
+            parts = tuple(replace(part, kind="fit", split=number, decision=None) for part in job.parts)
+            with suppress(Exception):  # such as a split that has no training rows left
+                responses = self._fit(replace(job, kind="fit", split=number, parts=parts))["held"].responses
+                samples.append({kind: responses[kind] for kind in RAW_KINDS if responses.has(kind)})
+                rows.append(split.held)
+        return decision_for(self.plan, Truth.of(self.plan.data, np.concatenate(rows)), pooled(samples))
 
     def _twin_of(self, job: Job) -> Job | None:
         if job.twin is None:
@@ -219,7 +233,8 @@ class Fitter:
         rows = self.plan.folding.assessed_splits[0].held
         groups = self.plan.data.clusters
         units = np.arange(len(rows)) if groups is None else groups[rows]
-        samples = bootstrap_samples(units, self.plan.seed, FEW_RESAMPLES)
+        runs = self.plan.held_runs
+        samples = bootstrap_samples(units if runs is None else runs, self.plan.seed, FEW_RESAMPLES)
         return np.array([held.score_or_nan(metric, sample) for sample in samples])
 
 

@@ -12,7 +12,7 @@ from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
 from sklearn.base import BaseEstimator
 
-from mlsel_plugin.data.dataset import Dataset
+from mlsel_plugin.data.dataset import Dataset, Rows
 from mlsel_plugin.data.libraries import without_deprecated_parameters
 from mlsel_plugin.data.splitting.protocols import Protocol
 from mlsel_plugin.data.splitting.sharing import SharedFits
@@ -27,6 +27,7 @@ from mlsel_plugin.stats.metrics.constraints import Constraint
 from mlsel_plugin.stats.metrics.costs import Costs
 from mlsel_plugin.stats.metrics.held_out import ModelOnRows
 from mlsel_plugin.stats.metrics.responses import Responses, Truth
+from mlsel_plugin.stats.units import runs_of_time
 
 TPE_START_UP = 10  # until so many trials have ended, TPE proposes at random
 
@@ -144,6 +145,14 @@ class Plan:
     def constraint(self) -> Constraint | None:
         """What the threshold must reach. A trial that meets it beats any that does not."""
         return next((each.constraint for each in self.postprocessors if each.constraint), None)
+
+    @property
+    def held_runs(self) -> Rows | None:
+        """The run of time of each held-out row, where one split in time gives the estimate."""
+        first, *others = self.folding.assessed_splits
+        if others or self.data.groups is not None:
+            return None
+        return runs_of_time(first.held, self.data.time)
 
     @property
     def selects_by_test(self) -> bool:

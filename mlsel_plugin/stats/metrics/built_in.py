@@ -116,6 +116,13 @@ class Metric:
             return bool(np.bincount(truth.column_of(truth.y), minlength=len(truth.classes)).all())
         return True
 
+    def counts_no_row(self, truth: Truth, responses: Responses) -> bool:
+        """Return whether it is 0/0 on these rows, as is the recall of rows that have no positive one."""
+        if truth.positive is None or not (self.needs_positive and self.of_counts and self.as_ratios):
+            return False
+        _, among = self.as_ratios(truth, responses)
+        return not (truth.row_weights @ among).any()
+
     def or_nan(self, truth: Truth, responses: Responses) -> float:
         """Return the score, or NaN where there is none. For scores that choose nothing."""
         try:

@@ -1,11 +1,13 @@
 """The constant prediction that scores best under a metric: what a model has to beat."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.constraints import Constraint
+from mlsel_plugin.stats.metrics.held_out import HeldOut
 from mlsel_plugin.stats.metrics.losses import quantile_of
 from mlsel_plugin.stats.metrics.responses import Array, Responses, Truth
 
@@ -25,6 +27,16 @@ def best_constant(metric: Metric, truth: Truth, constraint: Constraint | None = 
         "prediction": np.full(size, best_label(metric, truth, constraint)),
         "proba": np.tile(totals / totals.sum(), (size, 1)),
     })  # fmt: skip
+
+
+def held_constant(metric: Metric, held: HeldOut, constraint: Constraint | None) -> HeldOut:
+    """Return the constant that is best on these held-out rows, as a model on the same splits."""
+    responses = best_constant(metric, held.truth, constraint)
+    if metric.needs == ("score",):
+        responses.known["score"] = np.zeros(len(held.rows))
+    splits = [replace(split, responses=responses.at(np.arange(len(split.rows)))) for split in held.splits]
+    scores = [metric.or_nan(split.truth, split.responses) for split in splits]
+    return HeldOut(splits, held.groups, {metric.name: scores}, has_copies=held.has_copies)
 
 
 def best_label(metric: Metric | None, truth: Truth, constraint: Constraint | None = None) -> object:

@@ -49,6 +49,7 @@ class StudyNote(Part):
     log_rows: bool
     leaks: tuple[str, ...] = ()  # the messages of its warnings "target_leak"
     constraint: Constraint | None = None  # that its threshold was learned under
+    baseline_column: str | None = None
 
     @classmethod
     def of(cls, summary: Summary) -> Self:
@@ -71,6 +72,7 @@ class StudyNote(Part):
             log_rows=setup.settings["log_rows"],
             leaks=tuple(each.message for each in summary.findings if each.code == "target_leak"),
             constraint=Constraint.of(setup.settings.get("threshold")),
+            baseline_column=setup.baseline.column if setup.baseline else None,
         )
 
 

@@ -32,6 +32,7 @@ from mlsel_plugin.models.parsing import TextFormat
 from mlsel_plugin.models.preprocessing import Features, as_frame
 from mlsel_plugin.record.summary import Summary
 from mlsel_plugin.search.plan.plan import joint_features
+from mlsel_plugin.search.samplers import quiet_optuna
 from mlsel_plugin.stats.metrics.responses import agree
 from mlsel_plugin.tracking.delivery import mlsel_serving_v4 as serving
 from mlsel_plugin.tracking.delivery import portable
@@ -93,7 +94,8 @@ def check_loggable(study: Study, note: Callable[[str], None]) -> None:
             )
     for name, recipe in study.plan.recipes.items():
         try:
-            portable.dumps([recipe.model, *recipe.space.examples()])
+            with quiet_optuna():
+                portable.dumps([recipe.model, *recipe.space.examples()])
         except Exception as error:
             cause = f"candidates.{name}: It cannot be pickled ({one_line(error)}), so it cannot be logged."
             if study.settings.register_as:

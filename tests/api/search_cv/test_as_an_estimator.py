@@ -24,6 +24,7 @@ X, Y = linear_data(40)
 ALPHAS = {"alpha": [0.1, 50.0]}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_it_passes_the_estimator_checks():
     check_estimator(Untracked(GaussianNB(), {}, cv=2))
