@@ -20,6 +20,7 @@ from mlsel_plugin.stats.folds import FoldMethod, paired_draws
 from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.held_out import HeldOut
 from mlsel_plugin.stats.metrics.responses import Floats
+from mlsel_plugin.stats.rows import PooledMethod
 
 DIGESTS = {"target": "target", "weights": "weights", "groups": "groups", "assessed_splits": "outer splits"}
 
@@ -74,11 +75,17 @@ def _shared_metric(a: Record, b: Record, wanted: str | None) -> MetricNote | Non
 
 def _compare(studies: dict[str, Record], held: dict[str, HeldOut], note: MetricNote) -> list[Comparison]:
     (a, first), (b, second) = studies.items()
-    held = _on_equal_terms(studies, held, note.name)
+    metric, held = logged_metric(first, note), _in_same_units(studies, held)
+    is_pooled = any(
+        own.summary.sums and own.summary.sums.metrics[note.name].is_pooled for own in (first, second)
+    )
+    if is_pooled:
+        if not (metric.has_row_values and all(own.splits for own in held.values())):
+            return []
+        held = {name: own.as_one_split(metric) for name, own in held.items()}
     scores = {name: own.scores[note.name] for name, own in held.items()}
     if not np.isfinite(list(scores.values())).all():
         return []
-    metric = logged_metric(first, note)
     assessment = first.summary.assessment
     units = assessment.runs or second.summary.assessment.runs or assessment.units
     seed = first.setup.settings["seed"]
@@ -87,7 +94,7 @@ def _compare(studies: dict[str, Record], held: dict[str, HeldOut], note: MetricN
     has_time = any("time" in record.setup.data.roles for record in studies.values())
     # Rows are of use only if both studies have them.
     ours = held[a] if held[b].splits else replace(held[a], splits=[])
-    method = method_for(metric, ours, setting, has_time, seed)
+    method = PooledMethod(metric) if is_pooled else method_for(metric, ours, setting, has_time, seed)
     if isinstance(method, FoldMethod) and len(assessment.winners) == 1:
         draws = _draws(studies, held, metric, seed)
         difference = paired_draws(draws[0], draws[1], units)
@@ -99,15 +106,12 @@ def _compare(studies: dict[str, Record], held: dict[str, HeldOut], note: MetricN
     return assessor.compare({a: a, b: b}, assessor.margin(a, margin))
 
 
-def _on_equal_terms(studies: dict[str, Record], held: dict[str, HeldOut], metric: str) -> dict[str, HeldOut]:
-    """Return the rows on the splits that count in both studies, and in runs of time if either has them."""
+def _in_same_units(studies: dict[str, Record], held: dict[str, HeldOut]) -> dict[str, HeldOut]:
+    """Return the rows in runs of time, if either study has them."""
     for name, record in studies.items():
         if record.summary.assessment.runs and held[name].splits:
-            held = {key: replace(own, groups=held[name].groups) for key, own in held.items()}
-    counted = [each.summary.sums.metrics[metric].splits for each in studies.values() if each.summary.sums]
-    sets = [set(own) for own in counted if own is not None]
-    shared = sorted(set.intersection(*sets)) if sets else []
-    return {name: own.only(shared) for name, own in held.items()} if len(shared) > 1 else held
+            return {key: replace(own, groups=held[name].groups, has_runs=True) for key, own in held.items()}
+    return held
 
 
 def _draws(studies: dict[str, Record], held: dict[str, HeldOut], metric: Metric, seed: int) -> list[Floats]:

@@ -224,10 +224,15 @@ class _Concluder:
     def _winning_trials(self) -> list[Row]:
         return [self.searches[name, fold].chosen for fold, name in enumerate(self.assessment.winners)]
 
+    @property
+    def _mean_of_folds(self) -> float:
+        """What other means over folds compare with. The estimate may be pooled instead."""
+        return float(np.mean(self.assessor.scores[PROCEDURE]))
+
     def _optimism(self) -> Optimism:
         validation = float(np.mean([trial["validation"] for trial in self._winning_trials]))
-        gap = self.searches.loss(self.value - validation)
-        return Optimism(validation=validation, test=self.value, gap=gap)
+        gap = self.searches.loss(self._mean_of_folds - validation)
+        return Optimism(validation=validation, test=self._mean_of_folds, gap=gap)
 
     def _stability(self) -> Stability:
         folds = range(len(self.folding.outer))
@@ -259,7 +264,7 @@ class _Concluder:
     def _permutation(self) -> Permutation:
         """Count a shuffle that failed as one that did as well, which can only raise the p-value."""
         scores = self.assessment.permutations
-        value = float(np.mean(self.assessor.scores[PROCEDURE]))  # over all splits, like theirs
+        value = self._mean_of_folds
         tolerance = 1e-12 * abs(value)
         as_good = sum(score is None or self.searches.loss(score - value) <= tolerance for score in scores)
         return Permutation(p_value=(1 + as_good) / (1 + len(scores)), scores=scores)

@@ -161,19 +161,20 @@ def _uneven_folds(case: Case) -> Iterator[str]:
 def _undefined_metrics(case: Case) -> Iterator[str]:
     for metric, scores in case.searches.scores[PROCEDURE].items():
         sums = case.record.summary.sums
-        counted = sums.metrics[metric].splits if sums else None
-        gaps = [
-            index
-            for index, score in enumerate(scores)
-            if not math.isfinite(score) or (counted is not None and index not in counted)
-        ]
+        if sums and sums.metrics[metric].is_pooled:
+            yield (
+                f"{metric} is 0/0 in some folds, so its estimates are of all held-out rows at once. The "
+                "scores of single folds, and their means in validation, count 0/0 as 0."
+            )
+            continue
+        gaps = [index for index, score in enumerate(scores) if not math.isfinite(score)]
         if not gaps:
             continue
         places = [_split_name(case.record, index) for index in gaps]
         message = f"{metric} has no value in {listed(places, 4)}"
         estimate = case.found.estimates[metric]
         if estimate.value is not None:
-            yield f"{message}, so it is the mean over the other {count(len(scores) - len(gaps), 'fold')}."
+            yield f"{message}, so it is the mean over the other {len(scores) - len(gaps):,} folds."
         elif estimate.pooled is not None:
             yield (
                 f"{message}, so it has no mean and no interval. Over all rows at once it is "

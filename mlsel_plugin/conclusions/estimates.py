@@ -27,7 +27,10 @@ class Assessor:
     approximate: bool = False
 
     def counted(self, model: str) -> Sequence[float]:
-        """Return the model's scores on the splits that count."""
+        """Return the model's scores on the splits that count, or its one pooled score."""
+        if self.sums.is_pooled:
+            pooled = self.sums.pooled.get(model)
+            return [math.nan if pooled is None else pooled]
         if self.sums.splits is None:
             return self.scores[model]
         return [self.scores[model][split] for split in self.sums.splits]

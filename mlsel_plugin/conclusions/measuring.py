@@ -22,7 +22,7 @@ from mlsel_plugin.stats.bootstrap import bootstrap_scores, quick_bootstrap_score
 from mlsel_plugin.stats.folds import FoldMethod
 from mlsel_plugin.stats.metrics.built_in import BUILT_IN, Metric
 from mlsel_plugin.stats.metrics.held_out import HeldOut
-from mlsel_plugin.stats.rows import RowMethod
+from mlsel_plugin.stats.rows import PooledMethod, RowMethod
 
 FEWEST_GROUPS = 20
 LARGEST_SCORE = 1e140  # beyond it, the squares of the rows' losses overflow
@@ -65,19 +65,29 @@ def method_of(record: RawRecord, metric: Metric, held: HeldOut) -> Method:
 
 
 def counted_splits(record: RawRecord, metric: Metric, held: HeldOut) -> list[int] | None:
-    """Return the splits in which a metric has a value, if it has none in the others."""
+    """Return the splits in which a metric has a value, if there are several and it has none in the others."""
     sums = record.summary.sums
     if sums and sums.metrics[metric.name].splits is None:
         return None
     if metric.by_row and metric.domain:  # the model is at fault there, so the other splits would flatter it
         return None
-    has_value = np.isfinite(held.scores[metric.name])
-    fewest = 1 if has_value.all() else 2
-    for index, split in enumerate(held.splits):
-        # A fit scores 0/0 as 0, like scikit-learn. In the estimate, that would count against a perfect model.
-        has_value[index] = has_value[index] and not metric.counts_no_row(split.truth, split.responses)
-    splits = np.flatnonzero(has_value).tolist()
-    return splits if fewest <= len(splits) < len(has_value) else None
+    splits = np.flatnonzero(np.isfinite(held.scores[metric.name])).tolist()
+    return splits if 1 < len(splits) < len(held.scores[metric.name]) else None
+
+
+def is_pooled(record: RawRecord, metric: Metric, models: Mapping[str, HeldOut]) -> bool:
+    """Return whether the metric is 0/0 in some of a model's splits, so that their mean would mislead.
+
+    To count such a split as 0 punishes a perfect model, and to leave it out hides a rival's false alarms.
+    """
+    if record.summary.sums:
+        return record.summary.sums.metrics[metric.name].is_pooled
+    for name, held in models.items():
+        scored = zip(held.splits, held.scores[metric.name], strict=False)
+        is_empty = [metric.counts_no_row(s.truth, s.responses) for s, score in scored if math.isfinite(score)]
+        if name != BASELINE and any(is_empty) and not all(is_empty):
+            return True
+    return False
 
 
 def measure_metric(
@@ -144,6 +154,11 @@ def measured(record: RawRecord, metrics: Sequence[Metric], models: dict[str, Hel
 def _measure_metric(record: RawRecord, metric: Metric, models: dict[str, HeldOut]) -> MetricSums:
     pairs = [*combinations(map(model_key, record.summary.assessment.assessed), 2), (PROCEDURE, BASELINE)]
     pairs.append((PROCEDURE, UNBLENDED))
+    if is_pooled(record, metric, models):
+        whole = {name: held.as_one_split(metric) for name, held in models.items() if held.splits}
+        return measure_metric(metric, PooledMethod(metric), whole, pairs).model_copy(
+            update={"is_pooled": True}
+        )
     splits = counted_splits(record, metric, models[PROCEDURE])
     counted = models if splits is None else {name: held.only(splits) for name, held in models.items()}
     sums = measure_metric(metric, method_of(record, metric, counted[PROCEDURE]), counted, pairs)

@@ -117,6 +117,8 @@ def booster_loss(name: str, objective: tuple[str, float] | None, params: dict[st
     if objective is None or params.keys() & {"objective", "loss_function"}:
         return {}
     kind, value = objective
+    if kind == "tweedie" and value < 1:
+        return {}
     if kind == "quantile":
         losses: dict[str, dict[str, Any]] = {
             "lightgbm": {"objective": "quantile", "alpha": value},
@@ -130,7 +132,7 @@ def booster_loss(name: str, objective: tuple[str, float] | None, params: dict[st
             "xgboost": {"objective": "reg:tweedie", "tweedie_variance_power": power},
             "catboost": {"loss_function": f"Tweedie:variance_power={power}"},
         }
-    return losses[name]
+    return {key: each for key, each in losses[name].items() if key not in params}
 
 
 def booster_space(name: str, params: dict[str, Any]) -> dict[str, BaseDistribution]:

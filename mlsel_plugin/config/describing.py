@@ -197,7 +197,12 @@ def describe_baseline(recipe: Recipe, data: Dataset) -> BaselineNote:
     if recipe.column is not None:
         name = str(recipe.column.name)
         parts = [type(recipe.model).__name__, recipe.column]
-        return BaselineNote(name=f'the column "{name}"', column=name, fingerprint=fingerprint(parts))
+        return BaselineNote(
+            name=f'the column "{name}"',
+            column=name,
+            fingerprint=fingerprint(parts),
+            is_by_name=recipe.is_column_by_name,
+        )
     note = describe_candidate(recipe, data)
     columns = f" on {', '.join(map(str, note.features))}" if note.features else ""
     mark = fingerprint([note.fingerprint, note.preprocess, note.features, note.early_stopping])

@@ -199,7 +199,12 @@ def column_recipe(given: Column, inputs: Inputs, data: Dataset, folding: Folding
             f'The column "{name}" must hold {due} in each row that is held out, and data row {row} has '
             f"{found}. Mend or remove that row."
         )
-    return Recipe(model, Space.of(None), column=pd.Series(values, name=name))
+    return Recipe(
+        model,
+        Space.of(None),
+        column=pd.Series(values, name=name),
+        is_column_by_name=pd.api.types.is_scalar(given),
+    )
 
 
 def copy_of_column(column: pd.Series, classes: Array | None, positive: Any) -> tuple[Any, Floats]:

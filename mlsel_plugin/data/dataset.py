@@ -202,7 +202,7 @@ def make_dataset(inputs: Inputs, task: str | None, positive: Any, drop_missing_t
         y,
         task,
         groups=groups,
-        time=_time_ranks(single["time"]) if "time" in single else None,
+        time=time_ranks(single["time"]) if "time" in single else None,
         last_time=time_span(single["time"])[1] if "time" in single else None,
         weights=checked_weights(single["sample_weight"]) if "sample_weight" in single else None,
         classes=classes,
@@ -353,7 +353,8 @@ def time_span(column: pd.Series) -> tuple[Any, Any]:
     return None, None
 
 
-def _time_ranks(column: pd.Series) -> Rows:
+def time_ranks(column: pd.Series) -> Rows:
+    """Number the distinct times in their order."""
     ranks: Rows = pd.factorize(_sortable_times(column), sort=True)[0]
     return ranks
 

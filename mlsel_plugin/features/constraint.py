@@ -49,6 +49,7 @@ class ConstraintFeature(Feature[ConstraintResult]):
         # The threshold met the bound on its validation rows together, so that is how the test rows judge it.
         pooled = sums.pooled.get(PROCEDURE)
         value = float(np.mean(scores)) if pooled is None else pooled
+        scores = [value] if sums.is_pooled else scores
         low = high = None
         if PROCEDURE in sums.models:
             low, high = sums.models[PROCEDURE].interval(scores, "proportion", held_share)

@@ -25,7 +25,7 @@ from mlsel_plugin.stats.metrics.built_in import NAMES, Metric
 from mlsel_plugin.stats.metrics.constants import held_constant
 from mlsel_plugin.stats.metrics.constraints import Constraint
 from mlsel_plugin.stats.metrics.scorers import make_metric
-from mlsel_plugin.stats.rows import RowMethod
+from mlsel_plugin.stats.rows import PooledMethod, RowMethod
 
 # Bounds by metric. A list holds those of several places, such as a file and a flag.
 Required = dict[str, float | SkipJsonSchema[list[float]]]
@@ -192,14 +192,15 @@ def _unbeaten_constant(record: RawRecord, rows: HeldRows) -> float | None:
     if PROCEDURE not in own.models:
         return None  # without a score, it beats no baseline either
     held = held if own.splits is None else held.only(own.splits)
+    held = held.as_one_split(metric) if own.is_pooled else held
     constant = held_constant(metric, held, Constraint.of(settings["threshold"]))
-    method: RowMethod | FoldMethod = RowMethod(metric)
+    method: RowMethod | FoldMethod = PooledMethod(metric) if own.is_pooled else RowMethod(metric)
     if own.method != RowMethod.name:
         method = FoldMethod(metric, settings["seed"], has_floor=settings["interval"] == "auto")
     scores, assessment = constant.scores[metric.name], record.summary.assessment
     differences = np.subtract(held.scores[metric.name], scores).tolist()
     distributions = method.of_pair(held, constant).difference(
-        differences, assessment.held_share, assessment.units
+        differences, assessment.held_share, assessment.runs or assessment.units
     )
     if distributions:
         test = paired_test(

@@ -114,16 +114,14 @@ class LearningCurveFeature(Feature[LearningCurve]):
 
     def summarize(self, record: RawRecord, rows: HeldRows) -> LearningCurve:
         metric = record.setup.metrics[0]
-        table = record.frame(self.name)
+        by_share = dict(list(record.frame(self.name).groupby("share")))
+        whole = by_share[1]
         scores = np.array(record.summary.assessment.scores[metric.name], dtype=float)
         assert record.summary.sums is not None
-        counted = record.summary.sums.metrics[metric.name].splits
-        if counted is not None:
-            table, scores = table[table["fold"].astype(int).isin(counted)], scores[counted]
-        by_share = dict(list(table.groupby("share")))
-        whole = by_share[1]
-        estimate = float(scores.mean())
-        low, high = _interval_of_estimate(record, scores)
+        sums = record.summary.sums.metrics[metric.name]
+        counted = np.array([sums.pooled[PROCEDURE]], dtype=float) if sums.is_pooled else scores
+        estimate = float(counted.mean())
+        low, high = _interval_of_estimate(record, counted)
 
         points = []
         gain = None

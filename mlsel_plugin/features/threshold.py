@@ -87,6 +87,10 @@ class Thresholder(Postprocessor):
 
     @property
     def takes_scores(self) -> bool:
+        return self.is_learned
+
+    @property
+    def is_learned(self) -> bool:
         return _is_learned(self.threshold) and self.is_binary
 
     @property

@@ -189,16 +189,19 @@ def _as_columns(output: np.ndarray) -> np.ndarray:
 
 
 def _best_order(proba: np.ndarray, is_class: np.ndarray) -> np.ndarray | slice:
-    """Return the sorted order of the columns, unless another clearly ranks the training rows better.
+    """Return the sorted order of the columns, unless another ranks the training rows better.
 
-    Only ranks can tell: a model that weighs a rare class up gives it high probabilities in every row.
+    It must do so clearly, or else fit the size of the probabilities better too. Their size alone cannot
+    tell: a model that weighs a rare class up gives it high probabilities in every row.
     """
     ranks = _standardized(rankdata(np.nan_to_num(proba), axis=0))
     z_scores = _standardized(is_class).T @ ranks / np.sqrt(len(ranks))
     _, order = linear_sum_assignment(z_scores, maximize=True)
     moved = np.flatnonzero(order != np.arange(len(order)))
     gain = (z_scores[moved, order[moved]] - z_scores[moved, moved]).sum()
-    return np.asarray(order) if gain > CLEAR_GAIN * len(moved) else slice(None)
+    _, by_size = linear_sum_assignment(is_class.T @ np.nan_to_num(proba), maximize=True)
+    least = 0 if (by_size == order).all() else CLEAR_GAIN * len(moved)
+    return np.asarray(order) if gain > least else slice(None)
 
 
 def _standardized(columns: np.ndarray) -> np.ndarray:

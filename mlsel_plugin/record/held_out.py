@@ -33,7 +33,7 @@ def held_out_models(record: RawRecord, searches: Searches) -> dict[str, HeldOut]
     assessment = record.summary.assessment
     declared = record.table("rows")
     groups = declared["group"].to_numpy() if declared and "group" in declared.column_names else None
-    units = declared["run"].to_numpy() if declared and "run" in declared.column_names else groups
+    runs = declared["run"].to_numpy() if declared and "run" in declared.column_names else None
     tested = read_splits(record, "predictions") | read_splits(record, "baseline")
     inner: dict[tuple[str | None, str], list[HeldSplit]] = defaultdict(list)
     telling = set(map(str, instability_folds(record.folding, "time" in record.setup.data.roles)))
@@ -54,11 +54,12 @@ def held_out_models(record: RawRecord, searches: Searches) -> dict[str, HeldOut]
         ]
         models[model] = HeldOut(
             [tested[place] for place in places] if all(place in tested for place in places) else [],
-            units,
+            groups if runs is None else runs,
             scores,
             [HeldOut(inner[place[:2]], groups) for place in places if place[:2] in inner],
             draws[names[model][0]],
             has_copies=bool(record.setup.data.copies),
+            has_runs=runs is not None,
         )
     return models
 

@@ -31,6 +31,8 @@ class MetricSums(Part):
     method: str
     splits: list[int] | None = None
     """The splits that count, if the metric has no value in the others."""
+    is_pooled: bool = False
+    """Whether each estimate is the `pooled` score, because the metric is 0/0 in some splits."""
     pooled: dict[str, float | None] = Field(default_factory=dict)
     models: dict[str, RowSums | FoldSums] = Field(default_factory=dict)
     pairs: dict[str, dict[str, RowSums | FoldSums]] = Field(default_factory=dict)
@@ -133,6 +135,7 @@ class BaselineNote(Part):
     name: str
     column: str | None
     fingerprint: str
+    is_by_name: bool = False  # a Series may carry the name of the column that it was derived from
 
 
 class SearchNote(Part):

@@ -244,6 +244,8 @@ def _estimate(summary: Summary) -> Iterator[str]:
     value = f"{number(found.estimate.value)}{span}"
     if splits == 1:
         yield f"The {score} was {value}."
+    elif summary.sums and summary.sums.metrics[found.metric].is_pooled:
+        yield f"The {score} of the rows of all {splits:,} splits together was {value}."
     elif found.tested and summary.setup.protocol["select"] == "inner":
         yield f"Over the {splits:,} outer splits, each split's model had a mean {score} of {value}."
     else:

@@ -274,6 +274,8 @@ def _optimism(found: Conclusions) -> str:
     optimism = found.optimism
     if optimism is None or optimism.gap <= 0 or number(optimism.validation) == number(optimism.test):
         return ""
+    if number(optimism.test) != number(found.estimate.value):  # a pooled estimate is no mean of folds
+        return ""
     return f"validation said {number(optimism.validation)}, the test {number(optimism.test)}"
 
 

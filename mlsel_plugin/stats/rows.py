@@ -156,7 +156,7 @@ class RowMethod:
         score = self._score(held)
         if variance < 1e-24 or not 0 < score < 1:
             # A perfect score says nothing of how alike a group's rows are, so then each group is one trial.
-            return self._most_trials(held, held.units)
+            return self._most_trials(held, held.rows if held.has_runs else held.units)
         return min(self._most_trials(held, held.rows), score * (1 - score) / variance)
 
     def _tail(self, contributions: Contributions, held: HeldOut, degrees: float) -> float:
@@ -165,7 +165,8 @@ class RowMethod:
             excess = max(_kurtosis(contributions.by_unit) - LIGHT_KURTOSIS, 0) / len(held.held_units)
             return math.sqrt(contributions.variance) * min(TAIL_PER_KURTOSIS * excess, LONGEST_TAIL)
         # A sample may happen to lack the rows that a sure model gets wrong.
-        return max(UNSEEN_ERRORS * self.metric.worst / (degrees + 1) - self._score(held), 0)
+        units = _effective_count(held.shares) if held.has_runs else degrees + 1
+        return max(UNSEEN_ERRORS * self.metric.worst / units - self._score(held), 0)
 
     def _shift(self, held: HeldOut) -> float:
         """Return the pooled score minus the mean over splits, for a metric that small splits bias."""
@@ -215,6 +216,25 @@ class RowMethod:
         variance = inflation * (centred @ centred) * len(centred) / (len(centred) - 1)
         degrees = min(len(centred) - 1, _satterthwaite(centred))
         return StudentT(share, math.sqrt(variance), degrees)
+
+
+class PooledMethod(RowMethod):
+    """Measures a proportion on the rows of several splits as one. That hides how the models vary."""
+
+    def __init__(self, metric: Metric) -> None:
+        super().__init__(metric, of_fitted=True)
+
+    def of_model(self, held: HeldOut) -> RowSums:
+        return _inflated(super().of_model(held))
+
+    def of_pair(self, a: HeldOut, b: HeldOut) -> RowSums:
+        return _inflated(super().of_pair(a, b))
+
+
+def _inflated(sums: RowSums) -> RowSums:
+    factor = UNMEASURED_INFLATION
+    update = {"variance": sums.variance * factor, "trials": sums.trials / factor, "inflation": factor}
+    return sums.model_copy(update=update)
 
 
 def _inflation(contributions: Contributions, variance: float, power: int, most: float) -> float:

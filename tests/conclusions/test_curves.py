@@ -325,3 +325,12 @@ def test_each_share_learns_its_own_threshold(blend):
     *_, quarter, half, whole = run_study(study).record.conclusions.learning_curve.points
     assert whole.value > 0.6
     assert [quarter.value, half.value] == pytest.approx([whole.value] * 2, abs=0.07)
+
+
+def test_a_threshold_in_time_keeps_the_small_shares():
+    settings = {"time": np.arange(ROWS), "threshold": "tune", "metric": "accuracy", "learning_curve": True}
+    settings["protocol"] = Holdout()
+    with_threshold = result_of(y=LABELS, **settings).learning_curve
+    assert (
+        len(with_threshold) == len(result_of(y=LABELS, **settings | {"threshold": None}).learning_curve) > 3
+    )

@@ -24,27 +24,31 @@ BY_SITE = {
 
 @pytest.mark.parametrize("metric", ["accuracy", "f1"])
 def test_a_model_without_mistakes_is_perfect(metric, uri):
-    settings = {"metrics": ["recall", "precision", "f1"], "require": {"recall": 0.3}, "learning_curve": True}
+    settings = {"metrics": ["recall", "precision", "f1"], "learning_curve": True}
     result = mlsel.run(X, LABELS, metric=metric, **BY_SITE, **QUICK, **settings)
     assert {each.value for each in result.estimates.values()} == {1}
     assert result.learning_curve["value"].iloc[-1] == 1
-    assert any(
-        "recall has no value" in each.message and "other 3" in each.message for each in result.warnings
-    )
-    assert not any("recall" in each for each in result.unmet)
+    assert any("recall is 0/0" in each.message for each in result.warnings)
     assert call_json("verify", result.run_id)["ok"]
     never = {"candidates": {"m": DummyClassifier(strategy="constant", constant=0)}}
     other = mlsel.run(X, LABELS, metric="accuracy", metrics=["recall"], **BY_SITE | never, **QUICK)
     assert mlsel.compare([result.run_id, other.run_id], "recall")[0].difference == 1
 
 
-def test_false_alarms_count_where_no_row_is_positive(uri):
-    alarming = np.where(np.arange(120)[:, None] == 119, 1.2, X)
-    result = mlsel.run(alarming, LABELS, metric="accuracy", metrics=["precision"], **BY_SITE, **QUICK)
-    rows = result.predictions
-    called = [own for _, own in rows.groupby("fold") if own["prediction"].any()]
-    due = [precision_score(own["y"], own["prediction"]) for own in called]
-    assert len(due) == 4 and result.estimates["precision"].value == pytest.approx(np.mean(due))
+def test_each_candidate_keeps_its_own_false_alarms(uri):
+    both = np.column_stack([X, np.where((SITES > 2) & (np.arange(120) % 20 == 0), 1.2, X[:, 0])])
+    pair = {
+        name: mlsel.Candidate(LogisticRegression(), features=[k]) for k, name in enumerate(["clean", "noisy"])
+    }
+    result = mlsel.run(
+        both, LABELS, metric="accuracy", metrics=["precision"], **BY_SITE | {"candidates": pair}, **QUICK
+    )
+    due = {
+        name: precision_score(own["y"], own["prediction"])
+        for name, own in result.predictions.groupby("candidate")
+    }
+    assert due["clean"] == 1 > due["noisy"]
+    assert abs(result.compare("precision")[0].difference) == pytest.approx(1 - due["noisy"])
 
 
 @pytest.mark.parametrize("outer", [8, "loo"])

@@ -19,8 +19,12 @@ def guessing(table, noise):
 
 @pytest.fixture(scope="module")
 def model():
-    baseline = {"column": guessing(OLD, 3)["guess"]}
-    return trained("m", Ridge(), OLD[AB], OLD["y"], metric="mae", baseline=baseline)
+    return with_baseline(Ridge(), guessing(OLD, 3)[[*AB, "guess"]], OLD["y"], metric="mae")
+
+
+def with_baseline(estimator, X, y, **settings):
+    candidates = {"m": mlsel.Candidate(estimator, features=AB)}
+    return trained("m", None, X, y, candidates=candidates, baseline={"column": X.columns[-1]}, **settings)
 
 
 @pytest.mark.parametrize(("noise", "passes"), [(3, True), (0.3, False)])
@@ -34,18 +38,22 @@ def test_the_gate_asks_to_beat_the_studys_column_too(model, noise, passes):
     assert ('beats the best constant and the baseline "guess"' in as_text(found.answer)) is passes
 
 
-def test_rows_without_that_column_are_said_to_be_tested_against_the_constant_alone(model):
-    found = judged([model], NEW, require={})
-    assert '"guess"' in warnings_of(found)["not_compared"]
-    assert as_text(found.answer).endswith("It beats the best constant.")
+def test_rows_without_that_column_or_with_a_gap_in_it_do_not_pass(model):
+    for rows in (NEW, guessing(NEW, 3).assign(guess=lambda own: own["guess"].shift())):
+        assert '"guess"' in warnings_of(judged([model], rows))["not_compared"]
+        assert '"guess"' in judged([model], rows, require={}).answer.unmet[0]
 
 
-def test_a_column_of_probabilities_is_that_of_the_positive_class():
+def test_a_series_is_not_looked_up_by_the_name_that_it_inherited():
+    model = trained("m", Ridge(), OLD[AB], OLD["y"], baseline={"column": OLD["y"].shift().fillna(0)})
+    assert as_text(judged([model], NEW, require={}).answer).endswith("It beats the best constant.")
+
+
+@pytest.mark.parametrize("positive", [None, 1])
+def test_a_column_of_probabilities_is_that_of_the_studys_positive_class(positive):
     old, new = (each.assign(risk=stats.norm.cdf(-each["b"])) for each in (OLD, NEW))
-    model = trained(
-        "m", LogisticRegression(), old[AB], old["label"], positive=0, baseline={"column": old["risk"]}
-    )
-    own = judged([model], new).answer.estimates[0].own_baseline
+    model = with_baseline(LogisticRegression(), old[[*AB, "risk"]], old["label"], positive=0)
+    own = judged([model], new, positive=positive).answer.estimates[0].own_baseline
     assert own.estimate.value == pytest.approx(log_loss(new["label"] == 0, new["risk"]))
 
 
@@ -68,6 +76,21 @@ def test_the_units_of_a_paired_test_in_time_are_runs_of_time():
     shuffled = judged(models, new, time=False).answer.estimates[0]
     in_time = found.answer.estimates[0]
     assert in_time.value == shuffled.value and in_time.high - in_time.low > 2 * (shuffled.high - shuffled.low)
+
+
+def test_dates_as_text_have_their_true_order_and_subgroups_have_the_runs_too():
+    model = trained("m", Ridge(), OLD[AB], OLD["y"], subgroups={"all": pd.Series(["x"] * 200)})
+    new, days = drifting(NEW, 200).assign(all="x"), pd.Series(pd.date_range("2020-01-01", periods=200))
+    due, found = (
+        judged([model], new, time=own).answer.estimates[0] for own in (days, days.dt.strftime("%d/%m/%Y"))
+    )
+    assert (found.low, found.high) == (due.low, due.high)
+    assert found.subgroups["all"][0].low == pytest.approx(found.low, rel=0.05)
+
+
+def test_runs_of_time_leave_a_small_log_loss_its_narrow_interval():
+    model = trained("m", LogisticRegression(C=100), OLD[AB], OLD["a"] > 0)
+    assert judged([model], NEW, NEW["a"] > 0, time=np.arange(200) // 8).answer.estimates[0].high < 0.15
 
 
 def test_the_time_itself_is_no_column_that_moved():

@@ -241,6 +241,11 @@ def test_a_class_that_is_weighed_up_keeps_its_column(y):
     assert_same(train, LogisticRegression(C=0.001, class_weight={np.unique(y)[1]: 50}), y)
 
 
+def test_the_columns_are_put_right_even_for_a_class_of_few_rows():
+    rare = np.where(np.arange(60) % 12 == 0, "bad", "good")
+    assert_same(lambda X, y, params: logistic(X, y == "bad", params), LogisticRegression(), rare)
+
+
 def test_a_model_that_gives_only_labels_votes_in_a_blend():
     settings = {"blend": True, "protocol": SMALL, "n_jobs": 1}
     candidates = {

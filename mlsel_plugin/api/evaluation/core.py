@@ -167,7 +167,7 @@ def _judge_one(
         times = given.columns["time"].iloc[rows.numbers - 1, 0] if "time" in given.columns else None
         warnings += checks.about_time(model, times, is_gate=request.require is not None)
     warnings += checks.about_scores(model, score, [each.metric for each in scores])
-    warnings += own_baseline.warnings_of(model, score, main.metric.name)
+    warnings += own_baseline.warnings_of(model, score, given.baselines, main, request.require is not None)
     warnings += checks.about_constraint(score, model.constraint_for(rows.truth.positive))
     warnings += checks.about_subgroups(score)
     if coverage:

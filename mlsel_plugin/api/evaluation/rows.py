@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -22,13 +23,23 @@ from mlsel_plugin.api.evaluation.choices import (
 from mlsel_plugin.api.evaluation.copies import copies_among
 from mlsel_plugin.api.evaluation.model import Classes, Model, positions
 from mlsel_plugin.config.files.sources import SKLEARN
-from mlsel_plugin.data.dataset import Column, Features, Rows, as_columns, check_index, checked_weights, take
+from mlsel_plugin.data.dataset import (
+    Column,
+    Features,
+    Rows,
+    as_columns,
+    check_index,
+    checked_weights,
+    take,
+    time_ranks,
+)
 from mlsel_plugin.data.files.tables import Table
 from mlsel_plugin.data.leaks import Finding
 from mlsel_plugin.data.text import count
 from mlsel_plugin.errors import MlselError, at, suggest
 from mlsel_plugin.models.preprocessing import as_frame
-from mlsel_plugin.stats.metrics.responses import Array, Truth
+from mlsel_plugin.stats.metrics.held_out import HeldOut, HeldSplit
+from mlsel_plugin.stats.metrics.responses import Array, Responses, Truth
 from mlsel_plugin.stats.units import runs_of_time
 from mlsel_plugin.tracking.delivery.new_rows import check_order, listed_features
 
@@ -73,12 +84,15 @@ class LabelledRows:
         return self.time is not None
 
     @property
-    def clusters(self) -> Rows | None:
-        """A number for each set of rows that are not independent: a group, a run of time, or copies."""
-        if self.groups is not None and not self.has_copies:
-            return self.groups
-        runs = runs_of_time(np.arange(len(self)), self.time)
-        return self.groups if runs is None else runs
+    def runs(self) -> Rows | None:
+        """Each row's run of time, if those are the units of an interval."""
+        has_groups = self.groups is not None and not self.has_copies
+        return None if has_groups else runs_of_time(np.arange(len(self)), self.time)
+
+    def held_out(self, responses: Responses) -> HeldOut:
+        """Return a model's responses to these rows as one split, in the units of an interval."""
+        split, runs = HeldSplit(np.arange(len(self)), self.truth, responses), self.runs
+        return HeldOut([split], self.groups if runs is None else runs, has_runs=runs is not None)
 
     def at(self, rows: Rows) -> Self:
         """Return some of the rows, by position."""
@@ -150,9 +164,11 @@ def check_sizes(given: GivenRows) -> None:
 
 
 def _time_order(times: pd.Series | None, size: int, models: Sequence[Model], request: Request) -> Rows | None:
-    """Without a column of times, a study's time is taken to follow the rows."""
+    """Without a column of times that can be sorted, a study's time is taken to follow the rows."""
     if times is not None:
-        return np.asarray(pd.factorize(times, sort=True)[0])
+        with suppress(MlselError):  # times with gaps, or with no certain order
+            return time_ranks(times)
+        return np.asarray(pd.factorize(times)[0])
     has_time = request.roles.get("time") is not False and any("time" in model.roles for model in models)
     return np.arange(size) if has_time else None
 

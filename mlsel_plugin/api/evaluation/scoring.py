@@ -80,11 +80,11 @@ class Scores:
         if self.metric.scorer or not columns or not {model.name, CONSTANT} <= set(self.scored):
             return {}
         methods = [SubgroupMethod(self.metric, self.held[name], 1, SEED) for name in (model.name, CONSTANT)]
-        measured = {}
+        measured, time = {}, None if self.rows.runs is None else self.rows.time
         for column, values in columns.items():
             groups = None if column == groups_column else self.rows.groups
             found = (
-                measure_subgroup(methods[0], methods[1], label, own, groups, None)
+                measure_subgroup(methods[0], methods[1], label, own, groups, time)
                 for label, own in _members(column, values, self.rows)
             )
             measured[column] = list(filter(None, found))
@@ -114,9 +114,7 @@ def calibration_on(responses: Responses, rows: LabelledRows) -> Calibration | No
     """Return how well a model's probabilities hold on the new rows, if it gives any."""
     if not responses.has("proba"):
         return None
-    return measure_calibration(
-        HeldOut([HeldSplit(np.arange(len(rows)), rows.truth, responses)], rows.clusters)
-    )
+    return measure_calibration(rows.held_out(responses))
 
 
 def responses_of(
@@ -213,8 +211,7 @@ def _expected(model: Model, metric: Metric, truth: Truth) -> Estimate | None:
 
 def by_responses(metric: Metric, responses: Responses, rows: LabelledRows) -> HeldOut:
     """Return these responses with their score."""
-    split = HeldSplit(np.arange(len(rows)), rows.truth, responses)
-    return HeldOut([split], rows.clusters, {metric.name: [metric.or_nan(rows.truth, responses)]})
+    return replace(rows.held_out(responses), scores={metric.name: [metric.or_nan(rows.truth, responses)]})
 
 
 def _responses(model: Model, rows: LabelledRows, metrics: Sequence[Metric]) -> Responses:
@@ -298,11 +295,9 @@ def _by_scorer(
     def score(sample: Rows) -> float:
         return _score_or_nan(metric, estimator, take(X, sample), truth.at(sample)) if truth else math.nan
 
-    everything = np.arange(len(rows))
-    clusters = rows.clusters
-    samples = bootstrap_samples(everything if clusters is None else clusters, SEED, FEW_RESAMPLES)
-    split, draws = HeldSplit(everything, rows.truth, Responses({})), np.array(list(map(score, samples)))
-    return HeldOut([split], clusters, {metric.name: [score(everything)]}, draws={metric.name: draws})
+    held = rows.held_out(Responses({}))
+    draws = np.array(list(map(score, bootstrap_samples(held.units, SEED, FEW_RESAMPLES))))
+    return replace(held, scores={metric.name: [score(held.rows)]}, draws={metric.name: draws})
 
 
 def _score_or_nan(metric: Metric, estimator: BaseEstimator, X: Features, truth: Truth) -> float:

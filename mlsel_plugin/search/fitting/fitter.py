@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from mlsel_plugin.data.dataset import Rows
+from mlsel_plugin.data.splitting.divider import Divider
 from mlsel_plugin.errors import one_line
 from mlsel_plugin.models.decisions import DecidingClassifier, Decision
 from mlsel_plugin.models.wrappers import AverageClassifier, AverageRegressor
@@ -28,6 +29,8 @@ from mlsel_plugin.stats.bootstrap import FEW_RESAMPLES, bootstrap_samples
 from mlsel_plugin.stats.metrics.built_in import Metric
 from mlsel_plugin.stats.metrics.held_out import ModelOnRows
 from mlsel_plugin.stats.metrics.responses import METHODS, Array, Floats, ModelResponses, Responses, Truth
+
+MOST_DECISION_FOLDS = 5
 
 
 class Fitter:
@@ -76,22 +79,29 @@ class Fitter:
         fitter.stager.seeds_numpy = self.stager.seeds_numpy
         unconverged = convergence_flag.unconverged
         try:
-            if job.decision:  # a model of fewer rows has probabilities on another scale
+            # A model of fewer rows has probabilities on another scale.
+            if job.decision and any(each.is_learned for each in self.plan.postprocessors):
                 job = replace(job, decision=fitter._decision(job))
             return fitter.tested(job)["held"]
         finally:
             convergence_flag.unconverged = unconverged  # the flag is about the job's own fit
 
     def _decision(self, job: Job) -> Decision:
-        """Learn a job's decision anew, from those of its fold's inner splits that can be fitted."""
-        rows, samples = [], []
-        for number, split in enumerate(self.plan.folding.inner[job.fold]):
+        """Learn a job's decision anew, from new inner splits of its training rows."""
+        plan, folding = self.plan, self.plan.folding
+        folds = min(max(len(folding.inner[job.fold]), 2), MOST_DECISION_FOLDS)
+        splits = list(
+            Divider(plan.data, plan.seed, plan.protocol.gap).splits(folds, folding.at(job.fold, None))
+        )
+        fitter = Fitter(replace(plan, folding=replace(folding, inner=folding.inner | {job.fold: splits})))
+        fitter.stager.seeds_numpy = self.stager.seeds_numpy
+        samples = []
+        for number in range(len(splits)):
             parts = tuple(replace(part, kind="fit", split=number, decision=None) for part in job.parts)
-            with suppress(Exception):  # such as a split that has no training rows left
-                responses = self._fit(replace(job, kind="fit", split=number, parts=parts))["held"].responses
-                samples.append({kind: responses[kind] for kind in RAW_KINDS if responses.has(kind)})
-                rows.append(split.held)
-        return decision_for(self.plan, Truth.of(self.plan.data, np.concatenate(rows)), pooled(samples))
+            responses = fitter._fit(replace(job, kind="fit", split=number, parts=parts))["held"].responses
+            samples.append({kind: responses[kind] for kind in RAW_KINDS if responses.has(kind)})
+        truth = Truth.of(plan.data, np.concatenate([split.held for split in splits]))
+        return decision_for(plan, truth, pooled(samples))
 
     def _twin_of(self, job: Job) -> Job | None:
         if job.twin is None:

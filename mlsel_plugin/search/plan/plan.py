@@ -49,6 +49,7 @@ class Recipe:
     most_trials: int | None = None  # under a time budget, which raises `trials` up to this
     features: tuple[int, ...] | None = None  # the positions of its own columns, if it does not use them all
     column: pd.Series | None = None  # a baseline's predictions, which it gets in place of the features
+    is_column_by_name: bool = False
     version: str | None = None  # of the user's own code in it
 
     @property
@@ -84,6 +85,11 @@ class Postprocessor(ABC):
         """Whether it can follow a model that gives scores but no probabilities."""
 
     gives_probabilities: ClassVar[bool] = False
+
+    @property
+    def is_learned(self) -> bool:
+        """Whether the rows have a say in it."""
+        return True
 
     @property
     def constraint(self) -> Constraint | None:

@@ -36,7 +36,7 @@ def held_constant(metric: Metric, held: HeldOut, constraint: Constraint | None) 
         responses.known["score"] = np.zeros(len(held.rows))
     splits = [replace(split, responses=responses.at(np.arange(len(split.rows)))) for split in held.splits]
     scores = [metric.or_nan(split.truth, split.responses) for split in splits]
-    return HeldOut(splits, held.groups, {metric.name: scores}, has_copies=held.has_copies)
+    return replace(held, splits=splits, scores={metric.name: scores}, inner=[], draws={})
 
 
 def best_label(metric: Metric | None, truth: Truth, constraint: Constraint | None = None) -> object:

@@ -39,6 +39,8 @@ class HeldOut:
     """Bootstrap scores on a single split, for the scorers that need the model itself."""
     has_copies: bool = False
     """Whether `groups` only ties rows to their copies."""
+    has_runs: bool = False
+    """Whether `groups` are runs of time."""
 
     @cached_property
     def rows(self) -> Rows:
@@ -88,6 +90,11 @@ class HeldOut:
         scores = {metric: [own[split] for split in splits] for metric, own in self.scores.items()}
         kept = [self.splits[split] for split in splits] if self.splits else []
         return replace(self, splits=kept, scores=scores)
+
+    def as_one_split(self, metric: Metric) -> "HeldOut":
+        """Return the same rows as one split, with their pooled score."""
+        split = HeldSplit(self.rows, self.truth, self.pooled_responses(metric))
+        return replace(self, splits=[split], scores={metric.name: [self.pooled(metric)]}, inner=[])
 
     def sum_by_unit(self, values: Floats) -> Floats:
         """Add up one value for each of `rows`, within each of `held_units`."""

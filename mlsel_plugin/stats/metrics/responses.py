@@ -139,7 +139,7 @@ def gives(model: BaseEstimator, kind: str, classes: Array | None) -> bool:
 
 def ranking(truth: Truth, responses: Responses, kinds: tuple[str, ...] = ("score", "proba")) -> Array:
     """Return the first of these responses that the model gives. Of two classes, only the positive one's."""
-    kind = next(kind for kind in kinds if responses.has(kind))
+    kind = next(filter(responses.has, kinds), "proba")  # asking for one that it lacks gives the reason
     if kind == "proba" and truth.positive is not None:
         return responses[kind][:, truth.column_of(truth.positive)]
     return responses[kind]

@@ -72,7 +72,7 @@ class StudyNote(Part):
             log_rows=setup.settings["log_rows"],
             leaks=tuple(each.message for each in summary.findings if each.code == "target_leak"),
             constraint=Constraint.of(setup.settings.get("threshold")),
-            baseline_column=setup.baseline.column if setup.baseline else None,
+            baseline_column=setup.baseline.column if setup.baseline and setup.baseline.is_by_name else None,
         )
 
 
