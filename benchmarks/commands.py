@@ -20,7 +20,7 @@ def main() -> None:
     for what, arguments, status in (
         ("nothing", ["--help"], 0),
         ("a misspelt key", ["run", "wrong.yaml"], 2),
-        ("the README's study", ["run", str(ROOT / EXAMPLE)], 0),
+        ("an example study", ["run", str(ROOT / EXAMPLE)], 0),
         ("5,000 rows of 22 mixed columns, two classes", ["run", "loans.csv", "--target", "Class"], 0),
         ("5,000 rows of 9 mixed columns, regression", ["run", "diamonds.csv", "--target", "price"], 0),
     ):

@@ -36,11 +36,11 @@ TABLES = {
     "diamonds": Table("ggplot2", "diamonds", "price"),
     "sacramento": Table("modeldata", "Sacramento", "price"),
     "visits": Table("AER", "NMES1988", "visits"),
-    "computers": Table("Ecdat", "Computers", "price", tuned_on=False),
-    "saratoga": Table("mosaicData", "SaratogaHouses", "price", tuned_on=False),
-    "wages": Table("AER", "CPS1988", "wage", tuned_on=False),
-    "deliveries": Table("modeldata", "deliveries", "time_to_delivery", tuned_on=False),
-    "births": Table("openintro", "births14", "weight", tuned_on=False),
+    "computers": Table("Ecdat", "Computers", "price", kept_out=True),
+    "saratoga": Table("mosaicData", "SaratogaHouses", "price", kept_out=True),
+    "wages": Table("AER", "CPS1988", "wage", kept_out=True),
+    "deliveries": Table("modeldata", "deliveries", "time_to_delivery", kept_out=True),
+    "births": Table("openintro", "births14", "weight", kept_out=True),
 }
 STRUCTURED = {
     "pupils, in new schools": (Table("nlme", "MathAchieve", "MathAch"), {"groups": "School"}),
@@ -134,8 +134,8 @@ def main(names: list[str]) -> None:
         found = [by_mlsel(X, y), *(by_mapie(method, X, y) for method in others.values())]
         own = np.array([measures(each, y) for each in found])
         own[:, 2] /= own[1, 2]
-        results["tuned on" if TABLES[name].tuned_on else "kept out"].append(own)
-        row(name + ("" if TABLES[name].tuned_on else " (kept out)"), f"{len(y):,}", *(cell(*m) for m in own))
+        results["kept out" if TABLES[name].kept_out else "tuned on"].append(own)
+        row(name + (" (kept out)" if TABLES[name].kept_out else ""), f"{len(y):,}", *(cell(*m) for m in own))
     for kind, tables in results.items():
         row(f"Mean, {kind}", "", *(cell(*each) for each in np.mean(tables, axis=0)))
 

@@ -17,7 +17,7 @@ class Table:
     sample: int | None = None
     dropped: tuple[str, ...] = ()  # ids, and columns that give the target away
     codes: tuple[str, ...] = ()  # categories that are stored as numbers
-    kept_out: bool = False  # of the presets' tuning
+    kept_out: bool = False  # of the tuning of what is measured
 
     def split(self, seed: int) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series, pd.Series]:
         """Return the features of the training rows and of the held-out rows, and then their targets."""

@@ -10,9 +10,10 @@ import pandas as pd
 from benchmarks.common import header, row
 from benchmarks.coverage.cases import CASES, CHECKING, DIFFERENT, TUNING, simulate
 from mlsel_plugin.conclusions.estimates import Assessor
-from mlsel_plugin.conclusions.measuring import method_for
+from mlsel_plugin.conclusions.measuring import method_for, needs_pooling
 from mlsel_plugin.record.summary import PROCEDURE, MetricSums, model_key
 from mlsel_plugin.stats.metrics.scorers import make_metric
+from mlsel_plugin.stats.rows import PooledMethod
 
 A, B = model_key("a"), model_key("b")
 
@@ -30,19 +31,21 @@ def judge(name, seed):
     summary, models, truths = simulated(name, seed)
     assessment, found = summary.assessment, []
     for note in summary.setup.metrics:
-        metric, scores = (
-            make_metric(note.name),
-            {model: held.scores[note.name] for model, held in models.items()},
-        )
+        metric, own = make_metric(note.name), models
+        is_pooled = needs_pooling(metric, models)
+        if is_pooled:
+            own = {model: held.as_one_split(metric) for model, held in models.items() if held.splits}
+        scores = {model: held.scores[note.name] for model, held in own.items()}
         line = {"metric": note.name}
         for setting in ("auto", "folds"):
             is_bootstrap = setting == "folds" and len(assessment.winners) == 1
             if is_bootstrap and metric.by_row is None:  # it would take hours
                 continue
             method = method_for(metric, models[PROCEDURE], setting, "time" in summary.setup.data.roles, seed)
-            pairs = {} if is_bootstrap else {A: {B: method.of_pair(models[A], models[B])}}
+            method = PooledMethod(metric) if is_pooled else method
+            pairs = {} if is_bootstrap else {A: {B: method.of_pair(own[A], own[B])}}
             sums = MetricSums(
-                method=method.name, models={PROCEDURE: method.of_model(models[PROCEDURE])}, pairs=pairs
+                method=method.name, models={PROCEDURE: method.of_model(own[PROCEDURE])}, pairs=pairs
             )
             assessor = Assessor(note, scores, sums, assessment.held_share, assessment.units)
             estimate = assessor.estimate(PROCEDURE)

@@ -75,13 +75,11 @@ def counted_splits(record: RawRecord, metric: Metric, held: HeldOut) -> list[int
     return splits if 1 < len(splits) < len(held.scores[metric.name]) else None
 
 
-def is_pooled(record: RawRecord, metric: Metric, models: Mapping[str, HeldOut]) -> bool:
+def needs_pooling(metric: Metric, models: Mapping[str, HeldOut]) -> bool:
     """Return whether the metric is 0/0 in some of a model's splits, so that their mean would mislead.
 
     To count such a split as 0 punishes a perfect model, and to leave it out hides a rival's false alarms.
     """
-    if record.summary.sums:
-        return record.summary.sums.metrics[metric.name].is_pooled
     for name, held in models.items():
         scored = zip(held.splits, held.scores[metric.name], strict=False)
         is_empty = [metric.counts_no_row(s.truth, s.responses) for s, score in scored if math.isfinite(score)]
@@ -154,7 +152,9 @@ def measured(record: RawRecord, metrics: Sequence[Metric], models: dict[str, Hel
 def _measure_metric(record: RawRecord, metric: Metric, models: dict[str, HeldOut]) -> MetricSums:
     pairs = [*combinations(map(model_key, record.summary.assessment.assessed), 2), (PROCEDURE, BASELINE)]
     pairs.append((PROCEDURE, UNBLENDED))
-    if is_pooled(record, metric, models):
+    stored = record.summary.sums
+    is_pooled = stored.metrics[metric.name].is_pooled if stored else needs_pooling(metric, models)
+    if is_pooled:
         whole = {name: held.as_one_split(metric) for name, held in models.items() if held.splits}
         return measure_metric(metric, PooledMethod(metric), whole, pairs).model_copy(
             update={"is_pooled": True}
