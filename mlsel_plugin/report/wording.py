@@ -270,11 +270,12 @@ def _blend(found: Conclusions) -> str:
     return f"no clear gain on the {UNBLENDED}: {number(gain)} {size}. For one model, set blend to false"
 
 
-def _optimism(found: Conclusions) -> str:
+def _optimism(summary: Summary) -> str:
+    found = summary.conclusions
     optimism = found.optimism
     if optimism is None or optimism.gap <= 0 or number(optimism.validation) == number(optimism.test):
         return ""
-    if number(optimism.test) != number(found.estimate.value):  # a pooled estimate is no mean of folds
+    if summary.sums and summary.sums.metrics[found.metric].is_pooled:  # then the estimate is no such mean
         return ""
     return f"validation said {number(optimism.validation)}, the test {number(optimism.test)}"
 
@@ -311,7 +312,7 @@ def answer(summary: Summary) -> list[tuple[str, str]]:
     lines += [line for section in sections(summary).values() for line in section.answer]
     if summary.setup.data.dropped:
         lines.append(("Left out", f"{count(len(summary.setup.data.dropped), 'row')} with no target"))
-    lines += [("Optimism", _optimism(found)), ("Stability", _stability(summary))]
+    lines += [("Optimism", _optimism(summary)), ("Stability", _stability(summary))]
     oracle = found.oracle
     if oracle:
         text = f"the θ best on test scores {number(oracle.test)}: regret {number(oracle.regret)}"
