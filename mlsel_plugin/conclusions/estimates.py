@@ -28,12 +28,7 @@ class Assessor:
 
     def counted(self, model: str) -> Sequence[float]:
         """Return the model's scores on the splits that count, or its one pooled score."""
-        if self.sums.is_pooled:
-            pooled = self.sums.pooled.get(model)
-            return [math.nan if pooled is None else pooled]
-        if self.sums.splits is None:
-            return self.scores[model]
-        return [self.scores[model][split] for split in self.sums.splits]
+        return self.sums.counted(model, self.scores[model])
 
     def value(self, model: str) -> float:
         """Return the model's mean score over those splits, which is NaN if one has none."""

@@ -80,10 +80,10 @@ def needs_pooling(metric: Metric, models: Mapping[str, HeldOut]) -> bool:
 
     To count such a split as 0 punishes a perfect model, and to leave it out hides a rival's false alarms.
     """
-    for name, held in models.items():
+    for held in (own for name, own in models.items() if name != BASELINE):
         scored = zip(held.splits, held.scores[metric.name], strict=False)
         is_empty = [metric.counts_no_row(s.truth, s.responses) for s, score in scored if math.isfinite(score)]
-        if name != BASELINE and any(is_empty) and not all(is_empty):
+        if any(is_empty) and not all(is_empty):
             return True
     return False
 

@@ -42,14 +42,12 @@ class ConstraintFeature(Feature[ConstraintResult]):
     def summarize(self, record: RawRecord, rows: HeldRows) -> ConstraintResult:
         constraint = Constraint.of(record.setup.settings["threshold"])
         assert constraint and record.summary.sums
-        scores, held_share = rows.procedure.scores[constraint.metric], record.summary.assessment.held_share
+        held_share = record.summary.assessment.held_share
         sums = record.summary.sums.metrics[constraint.metric]
-        if sums.splits is not None:
-            scores = [scores[split] for split in sums.splits]
+        scores = sums.counted(PROCEDURE, rows.procedure.scores[constraint.metric])
         # The threshold met the bound on its validation rows together, so that is how the test rows judge it.
         pooled = sums.pooled.get(PROCEDURE)
         value = float(np.mean(scores)) if pooled is None else pooled
-        scores = [value] if sums.is_pooled else scores
         low = high = None
         if PROCEDURE in sums.models:
             low, high = sums.models[PROCEDURE].interval(scores, "proportion", held_share)

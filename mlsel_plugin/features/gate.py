@@ -111,9 +111,15 @@ def unmet(
                 f"It needs {bound} over the whole 95% interval, and has {number(own.value)} ({span})."
             )
     if not beats_baseline:
-        scores = f"{number(estimates[metric].value)} against {number(baseline.value if baseline else None)}"
-        sentences.append(f"It is not shown to beat {rival}: {metric_name(metric)} {scores}.")
+        rivals_score = baseline.value if baseline else None
+        sentences.append(not_beaten(rival, metric, estimates[metric].value, rivals_score))
     return sentences
+
+
+def not_beaten(rival: str, metric: str, score: float | None, rivals_score: float | None) -> str:
+    """Say that a model is not shown to beat a rival, with both scores."""
+    scores = f"{number(score)} against {number(rivals_score)}"
+    return f"It is not shown to beat {rival}: {metric_name(metric)} {scores}."
 
 
 def outcome(bounds: Sequence[Bound], failures: Sequence[str], rival: str = "the baseline") -> tuple[str, str]:
@@ -228,8 +234,8 @@ def unmet_by_study(found: Conclusions) -> list[str]:
     beats_baseline = test is not None and test.winner == PROCEDURE
     sentences = unmet(required.bounds, found.metric, found.estimates, found.baseline.estimate, beats_baseline)
     if required.unbeaten_constant is not None:
-        scores = f"{number(found.estimate.value)} against {number(required.unbeaten_constant)}"
-        sentences.append(f"It is not shown to beat the best constant: {metric_name(found.metric)} {scores}.")
+        scores = found.estimate.value, required.unbeaten_constant
+        sentences.append(not_beaten("the best constant", found.metric, *scores))
     return [*sentences, *unmet_constraint(ConstraintFeature().result(found))]
 
 

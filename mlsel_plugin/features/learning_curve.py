@@ -119,7 +119,7 @@ class LearningCurveFeature(Feature[LearningCurve]):
         scores = np.array(record.summary.assessment.scores[metric.name], dtype=float)
         assert record.summary.sums is not None
         sums = record.summary.sums.metrics[metric.name]
-        counted = np.array([sums.pooled[PROCEDURE]], dtype=float) if sums.is_pooled else scores
+        counted = np.array(sums.counted(PROCEDURE, scores.tolist()))
         estimate = float(counted.mean())
         low, high = _interval_of_estimate(record, counted)
 

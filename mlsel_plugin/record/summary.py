@@ -1,5 +1,7 @@
 """The content of study.json: how a study was set up, what it observed, and what it concluded."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -36,6 +38,13 @@ class MetricSums(Part):
     pooled: dict[str, float | None] = Field(default_factory=dict)
     models: dict[str, RowSums | FoldSums] = Field(default_factory=dict)
     pairs: dict[str, dict[str, RowSums | FoldSums]] = Field(default_factory=dict)
+
+    def counted(self, model: str, scores: Sequence[float]) -> Sequence[float]:
+        """Return those of a model's scores whose splits count, or its one pooled score."""
+        if self.is_pooled:
+            pooled = self.pooled.get(model)
+            return [math.nan if pooled is None else pooled]
+        return scores if self.splits is None else [scores[split] for split in self.splits]
 
 
 class IntervalStatistics(Part):

@@ -9,10 +9,10 @@ import pandas as pd
 from mlsel_plugin.api.evaluation.answer import ModelScore, OwnBaseline
 from mlsel_plugin.api.evaluation.model import Model
 from mlsel_plugin.api.evaluation.rows import LabelledRows
-from mlsel_plugin.api.evaluation.scoring import Scores, by_responses
+from mlsel_plugin.api.evaluation.scoring import CONSTANT, Scores, by_responses
 from mlsel_plugin.config.models import copy_of_column
 from mlsel_plugin.data.leaks import Finding
-from mlsel_plugin.data.text import metric_name, number
+from mlsel_plugin.features.gate import not_beaten
 from mlsel_plugin.search.fitting.baseline import CopiedProbability
 from mlsel_plugin.stats.metrics.responses import Floats, ModelResponses
 
@@ -28,7 +28,8 @@ def against_column(model: Model, columns: Mapping[str, pd.Series], scores: Score
         return None
     name = f'the baseline "{model.baseline_column}"'
     responses = ModelResponses(copy, lambda: values[:, None], rows.truth)
-    both = Scores(metric, scores.held | {name: by_responses(metric, responses, rows)}, rows)
+    needed = {key: scores.held[key] for key in (model.name, CONSTANT)}
+    both = Scores(metric, needed | {name: by_responses(metric, responses, rows)}, rows)
     tests = both.compare([model.name, name], model)
     if not tests:
         return None
@@ -40,8 +41,7 @@ def unbeaten(score: ModelScore, metric: str) -> list[str]:
     own = score.own_baseline
     if own is None or own.comparison.winner == score.model:
         return []
-    scores = f"{number(score.value)} against {number(own.estimate.value)}"
-    return [f"It is not shown to beat {own.name}: {metric_name(metric)} {scores}."]
+    return [not_beaten(own.name, metric, score.value, own.estimate.value)]
 
 
 def warnings_of(
@@ -65,9 +65,8 @@ def _copy(model: Model, columns: Mapping[str, pd.Series], rows: LabelledRows) ->
     name = model.baseline_column
     if model.study is None or name is None or name not in columns:
         return None
-    positive = (
-        model.study.positive
-    )  # the column's probabilities are of this class, whichever the metric takes
+    # The column's probabilities are of this class, whichever the metric takes.
+    positive = model.study.positive
     if positive is not None and rows.classes is not None:
         positive = rows.classes.spell([positive]).item()
     column = columns[name].iloc[rows.numbers - 1]

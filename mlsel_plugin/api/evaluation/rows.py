@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -83,7 +84,7 @@ class LabelledRows:
         """Whether the rows follow a time."""
         return self.time is not None
 
-    @property
+    @cached_property
     def runs(self) -> Rows | None:
         """Each row's run of time, if those are the units of an interval."""
         has_groups = self.groups is not None and not self.has_copies

@@ -26,7 +26,7 @@ from mlsel_plugin.record.summary import MetricNote
 from mlsel_plugin.stats.bootstrap import FEW_RESAMPLES, bootstrap_samples
 from mlsel_plugin.stats.comparisons import Comparison
 from mlsel_plugin.stats.metrics.built_in import Metric
-from mlsel_plugin.stats.metrics.constants import MOST_CLASSES_TRIED, best_constant, best_number
+from mlsel_plugin.stats.metrics.constants import MOST_CLASSES_TRIED, best_number, held_constant
 from mlsel_plugin.stats.metrics.constraints import Constraint
 from mlsel_plugin.stats.metrics.held_out import HeldOut, HeldSplit
 from mlsel_plugin.stats.metrics.responses import Array, Responses, Truth
@@ -250,10 +250,7 @@ def _of_constant(metric: Metric, X: Features, rows: LabelledRows, constraint: Co
     """Score the constant that is best for these very rows, which no model of constants can beat."""
     truth = rows.truth
     if not metric.scorer:
-        responses = best_constant(metric, truth, constraint)
-        if metric.needs == ("score",):
-            responses.known["score"] = np.zeros(len(rows))
-        return by_responses(metric, responses, rows)
+        return held_constant(metric, rows.held_out(Responses({})), constraint)
 
     def score(constant: BaseEstimator) -> float:
         return _score_or_nan(metric, constant.fit(np.zeros(len(rows)), truth.y), X, truth)

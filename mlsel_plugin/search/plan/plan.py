@@ -152,7 +152,7 @@ class Plan:
         """What the threshold must reach. A trial that meets it beats any that does not."""
         return next((each.constraint for each in self.postprocessors if each.constraint), None)
 
-    @property
+    @cached_property
     def held_runs(self) -> Rows | None:
         """The run of time of each held-out row, where one split in time gives the estimate."""
         first, *others = self.folding.assessed_splits
