@@ -1,5 +1,6 @@
 """Find a study's experiments, make or take over its run, and learn early what the store cannot do."""
 
+import gc
 import json
 import os
 import tempfile
@@ -205,6 +206,7 @@ def context_tags(client: MlflowClient, origin: Origin | None) -> dict[str, str]:
             "mlflow.source.name": origin.source,
             "mlflow.source.git.commit": get_git_commit(str(origin.folder)),
         }
+        gc.collect()  # this ends the git process that MLflow started, which would outlive the command
     elif "mlflow.source.git.commit" not in tags:
         tags["mlflow.source.git.commit"] = get_git_commit(".")
     credentials = getattr(store_of(client), "get_host_creds", lambda: None)()
